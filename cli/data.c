@@ -62,18 +62,32 @@ static tn_status load_in_order(const job *work, tn_split split, tn_loader **load
     return load(work, options, loader);
 }
 
-outcome data_load_in_order(job *work, tn_split split, tn_loader **loader) {
-    return outcome_of(load_in_order(work, split, loader));
-}
-
-static tn_status open_for_scoring(job *work) {
-    const call *c = work->call;
+static tn_dataset_options dataset_options(const call *c) {
     tn_dataset_options options;
     tn_dataset_options_init(&options, sizeof options);
     options.train_path = text_or_null(c, FLAG_TRAIN);
     options.validation_path = text_or_null(c, FLAG_VAL);
     options.test_path = text_or_null(c, FLAG_TEST);
     options.label_column = text_or_null(c, FLAG_LABEL);
+    options.ignored_columns = c->values[FLAG_IGNORE].texts;
+    options.ignored_column_count = c->values[FLAG_IGNORE].text_count;
+    return options;
+}
+
+outcome data_load_in_order(job *work, tn_split split, tn_loader **loader) {
+    const call *c = work->call;
+    if (c->command->bit == PREDICT && given(c, FLAG_IGNORE)) {
+        tn_dataset_options options = dataset_options(c);
+        tn_dataset_free(work->dataset);
+        CHECK(tn_dataset_open_inputs_with(&work->dataset, work->context, c->operands + 1,
+                                          c->operand_count - 1, &options));
+    }
+    return outcome_of(load_in_order(work, split, loader));
+}
+
+static tn_status open_for_scoring(job *work) {
+    const call *c = work->call;
+    tn_dataset_options options = dataset_options(c);
     const char *path = text_or_null(c, FLAG_DATA);
     tn_status status = tn_dataset_open(&work->dataset, work->context, path, &options);
     if (status != TN_OK)

@@ -99,6 +99,7 @@ static outcome amend(const call *c, tn_model *model, tn_preprocess *preprocess) 
     preprocess->scale = (float)number_or(c, FLAG_SCALE, preprocess->scale);
     borrow_numbers(c, FLAG_MEAN, &preprocess->mean, &preprocess->mean_count);
     borrow_numbers(c, FLAG_STD, &preprocess->std, &preprocess->std_count);
+    preprocess->bgr |= given(c, FLAG_BGR);
     preprocess->resize = (tn_resize)integer_or(c, FLAG_RESIZE, preprocess->resize);
     preprocess->filter = (tn_filter)integer_or(c, FLAG_FILTER, preprocess->filter);
     preprocess->crop = (float)number_or(c, FLAG_CROP, preprocess->crop);

@@ -25,15 +25,23 @@ typedef struct tn_dataset_options {
     /* A CSV's label column, by name or by number from 0. NULL: the one called label, target,
      * class or y, else the one with words, else the last. */
     const char *label_column;
+    /* Columns that are neither inputs nor the label, named in the same way. */
+    const char *const *ignored_columns;
+    size_t ignored_column_count;
 } tn_dataset_options;
 
 TN_API void tn_dataset_options_init(tn_dataset_options *options, size_t size);
-/* Opens IDX, .npy, .npz, CSV or a folder per class. `path` may be NULL if `options` has one. */
+/* Opens IDX, .npy, .npz, CSV or photos, with or without labels. `path` may be NULL if `options`
+ * has one. */
 TN_API tn_status tn_dataset_open(tn_dataset **out, tn_context *context, const char *path,
                                  const tn_dataset_options *options);
 /* The samples of .npy, .npz and image files, in order and without labels, as the test split. */
 TN_API tn_status tn_dataset_open_inputs(tn_dataset **out, tn_context *context,
                                         const char *const *paths, size_t count);
+/* The same, with the columns that `options` names left out. Its paths are not used. */
+TN_API tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *context,
+                                             const char *const *paths, size_t count,
+                                             const tn_dataset_options *options);
 /* A set over the caller's arrays, whose first axis counts samples: one for each model input, by
  * its name or as "x", and labels as TN_TARGET or "y". Any split may be NULL. The elements are not
  * copied, and must outlive the set. */
@@ -65,6 +73,8 @@ typedef struct tn_loader_options {
     uint64_t seed;
     /* One sample's shape, without the batch axis, for an input that leaves sizes open. */
     const tn_shape *input_shape;
+    bool without_labels;  /* Give only the inputs. The labels then need not fit the model. */
+    bool float64_targets; /* Give targets that are not class indices as float64, not float32. */
 } tn_loader_options;
 
 TN_API void tn_loader_options_init(tn_loader_options *options, size_t size);
@@ -101,6 +111,9 @@ TN_API tn_status tn_loader_next(tn_loader *loader, const tn_batch **batch);
 /* Where there are several ranks, that gives each its own part of a batch, and this the parts of all
  * in turn, for work that a rank does in full. */
 TN_API tn_status tn_loader_next_whole(tn_loader *loader, const tn_batch **batch);
+
+/* Whether its batches have targets. False for a custom loader, whose batches are not known. */
+TN_API bool tn_loader_has_labels(const tn_loader *loader);
 
 /* In each epoch. */
 TN_API size_t tn_loader_batch_count(const tn_loader *loader);

@@ -11,8 +11,10 @@ extern "C" {
 
 /* How a photo of another size is brought to the model's. */
 typedef enum tn_resize {
-    TN_RESIZE_CROP = 0,   /* Keep the proportions and cut out the centre. */
-    TN_RESIZE_STRETCH = 1 /* Keep the whole picture. */
+    TN_RESIZE_CROP = 0,    /* Keep the proportions and cut out the centre. */
+    TN_RESIZE_STRETCH = 1, /* Keep the whole picture. */
+    /* Keep both: the picture lies at the top left, and grey (114) fills the rest. */
+    TN_RESIZE_LETTERBOX = 2
 } tn_resize;
 
 typedef enum tn_filter {

@@ -11,6 +11,17 @@ from .context import Context, default_context
 from .errors import ArgumentError, refuse_unused
 from .model import Model
 
+Columns = str | int | Sequence[str | int]
+
+
+def column_options(label: str | int | None, ignore: Columns | None) -> dict[str, Any]:
+    ignored = [ignore] if isinstance(ignore, str | int) else list(() if ignore is None else ignore)
+    return {
+        "label_column": None if label is None else str(label),
+        "ignored_columns": [str(column) for column in ignored],
+        "ignored_column_count": len(ignored),
+    }
+
 
 class Dataset:
     """Samples in up to three splits: "train", "validation" and "test".
@@ -28,6 +39,7 @@ class Dataset:
         validation: Any = None,
         test: Any = None,
         label: str | int | None = None,
+        ignore: Columns | None = None,
         context: Context | None = None,
     ) -> None:
         self.context = context or default_context()
@@ -38,7 +50,7 @@ class Dataset:
                 train_path=train,
                 validation_path=validation,
                 test_path=test,
-                label_column=None if label is None else str(label),
+                **column_options(label, ignore),
             )
             path = ffi.NULL if source is None else encode(source)
             arguments: list[Any] = [
@@ -48,7 +60,7 @@ class Dataset:
                 options.pointer,
             ]
         else:
-            refuse_unused("on arrays", label=label)
+            refuse_unused("on arrays", label=label, ignore=ignore)
             if train is not None:
                 refuse_unused("beside the arrays of `train`", source=source)
             splits = (source if train is None else train, validation, test)
@@ -85,6 +97,8 @@ class Dataset:
         random_crop: bool = False,
         seed: int = 0,
         input_shape: Sequence[int] | None = None,
+        without_labels: bool = False,
+        float64_targets: bool = False,
     ) -> "Loader":
         """Batches for the model, with its preprocessing. Only "train" is shuffled by default."""
         options = Struct(
@@ -97,6 +111,8 @@ class Dataset:
             random_crop=random_crop,
             seed=seed,
             input_shape=input_shape,
+            without_labels=without_labels,
+            float64_targets=float64_targets,
         )
         handle = create(
             "tn_loader", lib.tn_loader_new, self._handle, model._handle, options.pointer
@@ -122,6 +138,10 @@ class Loader:
 
     def __len__(self) -> int:
         return int(lib.tn_loader_batch_count(self._handle))
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(lib.tn_loader_has_labels(self._handle))
 
     @property
     def skipped(self) -> int:

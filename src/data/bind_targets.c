@@ -170,7 +170,7 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
     if (holds_classes(array, s->count, width))
         return check_range(array, s->count, width);
     f->kind = FEED_VALUES;
-    f->dtype = TN_FLOAT32;
+    f->dtype = b->target_dtype;
     f->fit.shape = sample_shape_of(&array->tensor.shape);
     f->count = tn_shape_count(&f->fit.shape);
     tn_shape stored = f->fit.shape, wanted = sample_shape_of(&output->shape);

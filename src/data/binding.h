@@ -12,6 +12,7 @@ typedef struct binder {
     const tn_shape *input_shape; /* May be NULL. */
     const tn_classes *classes;   /* From choose_classes(). */
     region *memory;
+    tn_dtype target_dtype; /* Of targets that are not class indices. */
 } binder;
 
 typedef struct bound_source {

@@ -63,9 +63,32 @@ static tn_status adopt_splits(tn_dataset *dataset, const source found[SPLIT_COUN
     return classes_merge(dataset, kept);
 }
 
+static tn_status start_reading(tn_dataset *dataset, const tn_dataset_options *options, reading *r) {
+    tn_classes ignored = {options->ignored_column_count, options->ignored_columns};
+    for (size_t i = 0; i < ignored.count; i++)
+        if (!ignored.names || !ignored.names[i])
+            return FAIL(TN_ERROR_ARGUMENT, "ignored column %zu is NULL", i);
+    *r = (reading){dataset->context, &dataset->store, options->label_column, ignored};
+    return TN_OK;
+}
+
+static tn_status check_options_apply(const reading *r, const source *sources, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (sources[i].columns.names)
+            return TN_OK;
+    if (r->label_column)
+        return FAIL(TN_ERROR_ARGUMENT,
+                    "the label column \"%s\" has no effect: the data is no table", r->label_column);
+    if (r->ignored.count)
+        return FAIL(TN_ERROR_ARGUMENT, "ignoring \"%s\" has no effect: the data is no table",
+                    r->ignored.names[0]);
+    return TN_OK;
+}
+
 static tn_status open_paths(tn_dataset *dataset, const char *path,
                             const tn_dataset_options *options) {
-    reading r = {dataset->context, &dataset->store, options->label_column};
+    reading r;
+    TRY(start_reading(dataset, options, &r));
     if (path) {
         TRY(read_path(&r, path));
         if (!(dataset->label = region_copy_text(&dataset->store.small, path)))
@@ -75,12 +98,7 @@ static tn_status open_paths(tn_dataset *dataset, const char *path,
     for (int split = 0; split < SPLIT_COUNT; split++)
         if (own[split])
             TRY(read_split(&r, own[split], split, &r.found[split]));
-    bool has_table = false;
-    for (int split = 0; split < SPLIT_COUNT; split++)
-        has_table |= r.found[split].columns.names != NULL;
-    if (r.label_column && !has_table)
-        return FAIL(TN_ERROR_ARGUMENT,
-                    "the label column \"%s\" has no effect: the data is no table", r.label_column);
+    TRY(check_options_apply(&r, r.found, SPLIT_COUNT));
     return adopt_splits(dataset, r.found);
 }
 
@@ -95,11 +113,14 @@ tn_status tn_dataset_open(tn_dataset **out, tn_context *context, const char *pat
     return keep_if_fine(out, open_paths(*out, path, &full));
 }
 
-static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size_t count) {
+static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size_t count,
+                             const tn_dataset_options *options) {
     source *sources = region_alloc(&dataset->store.small, count, sizeof *sources);
     if (!sources)
         return TN_ERROR_MEMORY;
-    reading r = {dataset->context, &dataset->store, .unlabelled = true};
+    reading r;
+    TRY(start_reading(dataset, options, &r));
+    r.unlabelled = r.classless = true;
     size_t samples = 0;
     for (size_t i = 0; i < count; i++) {
         if (!paths[i])
@@ -110,19 +131,27 @@ static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size
     dataset->splits[TN_SPLIT_TEST] = (split_view){sources, count, samples, NULL};
     dataset->label = sources[0].path;
     dataset->unlabelled = true;
-    return TN_OK;
+    return check_options_apply(&r, sources, count);
 }
 
-tn_status tn_dataset_open_inputs(tn_dataset **out, tn_context *context, const char *const *paths,
-                                 size_t count) {
+tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *context,
+                                      const char *const *paths, size_t count,
+                                      const tn_dataset_options *options) {
     REQUIRE_ARGUMENT(out);
     *out = NULL;
     REQUIRE_ARGUMENT(context);
     REQUIRE_ARGUMENT(paths);
     if (!count)
         return FAIL(TN_ERROR_ARGUMENT, "there are no input files");
+    tn_dataset_options full = DEFAULTS;
+    TRY(options_read(&full, sizeof full, options, "tn_dataset_options"));
     TRY(begin(out, context));
-    return keep_if_fine(out, open_inputs(*out, paths, count));
+    return keep_if_fine(out, open_inputs(*out, paths, count, &full));
+}
+
+tn_status tn_dataset_open_inputs(tn_dataset **out, tn_context *context, const char *const *paths,
+                                 size_t count) {
+    return tn_dataset_open_inputs_with(out, context, paths, count, NULL);
 }
 
 static tn_status borrow_arrays(tn_dataset *dataset, const tn_batch *const batches[SPLIT_COUNT]) {

@@ -17,6 +17,11 @@ typedef enum file_format {
     FORMAT_PHOTO
 } file_format;
 
+/* The folders of detection and segmentation sets. */
+static const char IMAGE_FOLDERS[] = "images image imgs img jpegimages";
+static const char LABEL_FOLDERS[] = "labels label masks mask";
+static const char ANNOTATION_FOLDERS[] = "annotations segmentationclass segmentationobject";
+
 static tn_status read_any(reading *r, const char *path, bool may_have_splits);
 
 static file_format format_of(byte_span start) {
@@ -103,9 +108,6 @@ static tn_status add_labels_beside(reading *r, const char *path, file_format for
 }
 
 static tn_status add_photo(reading *r, const char *path) {
-    if (!r->unlabelled)
-        return FAIL(TN_ERROR_ARGUMENT, "a single photo is not a data set; give a folder that "
-                                       "has a folder for each class");
     const char **photos = region_copy(&r->store->small, &path, 1, sizeof path);
     r->found[UNSPLIT] = (source){.path = path, .count = 1, .photos = photos};
     return photos ? TN_OK : TN_ERROR_MEMORY;
@@ -153,31 +155,85 @@ static tn_status read_one_split(const reading *settings, const char *path, tn_sp
     return TN_OK;
 }
 
-/* A folder called "train" that holds photos and no folders is a class of railway trains. */
-static tn_status holds_split(reading *r, const folder_entry *entry, bool *verdict) {
+typedef struct folder_contents {
+    size_t folders, photos, others;
+} folder_contents;
+
+static folder_contents contents_of(const folder_listing *listing) {
+    folder_contents contents = {0};
+    for (size_t i = 0; i < listing->count; i++) {
+        const folder_entry *entry = &listing->entries[i];
+        if (entry->is_folder)
+            contents.folders++;
+        else if (has_extension(entry->name, PHOTO_EXTENSIONS))
+            contents.photos++;
+        else
+            contents.others++;
+    }
+    return contents;
+}
+
+static tn_status look_into(const char *folder, folder_contents *contents) {
+    region memory = {0};
+    folder_listing listing;
+    tn_status status = folder_list(&memory, folder, &listing);
+    *contents = status == TN_OK ? contents_of(&listing) : (folder_contents){0};
+    region_release(&memory);
+    return status == TN_ERROR_MEMORY ? status : TN_OK; /* Reading it in earnest will tell. */
+}
+
+static bool is_called(const folder_entry *entry, const char *words) {
+    return entry->is_folder && is_among(entry->name, strlen(entry->name), words);
+}
+
+static bool is_named_as_split(const folder_entry *entry) {
+    name_parts parts = parse_file_name(entry->name);
+    return parts.split != UNSPLIT && !parts.rest[0];
+}
+
+static bool is_named_as_part(const folder_entry *entry) {
+    return is_called(entry, IMAGE_FOLDERS) || is_called(entry, LABEL_FOLDERS) ||
+           is_called(entry, ANNOTATION_FOLDERS);
+}
+
+/* Whether a folder with another kind of name holds photos, as a class does. */
+static tn_status find_photos_beside(const folder_listing *listing,
+                                    bool (*is_known)(const folder_entry *), bool *found) {
+    folder_contents contents = {0};
+    for (size_t i = 0; !contents.photos && i < listing->count; i++)
+        if (listing->entries[i].is_folder && !is_known(&listing->entries[i]))
+            TRY(look_into(listing->entries[i].path, &contents));
+    *found = contents.photos > 0;
+    return TN_OK;
+}
+
+/* Among classes, a folder called "train" that holds photos and no folders is of railway trains. */
+static tn_status holds_split(const folder_entry *entry, bool flat_is_split, bool *verdict) {
     if (!entry->is_folder) {
         *verdict = has_extension(entry->name, "npz csv tsv");
         return TN_OK;
     }
-    folder_listing listing;
-    TRY(folder_list(&r->store->small, entry->path, &listing));
-    bool folders = false, photos = false;
-    for (size_t i = 0; i < listing.count; i++) {
-        folders |= listing.entries[i].is_folder;
-        photos |= has_extension(listing.entries[i].name, PHOTO_EXTENSIONS);
-    }
-    *verdict = folders || (listing.count && !photos);
+    folder_contents contents;
+    TRY(look_into(entry->path, &contents));
+    *verdict = contents.folders ||
+               (contents.photos ? flat_is_split && is_named_as_split(entry) : contents.others);
     return TN_OK;
 }
 
 /* Reads train/ and val/, or files such as train.csv and test.npz. */
 static tn_status read_named_splits(reading *r, const folder_listing *listing, bool folders) {
+    bool has_class = false, has_split = false;
+    for (size_t i = 0; i < listing->count; i++)
+        has_split |= is_named_as_split(&listing->entries[i]);
+    if (folders && has_split)
+        TRY(find_photos_beside(listing, is_named_as_split, &has_class));
+    bool flat_is_split = !has_class && !r->unlabelled;
     for (size_t i = 0; i < listing->count; i++) {
         const folder_entry *entry = &listing->entries[i];
         int split = parse_file_name(entry->name).split;
         bool is_split = false;
         if (entry->is_folder == folders && split != UNSPLIT)
-            TRY(holds_split(r, entry, &is_split));
+            TRY(holds_split(entry, flat_is_split, &is_split));
         if (!is_split)
             continue;
         if (r->found[split].path)
@@ -221,18 +277,59 @@ static void note_unused_folders(const reading *r, const folder_listing *listing)
     }
 }
 
+/* Competitions keep the labels of their test split to themselves, so it can score nothing. */
+static void drop_unlabelled_splits(reading *r) {
+    for (int split = TN_SPLIT_VALIDATION; split < SPLIT_COUNT; split++)
+        if (r->found[TN_SPLIT_TRAIN].words.count && r->found[split].photos &&
+            !r->found[split].words.count)
+            r->found[split] = (source){0};
+}
+
+/* Finds the one folder that has the data: images/ beside labels/ as YOLO has it, or what an archive
+ * unpacked into. `inner` is NULL if there is none. */
+static tn_status find_inner_folder(const folder_listing *listing, const char **inner,
+                                   bool *classless) {
+    const char *images = NULL, *last = NULL;
+    bool has_labels = false, has_class = false;
+    for (size_t i = 0; i < listing->count; i++) {
+        const folder_entry *entry = &listing->entries[i];
+        images = is_called(entry, IMAGE_FOLDERS) ? entry->path : images;
+        last = entry->is_folder ? entry->path : last;
+        has_labels |= is_called(entry, LABEL_FOLDERS);
+    }
+    if (images) {
+        TRY(find_photos_beside(listing, is_named_as_part, &has_class));
+        *inner = has_class ? NULL : images;
+        *classless |= has_labels && !has_class;
+        return TN_OK;
+    }
+    folder_contents outside = contents_of(listing), inside = {0};
+    if (outside.folders == 1 && !outside.photos)
+        TRY(look_into(last, &inside));
+    *inner = !inside.photos && (inside.folders || inside.others) ? last : NULL;
+    return TN_OK;
+}
+
 static tn_status read_folder(reading *r, const char *path, bool may_have_splits) {
     folder_listing listing;
     TRY(folder_list(&r->store->small, path, &listing));
     TRY(read_array_files(r, &listing));
     if (may_have_splits && !found_any(r)) {
         TRY(read_named_splits(r, &listing, true));
+        drop_unlabelled_splits(r);
         if (found_any(r))
             note_unused_folders(r, &listing);
     }
     if (may_have_splits && !found_any(r))
         TRY(read_named_splits(r, &listing, false));
-    return found_any(r) ? TN_OK : photo_folder_read(r, path);
+    if (found_any(r))
+        return TN_OK;
+    const char *inner;
+    reading within = *r;
+    TRY(find_inner_folder(&listing, &inner, &within.classless));
+    TRY(inner ? read_folder(&within, inner, may_have_splits) : photo_folder_read(&within, path));
+    memcpy(r->found, within.found, sizeof r->found);
+    return TN_OK;
 }
 
 /* Beside x_test and y_test, x and y are the training data, but a lone class_names is not. */

@@ -9,7 +9,7 @@
 typedef enum feed_kind {
     FEED_INPUT,
     FEED_CLASS, /* An index, as int64. */
-    FEED_VALUES /* A target, as float32. */
+    FEED_VALUES /* A target, as float32 or float64. */
 } feed_kind;
 
 /* x * gain + offset, on a sample seen as [outer, channels, inner]. */

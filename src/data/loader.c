@@ -8,10 +8,12 @@
 #include "base/path.h"
 #include "data/batches.h"
 #include "data/preprocess.h"
+#include "graph/dtype.h"
 #include "graph/shape.h"
 
 enum {
-    DIGESTED_SAMPLES = 256
+    DIGESTED_SAMPLES = 256,
+    MOST_COLOURS = 4
 };
 
 static const tn_loader_options DEFAULTS = {.size = sizeof DEFAULTS, .batch = 32};
@@ -24,13 +26,16 @@ static tn_status bind_sources(tn_loader *loader, const tn_model *model, const sp
     const tn_dataset *dataset = loader->dataset;
     TRY(tn_preprocess_new(&loader->how.preprocess, model));
     TRY(tn_classes_new(&loader->stored_classes, model));
-    loader->classes = choose_classes(dataset, loader->stored_classes);
+    bool wants_labels = !dataset->unlabelled && !loader->options.without_labels;
+    loader->classes =
+        wants_labels ? choose_classes(dataset, loader->stored_classes) : loader->stored_classes;
     binder b = {dataset,
                 model,
                 loader->how.preprocess,
                 loader->options.input_shape,
                 loader->classes,
-                &loader->store.small};
+                &loader->store.small,
+                loader->options.float64_targets ? TN_FLOAT64 : TN_FLOAT32};
     split_view joined = *view;
     TRY(join_input_files(&b, &joined));
     view = &joined;
@@ -44,7 +49,7 @@ static tn_status bind_sources(tn_loader *loader, const tn_model *model, const sp
         if (view->sources[i].columns.count)
             TRY(model_check_columns(model, view->sources[i].path, &view->sources[i].columns));
         TRY(bind_inputs(&b, &view->sources[i], i ? loader->sources : NULL, bound));
-        if (!dataset->unlabelled)
+        if (wants_labels)
             TRY(bind_targets(&b, bound));
         bound->first = total;
         total += bound->count;
@@ -157,6 +162,18 @@ void tn_loader_free(tn_loader *loader) {
     mem_free(loader);
 }
 
+/* NULL if there is none. */
+static const feed *first_target(const tn_loader *loader) {
+    for (size_t i = 0; loader->sources && i < loader->sources->feed_count; i++)
+        if (loader->sources->feeds[i].kind != FEED_INPUT)
+            return &loader->sources->feeds[i];
+    return NULL;
+}
+
+bool tn_loader_has_labels(const tn_loader *loader) {
+    return loader && first_target(loader);
+}
+
 size_t tn_loader_batch_count(const tn_loader *loader) {
     return loader ? loader->batch_count : 0;
 }
@@ -210,6 +227,34 @@ size_t tn_loader_skipped_count(const tn_loader *loader) {
 
 const tn_loader_options *loader_options(const tn_loader *loader) {
     return &loader->options;
+}
+
+stored_form loader_stored_form(const tn_loader *loader, size_t input) {
+    if (!loader->dataset)
+        return STORED_BATCHES;
+    const feed *f = &loader->sources->feeds[input];
+    if (!f->array)
+        return STORED_PHOTOS;
+    if (loader->sources->source->columns.names)
+        return STORED_TABLE;
+    if (f->stored_dtype == TN_UINT8)
+        return STORED_BYTES;
+    return dtype_is_float(f->stored_dtype) ? STORED_FLOATS : STORED_INTEGERS;
+}
+
+size_t loader_channels(const tn_loader *loader, size_t input) {
+    if (!loader->dataset)
+        return 0;
+    const image_form *image = &loader->sources->feeds[input].fit.image;
+    return image->height > 1 && image->channels <= MOST_COLOURS ? (size_t)image->channels : 0;
+}
+
+const char *loader_label_name(const tn_loader *loader) {
+    const feed *target = first_target(loader);
+    if (!target || loader->sources->source->photos)
+        return NULL;
+    const char *heading = loader->sources->source->label_heading;
+    return heading ? heading : target->array->name;
 }
 
 static uint32_t digest_row(uint32_t digest, batch_row r) {

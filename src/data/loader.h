@@ -1,4 +1,4 @@
-/* What tells one loader from another. */
+/* What the library may ask a loader, beyond the public calls. */
 #ifndef DATA_LOADER_H
 #define DATA_LOADER_H
 
@@ -8,5 +8,23 @@
 const tn_loader_options *loader_options(const tn_loader *loader);
 /* Of the preprocessing and of some samples: their stored bytes, or a photo's file name. */
 uint32_t loader_digest(const tn_loader *loader);
+
+typedef enum stored_form {
+    STORED_PHOTOS,
+    STORED_BYTES,    /* An array of uint8. */
+    STORED_INTEGERS, /* An array of other integers, or of booleans. */
+    STORED_FLOATS,
+    STORED_TABLE,
+    STORED_BATCHES /* A custom loader's. */
+} stored_form;
+
+/* These tell of the model's input number `input`, as the first file of the split feeds it. */
+stored_form loader_stored_form(const tn_loader *loader, size_t input);
+/* The colour channels of an image; else 0. */
+size_t loader_channels(const tn_loader *loader, size_t input);
+
+/* The array that the labels come from, or the table's column: its heading, or else its number from
+ * 0. NULL for folders of photos, and without labels. */
+const char *loader_label_name(const tn_loader *loader);
 
 #endif

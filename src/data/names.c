@@ -40,9 +40,11 @@ static int split_of(const char *word, size_t length) {
     return split;
 }
 
-/* Takes the split off the word, which may be glued to a letter as in "xtrain" and "trainY". */
+/* Takes the split off the word, which may be glued to a letter or a year, as in "xtrain", "trainY"
+ * and "val2017". */
 static int take_split(const char **word, size_t *length) {
-    int split = split_of(*word, *length);
+    bool has_year = *length > 4 && strspn(*word + *length - 4, "0123456789") == 4;
+    int split = split_of(*word, has_year ? *length - 4 : *length);
     if (split != UNSPLIT) {
         *length = 0;
     } else if (is_among(*word, 1, "x y") && (split = split_of(*word + 1, *length - 1)) != UNSPLIT) {

@@ -20,7 +20,7 @@ enum {
 
 static const char PREPROCESS_KEY[] = "thinnet.preprocess", CLASSES_KEY[] = "thinnet.classes";
 static const char COLUMNS_KEY[] = "thinnet.columns";
-static const char *const RESIZE_NAMES[] = {"crop", "stretch"};
+static const char *const RESIZE_NAMES[] = {"crop", "stretch", "letterbox"};
 static const char *const FILTER_NAMES[] = {"bilinear", "bicubic"};
 static const tn_preprocess DEFAULTS = {.size = sizeof DEFAULTS, .crop = 1};
 
@@ -69,8 +69,7 @@ tn_status tn_preprocess_preset(tn_preprocess *preprocess, const char *name) {
                 name);
 }
 
-/* NULL if nothing is wrong. */
-static const char *fault_of(const tn_preprocess *p) {
+const char *preprocess_fault(const tn_preprocess *p) {
     if ((p->mean_count && !p->mean) || (p->std_count && !p->std))
         return "mean or std has a count but no values";
     if (p->mean_count > 1 && p->std_count > 1 && p->mean_count != p->std_count)
@@ -150,8 +149,8 @@ tn_status tn_model_set_preprocess(tn_model *model, const tn_preprocess *preproce
         return tn_model_set_metadata(model, PREPROCESS_KEY, NULL);
     tn_preprocess p;
     TRY(read_given(&p, preprocess));
-    if (fault_of(&p))
-        return FAIL(TN_ERROR_ARGUMENT, "preprocessing: %s", fault_of(&p));
+    if (preprocess_fault(&p))
+        return FAIL(TN_ERROR_ARGUMENT, "preprocessing: %s", preprocess_fault(&p));
     warn_if_idle(model, &p);
     return store_json(model, PREPROCESS_KEY,
                       json_pack("{si sf so so sb si si ss ss sf}", "version", FORMAT_VERSION,
@@ -161,7 +160,7 @@ tn_status tn_model_set_preprocess(tn_model *model, const tn_preprocess *preproce
                                 FILTER_NAMES[p.filter], "crop", p.crop));
 }
 
-/* `into` has room for the list. What is not a number becomes NaN, for fault_of() to find. */
+/* `into` has room for the list. What is not a number becomes NaN, which is a fault. */
 static const float *unpack_floats(const json_t *list, float *into, size_t *count) {
     *count = json_array_size(list);
     for (size_t i = 0; i < *count; i++) {
@@ -200,7 +199,7 @@ static bool unpack_preprocess(json_t *root, owned_preprocess *owned) {
     p->std = unpack_floats(std, owned->numbers + p->mean_count, &p->std_count);
     p->resize = index_of(resize, RESIZE_NAMES, COUNT_OF(RESIZE_NAMES));
     p->filter = index_of(filter, FILTER_NAMES, COUNT_OF(FILTER_NAMES));
-    return json_is_array(mean) && json_is_array(std) && !fault_of(p);
+    return json_is_array(mean) && json_is_array(std) && !preprocess_fault(p);
 }
 
 tn_status tn_preprocess_new(tn_preprocess **out, const tn_model *model) {
@@ -227,6 +226,19 @@ tn_status tn_preprocess_new(tn_preprocess **out, const tn_model *model) {
 
 void tn_preprocess_free(tn_preprocess *preprocess) {
     mem_free(preprocess);
+}
+
+bool model_has_preprocess(const tn_model *model) {
+    tn_preprocess *p;
+    if (tn_preprocess_new(&p, model) != TN_OK)
+        return true; /* Whoever goes on to use it learns what is wrong. */
+    bool has = p->scale != 0 || p->mean_count || p->std_count;
+    tn_preprocess_free(p);
+    return has;
+}
+
+bool model_has_classes(const tn_model *model) {
+    return tn_model_metadata(model, CLASSES_KEY) != NULL;
 }
 
 typedef struct owned_classes {

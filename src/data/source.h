@@ -25,14 +25,17 @@ typedef struct source {
     stored_array *arrays;
     const char *const *photos; /* If set, the input of each sample is the file named here. */
     tn_classes words;          /* If there are any, the labels are indices into them. */
-    tn_classes columns;        /* The headings of a table's inputs. */
+    const char *label_heading;
+    tn_classes columns; /* The headings of a table's inputs. */
 } source;
 
 typedef struct reading {
     const tn_context *context;
     storage *store;
     const char *label_column;
-    bool unlabelled;
+    tn_classes ignored;
+    bool unlabelled;               /* Files to predict on. */
+    bool classless;                /* The folders of photos are no classes. */
     source found[SPLIT_COUNT + 1]; /* By split, and then UNSPLIT. */
 } reading;
 

@@ -164,6 +164,15 @@ def test_kinds_of_label(npz, stored, width, expected):
     assert_array_equal(npz(x=GREY, y=stored).load(ports([128], width))[1], expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_float64_targets_are_not_rounded(npz, tmp_path, dtype):
+    seconds = (1.7e9 + 100 * RANDOM.random(20)).astype(dtype)
+    np.savetxt(tmp_path / "table.csv", np.column_stack([LABELS, seconds]))
+    for dataset in npz(x=LABELS[:, None], y=seconds), Dataset(tmp_path / "table.csv"):
+        _, targets = dataset.load(ports([1], 1), float64_targets=True)
+        assert_array_equal(targets, seconds.astype(np.float64), strict=True)
+
+
 def test_several_inputs_and_outputs(npz):
     ids = RANDOM.integers(0, 999, (20, 6), np.int32)
     arrays = {"input_ids": ids, "mask": ids > 99, "kind": LABELS, "price": LABELS / 3}

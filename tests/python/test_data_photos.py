@@ -1,5 +1,7 @@
 """Photos against Pillow, and folders as people keep them."""
 
+from fractions import Fraction
+
 import numpy as np
 import PIL
 import pytest
@@ -85,6 +87,19 @@ def test_cropping_is_torchvisions_resize_and_centre_crop(tmp_path, seed):
     assert_array_equal(got.transpose(1, 2, 0), expected)
 
 
+@needs_pillow_13
+@pytest.mark.parametrize("seed", range(20))
+def test_a_letterbox_is_yoloxs(tmp_path, seed):
+    height, width, rows, columns = map(int, np.random.default_rng(seed).integers(12, 120, 4))
+    photo = noise(seed, height, width)
+    photo.save(tmp_path / "a.png")
+    ratio = min(Fraction(rows, height), Fraction(columns, width))
+    expected = Image.new("RGB", (columns, rows), (114,) * 3)
+    expected.paste(photo.resize((int(width * ratio), int(height * ratio)), FILTERS[0]))
+    got = load(tmp_path / "a.png", [3, rows, columns], resize=lib.TN_RESIZE_LETTERBOX)
+    assert_array_equal(got.transpose(1, 2, 0), expected)
+
+
 def test_a_folder_as_people_keep_it(tmp_path):
     fill(tmp_path, {
         "train/ant": ["a.JPG", "no extension", "._a.JPG"], "train/train": ["b.png"],
@@ -124,10 +139,60 @@ def test_a_class_that_training_lacks_shifts_nothing_and_is_named(tmp_path):
     assert "2 classes and the model has 3" in alone.context.messages[0]
 
 
-def test_splits_without_class_folders_are_not_taken_for_classes(tmp_path):
-    fill(tmp_path, {"train": ["cat.1.png"], "test": ["2.png"]})
-    with pytest.raises(ThinnetError, match="have no labels"):
-        Dataset(tmp_path)
+UNLABELLED = {
+    "flat": ({"set": ["1.png", "2.png"]}, [[1, 2], [], []]),
+    "flat beside notes": ({"set": ["1.png"], "set/labels": []}, [[1], [], []]),
+    "flat splits": ({"set/train": ["1.png", "2.png"], "set/val": ["3.png"]}, [[1, 2], [3], []]),
+    "coco": ({"set/train2017": ["1.png"], "set/val2017": ["2.png"], "set/annotations": []},
+             [[1], [2], []]),
+    "yolo": ({"set/images": ["1.png", "2.png"], "set/labels": []}, [[1, 2], [], []]),
+    "masks": ({"set/images": ["1.png"], "set/masks": ["1.png"]}, [[1], [], []]),
+    "yolo in parts": ({"set/images/a": ["1.png"], "set/images/b": ["2.png"], "set/labels/a": []},
+                      [[1, 2], [], []]),
+    "yolo with splits inside": (
+        {"set/images/train": ["1.png"], "set/images/val": ["2.png"], "set/labels/train": []},
+        [[1], [2], []]),
+    "yolo with splits outside": (
+        {"set/train/images": ["1.png"], "set/train/labels": [], "set/valid/images": ["2.png"],
+         "set/valid/labels": [], "set/test/images": ["3.png"]}, [[1], [2], [3]]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("form", UNLABELLED)
+def test_photos_without_labels(tmp_path, form):
+    folders, shades = UNLABELLED[form]
+    fill(tmp_path, folders)
+    for folder, names in folders.items():
+        if not names:
+            (tmp_path / folder / "1.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    dataset, model = Dataset(tmp_path / "set"), preprocess(ports([4, 4], 2), "raw")
+    assert dataset.counts() == [len(split) for split in shades] and not dataset.classes()
+    for split in np.flatnonzero(dataset.counts()):
+        loader = Loader(dataset, model, split=split)
+        epoch = loader.epoch()
+        assert list(epoch) == ["input"] and not lib.tn_loader_has_labels(loader.handle)
+        assert list(epoch["input"][:, 0, 0]) == shades[split]
+
+
+def test_one_photo_is_a_data_set(tmp_path):
+    fill(tmp_path, {"a": ["1.png"]})
+    assert Dataset(tmp_path / "a" / "1.png").load(ports([4, 4]))[0].shape == (1, 4, 4)
+
+
+@pytest.mark.parametrize("name", ["images", "train"])
+def test_a_class_may_have_the_name_of_a_part(tmp_path, name):
+    fill(tmp_path, {name: ["1.png"], "zebra": ["2.png"]})
+    assert Dataset(tmp_path).classes() == [name, "zebra"]
+
+
+def test_labels_that_do_not_fit_can_be_left_out(tmp_path):
+    fill(tmp_path, {"a": ["1.png"], "b": ["2.png"], "c": ["3.png"]})
+    dataset = Dataset(tmp_path)
+    for width in (2, 1000):
+        loader = Loader(dataset, ports([4, 4], width), without_labels=True)
+        assert list(loader.epoch()) == ["input"] and not lib.tn_loader_has_labels(loader.handle)
+    assert not dataset.context.messages
+    assert lib.tn_loader_has_labels(Loader(dataset, ports([4, 4], 3)).handle)
 
 
 def test_what_is_left_out_is_named(tmp_path):
@@ -141,11 +206,11 @@ def test_what_is_left_out_is_named(tmp_path):
     assert "holdout is not used" in said and "test is not used" in said
 
 
-def test_one_folder_too_many_is_pointed_out(tmp_path):
+def test_one_folder_too_many_is_looked_through(tmp_path):
     fill(tmp_path, {"pets/cat": ["1.png"], "pets/dog": ["2.png"]})
-    assert 'only the class "pets"' in Dataset(tmp_path).context.messages[0]
+    assert Dataset(tmp_path).classes() == ["cat", "dog"]
     (tmp_path / "pets" / "dog").rename(tmp_path / "dog")
-    assert not Dataset(tmp_path / "pets").context.messages
+    assert Dataset(tmp_path / "pets").classes() == ["cat"]
 
 
 def test_links_cannot_multiply_a_folder_without_end(tmp_path):

@@ -13,7 +13,8 @@
 enum {
     MOST_PIXELS = 1 << 28,
     MOST_FILE_BYTES = 1 << 30,
-    CROP_ATTEMPTS = 10
+    CROP_ATTEMPTS = 10,
+    LETTERBOX_GREY = 114
 };
 
 /* The range of torchvision's RandomResizedCrop. */
@@ -119,6 +120,15 @@ static int64_t before_crop(int64_t side, float share) {
     return (int64_t)((double)side / share + 1e-3);
 }
 
+/* As in YOLOX. With the picture in the corner, one factor takes a box back to the photo. */
+static tn_status letterbox(photo_scratch *scratch, const picture *p, tn_filter filter, picture to) {
+    int64_t height = MAX(1, MIN(to.height, to.width * p->height / p->width));
+    int64_t width = MAX(1, MIN(to.width, to.height * p->width / p->height));
+    memset(to.origin, LETTERBOX_GREY, (size_t)(to.height * to.row_step));
+    return picture_resize(scratch, p, (int)to.column_step, filter, centred(height, height),
+                          centred(width, width), to);
+}
+
 static tn_status decode(photo_scratch *scratch, picture *p) {
     byte_span file = {scratch->file.data, scratch->file.size};
     scratch->exif.size = 0;
@@ -139,6 +149,9 @@ tn_status photo_load(photo_scratch *scratch, const char *path, const image_form 
         to_grey(&p);
     turn_upright(&p, orientation_of(&scratch->exif));
 
+    picture out = {to, form->height, form->width, form->width * form->channels, form->channels};
+    if (preprocess->resize == TN_RESIZE_LETTERBOX && !crop_key)
+        return letterbox(scratch, &p, preprocess->filter, out);
     float share = crop_key ? 1 : preprocess->crop;
     int64_t height = before_crop(form->height, share), width = before_crop(form->width, share);
     if (crop_key)
@@ -148,5 +161,5 @@ tn_status photo_load(photo_scratch *scratch, const char *path, const image_form 
     else if (preprocess->resize == TN_RESIZE_CROP)
         width = height * p.width / p.height;
     return picture_resize(scratch, &p, (int)form->channels, preprocess->filter,
-                          centred(height, form->height), centred(width, form->width), to);
+                          centred(height, form->height), centred(width, form->width), out);
 }

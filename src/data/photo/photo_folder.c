@@ -1,4 +1,4 @@
-/* A folder with a folder of photos for each class. Only names are read here. */
+/* A folder of photos, or of a folder of photos for each class. Only names are read here. */
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -136,16 +136,8 @@ static tn_status add_classes(reading *r, source *s, photo_list *list) {
             return TN_ERROR_MEMORY;
         ends[s->words.count++] = list->count;
     }
+    root->is_open = false;
     return add_labels(r, s, ends, list->count);
-}
-
-static bool are_splits(const tn_classes *folders) {
-    for (size_t i = 0; i < folders->count; i++) {
-        name_parts parts = parse_file_name(folders->names[i]);
-        if (parts.split == UNSPLIT || parts.rest[0])
-            return false;
-    }
-    return folders->count > 1;
 }
 
 static void warn_of(const reading *r, const source *s, omission kind, const char *what) {
@@ -154,34 +146,22 @@ static void warn_of(const reading *r, const source *s, omission kind, const char
                     kind.count, what, kind.first);
 }
 
-/* An archive often unpacks into one more folder than was expected. */
-static void warn_of_wrapping(const reading *r, const source *s, const photo_list *list) {
-    if (s->words.count != 1)
-        return;
-    const char *inside = list->paths[0] + strlen(s->path) + 1;
-    if (strchr(inside, '/') != strrchr(inside, '/'))
-        context_log(r->context, TN_LOG_WARNING,
-                    "%s has only the class \"%s\"; if the folders inside that are the classes or "
-                    "the splits, give that folder instead",
-                    s->path, s->words.names[0]);
-}
-
 static tn_status read_photos(reading *r, source *s, photo_list *list) {
-    TRY(r->unlabelled ? add_folder(list, s->path) : add_classes(r, s, list));
+    if (!r->classless)
+        TRY(add_classes(r, s, list));
+    if (!list->count) { /* Then no folder in it is a class. */
+        *s = (source){.path = s->path};
+        list->other_images = list->broken_links = list->classless = (omission){0};
+        TRY(add_folder(list, s->path));
+    }
     warn_of(r, s, list->other_images, "images that are neither JPEG nor PNG");
     warn_of(r, s, list->broken_links, "links that lead nowhere");
     if (!list->count)
         return FAIL(TN_ERROR_FORMAT,
                     "%s holds no data set: expected IDX or .npy files, train and test folders or "
-                    "files, or a folder of JPEG or PNG photos for each class",
+                    "files, or JPEG or PNG photos",
                     s->path);
-    if (are_splits(&s->words))
-        return FAIL(TN_ERROR_FORMAT,
-                    "%s: the photos in \"%s\" and \"%s\" have no labels; give each split a folder "
-                    "for each class",
-                    s->path, s->words.names[0], s->words.names[1]);
     warn_of(r, s, list->classless, "photos that are in no class's folder");
-    warn_of_wrapping(r, s, list);
     s->photos = region_copy(list->memory, list->paths, list->count, sizeof *list->paths);
     s->count = list->count;
     return s->photos ? TN_OK : TN_ERROR_MEMORY;

@@ -35,8 +35,8 @@ typedef struct resized_axis {
     int64_t size, first, count;
 } resized_axis;
 
-/* Writes the first `channels` bytes, 1 or 3, of each pixel. */
+/* Writes the first `channels` bytes, 1 or 3, of each pixel, to the top left of `to`. */
 tn_status picture_resize(photo_scratch *scratch, const picture *from, int channels,
-                         tn_filter filter, resized_axis rows, resized_axis columns, uint8_t *to);
+                         tn_filter filter, resized_axis rows, resized_axis columns, picture to);
 
 #endif

@@ -134,8 +134,8 @@ static tn_status resize_across_first(photo_scratch *scratch, const picture *from
 }
 
 tn_status picture_resize(photo_scratch *scratch, const picture *from, int channels,
-                         tn_filter filter, resized_axis rows, resized_axis columns, uint8_t *to) {
-    picture in = *from, out = {to, rows.count, columns.count, columns.count * channels, channels};
+                         tn_filter filter, resized_axis rows, resized_axis columns, picture to) {
+    picture in = *from, out = {to.origin, rows.count, columns.count, to.row_step, to.column_step};
     /* The order shows in the rounding. This is the rule of Pillow 13. */
     if (in.height - rows.size <= MAX(0, 2 * (in.width - columns.size)))
         return resize_across_first(scratch, &in, channels, filter, rows, columns, &out);

@@ -89,6 +89,33 @@ static bool is_index_heading(const char *heading) {
     return !*heading || strncmp(heading, "Unnamed: ", 9) == 0 || is_heading(heading, "id index");
 }
 
+static size_t find_heading(const table_row *header, const char *name, bool exact) {
+    size_t column = 0;
+    while (column < header->width && !(exact ? strcmp(header->cells[column], name) == 0
+                                             : is_heading(header->cells[column], name)))
+        column++;
+    return column < header->width ? column : SIZE_MAX;
+}
+
+static tn_status find_named_column(const table_layout *layout, const char *name, size_t *column) {
+    *column = find_heading(&layout->header, name, true);
+    if (*column == SIZE_MAX)
+        *column = find_heading(&layout->header, name, false);
+    if (*column == SIZE_MAX && *name && !name[strspn(name, "0123456789")])
+        *column = strtoull(name, NULL, 10);
+    if (*column < layout->dialect.width)
+        return TN_OK;
+    if (!layout->header.width)
+        return FAIL(
+            TN_ERROR_MISMATCH,
+            "there is no header to look up the column \"%s\" in; give a number from 0 to %zu", name,
+            layout->dialect.width - 1);
+    return FAIL(TN_ERROR_MISMATCH,
+                "there is no column \"%s\"; the %zu headings run from \"%s\" to \"%s\"", name,
+                layout->header.width, layout->header.cells[0],
+                layout->header.cells[layout->header.width - 1]);
+}
+
 static tn_status classify_columns(search *s, const table_row *first) {
     table_layout *layout = s->layout;
     size_t width = layout->dialect.width = MAX(layout->dialect.width, layout->header.width);
@@ -106,6 +133,10 @@ static tn_status classify_columns(search *s, const table_row *first) {
             layout->uses[i] = COLUMN_INDEX;
         else
             leading = false;
+    }
+    for (size_t i = 0, column; i < s->reading->ignored.count; i++) {
+        TRY(find_named_column(layout, s->reading->ignored.names[i], &column));
+        layout->uses[column] = COLUMN_INDEX;
     }
     for (size_t i = 0; i < width; i++)
         if (layout->uses[i] == COLUMN_INPUT && cell_examine(row_cell(first, i)).kind == CELL_TEXT)
@@ -140,39 +171,12 @@ static tn_status find_start(const table_row *row, void *payload) {
     return TN_OK;
 }
 
-static size_t find_heading(const table_row *header, const char *name, bool exact) {
-    size_t column = 0;
-    while (column < header->width && !(exact ? strcmp(header->cells[column], name) == 0
-                                             : is_heading(header->cells[column], name)))
-        column++;
-    return column < header->width ? column : SIZE_MAX;
-}
-
-static tn_status find_named_label(const table_layout *layout, const char *name, size_t *column) {
-    *column = find_heading(&layout->header, name, true);
-    if (*column == SIZE_MAX)
-        *column = find_heading(&layout->header, name, false);
-    if (*column == SIZE_MAX && *name && !name[strspn(name, "0123456789")])
-        *column = strtoull(name, NULL, 10);
-    if (*column < layout->dialect.width)
-        return TN_OK;
-    if (!layout->header.width)
-        return FAIL(
-            TN_ERROR_MISMATCH,
-            "there is no header to look up the column \"%s\" in; give a number from 0 to %zu", name,
-            layout->dialect.width - 1);
-    return FAIL(TN_ERROR_MISMATCH,
-                "there is no column \"%s\"; the %zu headings run from \"%s\" to \"%s\"", name,
-                layout->header.width, layout->header.cells[0],
-                layout->header.cells[layout->header.width - 1]);
-}
-
 static tn_status choose_label(const search *s) {
     const reading *r = s->reading;
     const table_layout *layout = s->layout;
     size_t column = SIZE_MAX;
     if (r->label_column)
-        TRY(find_named_label(layout, r->label_column, &column));
+        TRY(find_named_column(layout, r->label_column, &column));
     for (size_t rank = 0; column == SIZE_MAX && rank < COUNT_OF(LABEL_HEADINGS) - r->unlabelled;
          rank++)
         column = find_heading(&layout->header, LABEL_HEADINGS[rank], false);

@@ -172,6 +172,13 @@ static tn_status keep_names(const table *t, source *s) {
     for (size_t i = 0; i < layout->header.width; i++)
         if (layout->uses[i] == COLUMN_INPUT)
             columns[s->columns.count++] = layout->header.cells[i];
+    for (size_t i = 0; i < layout->dialect.width; i++) {
+        if (layout->uses[i] != COLUMN_LABEL)
+            continue;
+        const char *heading = row_cell(&layout->header, i);
+        if (!(s->label_heading = *heading ? heading : region_format(memory, "%zu", i)))
+            return TN_ERROR_MEMORY;
+    }
     s->words = (tn_classes){t->word_count, words};
     for (size_t i = 0; i < t->word_count; i++)
         words[i] = t->words[i];
