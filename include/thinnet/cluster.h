@@ -29,8 +29,8 @@ typedef struct tn_cluster_options {
     tn_centroids centroids;
     uint64_t seed;
 
-    /* All weights and embeddings are selected, except depthwise kernels. These patterns add and
-     * remove others, as those of tn_prune_options do. */
+    /* All weights and embeddings are selected, except fixed ones and depthwise kernels. These
+     * patterns add and remove others, as those of tn_prune_options do. */
     const char *const *include;
     size_t include_count;
     const char *const *exclude;

@@ -33,6 +33,10 @@ typedef struct tn_parameter_info {
     /* The most distinct values that it takes, or 0 if it is not clustered. Once its channels were
      * scaled or quantized apart, that holds for each channel. */
     size_t clusters;
+    /* What it is, if it was designed and not learned, as a filter bank is; else NULL. It is then
+     * loaded frozen, keeps its channels while it is, and is neither pruned nor clustered. A pattern
+     * thaws or includes it only if that has no wildcard. */
+    const char *fixed_reason;
 } tn_parameter_info;
 
 /* Both give NULL if there is none. The result stays current until the graph is edited. */
@@ -55,7 +59,7 @@ TN_API tn_status tn_model_set_mask(tn_model *model, const char *name, const uint
                                    size_t count);
 
 /* Freezes or thaws the parameters whose name, or whose layer's name, matches the shell pattern
- * `glob`. A pattern that matches nothing is an error. */
+ * `glob`; see `fixed_reason` for the exception. A pattern that matches nothing is an error. */
 TN_API tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen);
 /* Sets the penalties of the parameters that `glob` matches, in the same way. */
 TN_API tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l1, float l2);

@@ -50,6 +50,11 @@ static void apply_rules(tracer *t) {
         pin_from(t, g->inputs.items[i], 0, "they are tied to an input of the model");
     for (size_t i = 0; i < g->outputs.count; i++)
         pin_from(t, g->outputs.items[i], 0, "they are an output of the model");
+    for (size_t i = 0; i < g->edges.count; i++) {
+        const parameter *p = g->edges.items[i]->parameter;
+        if (p && p->info.fixed_reason && p->info.frozen)
+            pin_from(t, g->edges.items[i], 0, "they are tied to a fixed tensor");
+    }
     for (t->node = g->first; t->node; t->node = t->node->next)
         if (gives_data(t, t->node))
             trace_node(t);

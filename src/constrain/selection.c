@@ -13,17 +13,31 @@ static int literal_characters(const char *glob) {
     return count;
 }
 
-static int exactness(const parameter *p, const char *glob) {
-    return parameter_matches(p, glob) ? 1 + literal_characters(glob) : 0;
+bool pattern_takes(const char *glob, const parameter *p) {
+    return parameter_matches(p, glob) &&
+           (!p->info.fixed_reason || !strpbrk(glob, "*?") || strcmp(glob, p->info.name) == 0);
+}
+
+tn_status refuse_wildcard(const char *glob, const parameter *p) {
+    return FAIL(TN_ERROR_ARGUMENT,
+                "the pattern \"%s\" matches only fixed tensors, which a wildcard passes over "
+                "(\"%s\" is %s); give that name in full to change it",
+                glob, p->info.name, p->info.fixed_reason);
+}
+
+static int exactness(const char *glob, bool matches) {
+    return matches ? 1 + literal_characters(glob) : 0;
 }
 
 void verdict_add(verdict *v, const parameter *p, const tn_prune_options *options) {
+    const char *const *include = options->include, *const *exclude = options->exclude;
     for (size_t i = 0; i < options->include_count; i++)
-        v->included = MAX(v->included, exactness(p, options->include[i]));
+        v->included = MAX(v->included, exactness(include[i], pattern_takes(include[i], p)));
     for (size_t i = 0; i < options->exclude_count; i++)
-        v->excluded = MAX(v->excluded, exactness(p, options->exclude[i]));
+        v->excluded = MAX(v->excluded, exactness(exclude[i], parameter_matches(p, exclude[i])));
     for (size_t i = 0; i < options->target_count; i++) {
-        int match = exactness(p, options->targets[i].glob);
+        const char *glob = options->targets[i].glob;
+        int match = exactness(glob, pattern_takes(glob, p));
         if (match > v->targeted) {
             v->targeted = match;
             v->target = &options->targets[i];
@@ -44,15 +58,20 @@ const char *selection_dense_reason(const parameter *p, const tn_prune_options *o
 }
 
 tn_status selection_check_glob(const store *s, const char *glob, const char *list) {
-    const parameter *example = NULL;
+    const parameter *example = NULL, *passed_over = NULL;
+    bool excludes = strcmp(list, "exclude") == 0;
     for (size_t i = 0; i < s->count; i++) {
         const parameter *p = s->items[i];
         if (!example && parameter_is_prunable(p))
             example = p;
-        if ((parameter_is_prunable(p) || strcmp(list, "exclude") == 0) &&
-            parameter_matches(p, glob))
+        if (!(parameter_is_prunable(p) || excludes) || !parameter_matches(p, glob))
+            continue;
+        if (excludes || pattern_takes(glob, p))
             return TN_OK;
+        passed_over = p;
     }
+    if (passed_over)
+        return refuse_wildcard(glob, passed_over);
     return FAIL(TN_ERROR_ARGUMENT, "the %s pattern \"%s\" matches no weight or layer%s%s%s", list,
                 glob, example ? "; names look like \"" : "", example ? example->info.name : "",
                 example ? "\"" : "");

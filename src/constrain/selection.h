@@ -18,6 +18,12 @@ static inline selection selection_part(const selection *whole, size_t first, siz
                        whole->layouts ? whole->layouts + first : NULL};
 }
 
+/* Whether a pattern that thaws or includes parameters does so for this one. A wildcard passes over
+ * a fixed one, as `*` or `backbone.*` is not written with the filter bank in mind. */
+bool pattern_takes(const char *glob, const parameter *p);
+/* The error for a pattern that matches `p` and takes nothing. */
+tn_status refuse_wildcard(const char *glob, const parameter *p);
+
 /* What the options' patterns say of some parameters. It starts zeroed. */
 typedef struct verdict {
     int included, excluded, targeted; /* How exact the best match of each kind is; 0 for none. */

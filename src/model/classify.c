@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "graph/dtype.h"
+#include "model/regularity.h"
 #include "onnx/usage.h"
 
 enum {
@@ -54,13 +55,6 @@ static void find_places(const survey *s, const graph *g) {
             if (n->inputs[i])
                 s->places[n->inputs[i]->index].before_weight = true;
     }
-}
-
-static int long_axes(const tn_shape *shape) {
-    int count = 0;
-    for (int axis = 0; axis < shape->rank; axis++)
-        count += shape->dims[axis] > 1;
-    return count;
 }
 
 /* The node that next uses the result of `n`, or NULL. */
@@ -177,6 +171,8 @@ static int64_t weight_size(const edge *e, int64_t axis) {
 
 static const char *dense_reason(const edge *e, const edge_usage *use) {
     const node *n = use->consumer;
+    if (e->parameter->info.fixed_reason)
+        return e->parameter->info.fixed_reason;
     if (node_is_any(n, "Conv ConvTranspose") && use->input == 1) {
         double groups = (double)node_int(n, "group", 1);
         double channels = node_is(n, "Conv") ? (double)weight_size(n->inputs[1], 1) * groups

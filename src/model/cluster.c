@@ -33,12 +33,13 @@ tn_status model_renew_codebook(const tn_model *model, parameter *p) {
     return TN_OK;
 }
 
-/* Of pruning's reasons to pass over a weight, only this one holds for clusters. */
+/* Of pruning's reasons to pass over a weight, only these two hold for clusters. */
 static bool is_selected(const parameter *p, const tn_prune_options *patterns) {
     if (!parameter_is_prunable(p) || !p->info.survivors)
         return false;
     const char *reason = selection_dense_reason(p, patterns);
-    return !reason || (reason == p->info.dense_reason && !strstr(reason, "depthwise"));
+    return !reason || (reason == p->info.dense_reason && !p->info.fixed_reason &&
+                       !strstr(reason, "depthwise"));
 }
 
 static tn_status check_tensor(const tn_model *model, const parameter *p, size_t clusters) {
@@ -65,8 +66,8 @@ static tn_status check_selection(const tn_model *model, const tn_prune_options *
         }
     if (clusters && !any)
         return FAIL(TN_ERROR_MISMATCH,
-                    "%s: nothing to cluster: it has no float weights but those that are excluded "
-                    "or depthwise",
+                    "%s: nothing to cluster: it has no float weights but those that are excluded, "
+                    "fixed or depthwise",
                     model->label);
     return TN_OK;
 }

@@ -7,6 +7,7 @@
 #include <thinnet/cluster.h>
 
 #include "base/memory.h"
+#include "model/fixed.h"
 #include "model/quantizers.h"
 
 enum {
@@ -15,8 +16,13 @@ enum {
     FLOAT_DIGITS = 9
 };
 
+/* One that was thawed may have trained, so the next reader judges it by its values. */
+static bool stays_fixed(const parameter *p) {
+    return p->info.fixed_reason && p->info.frozen;
+}
+
 static bool looks_pruned(const tn_model *model, const parameter *p) {
-    if (p->info.kind != TN_PARAMETER_WEIGHT)
+    if (p->info.kind != TN_PARAMETER_WEIGHT || stays_fixed(p))
         return false;
     size_t zeros = parameter_zeros(p);
     return zeros * 100 > p->info.count * PRUNED_ABOVE_PERCENT && zeros < p->info.count &&
@@ -113,6 +119,20 @@ static tn_status read_clusters(tn_model *model, json_t *clusters) {
     return TN_OK;
 }
 
+/* Folding or rounding may have taken away the signs that these were recognized by. */
+static tn_status read_fixed(tn_model *model, const json_t *names) {
+    TRY(model_find_fixed(model, true));
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (!name)
+            return FAIL(TN_ERROR_FORMAT, "\"fixed\" must be a list of names");
+        parameter *p = store_find(&model->store, name);
+        if (p && !p->info.fixed_reason)
+            parameter_fix(p, "a tensor that the file lists as fixed");
+    }
+    return TN_OK;
+}
+
 static tn_status read_entry(tn_model *model, const json_t *entry) {
     store *s = &model->store;
     json_int_t version = json_integer_value(json_object_get(entry, "version"));
@@ -123,13 +143,15 @@ static tn_status read_entry(tn_model *model, const json_t *entry) {
     json_t *masked = json_object_get(entry, "masked");
     json_t *penalties = json_object_get(entry, "penalties");
     json_t *clusters = json_object_get(entry, "clusters");
-    if (version < 1 || (masked && !json_is_array(masked)) ||
+    json_t *fixed = json_object_get(entry, "fixed");
+    if (version < 1 || (masked && !json_is_array(masked)) || (fixed && !json_is_array(fixed)) ||
         (penalties && !json_is_object(penalties)) || (clusters && !json_is_object(clusters)))
         return FAIL(TN_ERROR_FORMAT,
-                    "must be an object with a \"version\", a list \"masked\" and objects "
-                    "\"penalties\" and \"clusters\"");
+                    "must be an object with a \"version\", lists \"masked\" and \"fixed\", and "
+                    "objects \"penalties\" and \"clusters\"");
     TRY(read_masks(s, masked));
     TRY(read_clusters(model, clusters));
+    TRY(read_fixed(model, fixed));
     return read_penalties(s, penalties);
 }
 
@@ -148,8 +170,10 @@ static tn_status check_names(const tn_model *model) {
 tn_status model_read_constraints(tn_model *model) {
     TRY(check_names(model));
     const char *text = graph_metadata(model->graph, CONSTRAINTS_KEY);
-    if (!text)
+    if (!text) {
+        TRY(model_find_fixed(model, false));
         return infer_masks(model);
+    }
     json_error_t error;
     json_t *entry = json_loads(text, JSON_REJECT_DUPLICATES, &error);
     tn_status status =
@@ -160,10 +184,16 @@ tn_status model_read_constraints(tn_model *model) {
     return graph_set_metadata(model->graph, CONSTRAINTS_KEY, NULL);
 }
 
-static bool describe(const store *s, json_t *masked, json_t *penalties, json_t *clusters) {
+static bool describe(const store *s, json_t *entry) {
+    json_t *masked = json_object_get(entry, "masked");
+    json_t *penalties = json_object_get(entry, "penalties");
+    json_t *clusters = json_object_get(entry, "clusters");
+    json_t *fixed = json_object_get(entry, "fixed");
     for (size_t i = 0; i < s->count; i++) {
         const tn_parameter_info *info = &s->items[i]->info;
         if (s->items[i]->positions && json_array_append_new(masked, json_string(info->name)) != 0)
+            return false;
+        if (stays_fixed(s->items[i]) && json_array_append_new(fixed, json_string(info->name)) != 0)
             return false;
         if (info->clusters && json_object_set_new(clusters, info->name,
                                                   json_integer((json_int_t)info->clusters)) != 0)
@@ -199,12 +229,9 @@ static void drop_empty_members(json_t *entry) {
 
 tn_status model_write_constraints(char **text, const tn_model *model) {
     *text = NULL;
-    json_t *entry =
-        json_pack("{si s[] s{} s{}}", "version", FORMAT_VERSION, "masked", "penalties", "clusters");
-    json_t *masked = json_object_get(entry, "masked");
-    json_t *penalties = json_object_get(entry, "penalties");
-    json_t *clusters = json_object_get(entry, "clusters");
-    bool described = entry && describe(&model->store, masked, penalties, clusters);
+    json_t *entry = json_pack("{si s[] s{} s{} s[]}", "version", FORMAT_VERSION, "masked",
+                              "penalties", "clusters", "fixed");
+    bool described = entry && describe(&model->store, entry);
     drop_empty_members(entry);
     tn_status status = TN_OK;
     if (!described)

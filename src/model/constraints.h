@@ -1,4 +1,4 @@
-/* Masks, clusters and penalties in a file's metadata. docs/models.md has the format. */
+/* Masks, clusters, penalties and fixed tensors in a file's metadata; see docs/models.md. */
 #ifndef MODEL_CONSTRAINTS_H
 #define MODEL_CONSTRAINTS_H
 

@@ -4,6 +4,7 @@
 #include <thinnet/parameter.h>
 
 #include "base/memory.h"
+#include "constrain/selection.h"
 #include "model/constraints.h"
 
 size_t tn_model_parameter_count(const tn_model *model) {
@@ -109,10 +110,20 @@ tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen) {
     REQUIRE_ARGUMENT(model);
     REQUIRE_ARGUMENT(glob);
     TRY(model_require_match(model, glob));
-    for (size_t i = 0; i < model->store.count; i++)
-        if (parameter_matches(model->store.items[i], glob))
-            model->store.items[i]->info.frozen = frozen;
-    return TN_OK;
+    const parameter *passed_over = NULL;
+    bool any = false;
+    for (size_t i = 0; i < model->store.count; i++) {
+        parameter *p = model->store.items[i];
+        if (!parameter_matches(p, glob))
+            continue;
+        if (frozen || pattern_takes(glob, p)) {
+            p->info.frozen = frozen;
+            any = true;
+        } else {
+            passed_over = p;
+        }
+    }
+    return any || !passed_over ? TN_OK : refuse_wildcard(glob, passed_over);
 }
 
 tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l1, float l2) {

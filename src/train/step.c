@@ -30,10 +30,10 @@ static tn_status check_reach(tn_trainer *trainer, const plan *p) {
         any |= !reason;
     }
     if (!any)
-        return FAIL(
-            TN_ERROR_MISMATCH,
-            "%s: nothing can train: each parameter is frozen, or the loss does not reach it",
-            model->label);
+        return FAIL(TN_ERROR_MISMATCH,
+                    "%s: nothing can train: each parameter is frozen or fixed, or the loss does "
+                    "not reach it",
+                    model->label);
     return TN_OK;
 }
 
