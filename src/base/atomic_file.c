@@ -2,12 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <thinnet/files.h>
 
+#include "base/digest.h"
+#include "base/file_lock.h"
 #include "base/path.h"
 
 enum {
@@ -26,37 +31,65 @@ static int link_descriptor(int descriptor, const char *name) {
     return linkat(AT_FDCWD, source, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0 ? descriptor : -1;
 }
 
+/* A writer keeps its temporary file locked, so one that can be locked is a killed writer's. */
+static void remove_if_abandoned(const char *path) {
+    int descriptor = open(path, O_WRONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (descriptor < 0)
+        return;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 && path_leads_to(path, descriptor))
+        unlink(path);
+    close(descriptor);
+}
+
+static int create_locked(const char *path) {
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0 || file_lock_take(descriptor, path))
+        return descriptor;
+    close(descriptor); /* Another writer took it for abandoned. */
+    errno = EEXIST;
+    return -1;
+}
+
 /* Gives an unused name to the file at `*descriptor`, or to a new one if that is -1. */
 static tn_status take_temporary_name(atomic_file *file, int *descriptor) {
     for (int attempt = 0; attempt < MOST_TEMPORARY_NAMES; attempt++) {
-        char name[48];
-        snprintf(name, sizeof name, ".thinnet-%ld-%d.tmp", (long)getpid(), attempt);
-        const char *path = path_beside(&file->names, file->target, name);
-        if (!path)
-            return TN_ERROR_MEMORY;
-        int named = *descriptor < 0 ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)
-                                    : link_descriptor(*descriptor, path);
+        snprintf(file->temporary, PATH_MAX, "%s-%d.tmp", file->stem, attempt);
+        remove_if_abandoned(file->temporary);
+        int named = *descriptor < 0 ? create_locked(file->temporary)
+                                    : link_descriptor(*descriptor, file->temporary);
         if (named >= 0) {
             *descriptor = named;
-            file->temporary = path;
             return TN_OK;
         }
         if (errno != EEXIST)
             break;
     }
+    *file->temporary = '\0';
     return cannot_write(file->path, errno);
+}
+
+static void remove_temporary(const atomic_file *file, int descriptor) {
+    if (file->temporary && *file->temporary && path_leads_to(file->temporary, descriptor))
+        unlink(file->temporary);
 }
 
 static tn_status open_temporary(atomic_file *file, int *descriptor) {
     TRY(path_follow_links(&file->target, &file->names, file->path));
+    char stem[32]; /* The target's own name may be too long to add to. */
+    snprintf(stem, sizeof stem, ".thinnet-%08" PRIx32, digest_text(0, path_name(file->target)));
+    file->stem = path_beside(&file->names, file->target, stem);
+    file->temporary = region_alloc(&file->names, PATH_MAX, 1);
     const char *folder = path_beside(&file->names, file->target, ".");
-    if (!folder)
+    if (!file->stem || !file->temporary || !folder)
         return TN_ERROR_MEMORY;
 #ifdef O_TMPFILE
     if (access("/proc/self/fd", X_OK) == 0)
         *descriptor = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
 #endif
-    return *descriptor < 0 ? take_temporary_name(file, descriptor) : TN_OK;
+    if (*descriptor < 0)
+        return take_temporary_name(file, descriptor);
+    flock(*descriptor, LOCK_EX);
+    return TN_OK;
 }
 
 /* `*mode` is that of the file already there, or 0. */
@@ -94,6 +127,7 @@ tn_status atomic_file_open(atomic_file *file, const char *path) {
     if (file->stream)
         return TN_OK;
     tn_status status = cannot_write(path, errno);
+    remove_temporary(file, descriptor);
     close(descriptor);
     return status;
 }
@@ -116,19 +150,22 @@ tn_status atomic_file_commit(atomic_file *file) {
     if (!file->target)
         return TN_OK;
     int descriptor = fileno(file->stream);
-    if (!file->temporary)
+    if (!*file->temporary)
         TRY(take_temporary_name(file, &descriptor));
+    if (!path_leads_to(file->temporary, descriptor)) /* Some file systems lock only locally. */
+        return FAIL(TN_ERROR_IO, "cannot write %s: another process removed %s", file->path,
+                    file->temporary);
     if (rename(file->temporary, file->target) != 0)
         return cannot_write(file->path, errno);
-    file->temporary = NULL;
+    *file->temporary = '\0';
     return TN_OK;
 }
 
 void atomic_file_close(atomic_file *file) {
-    if (file->stream)
+    if (file->stream) {
+        remove_temporary(file, fileno(file->stream));
         fclose(file->stream);
-    if (file->temporary)
-        unlink(file->temporary);
+    }
     region_release(&file->names);
     *file = (atomic_file){0};
 }

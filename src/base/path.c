@@ -34,6 +34,12 @@ tn_status path_follow_links(const char **target, region *memory, const char *pat
     return FAIL(TN_ERROR_IO, "%s: its symbolic links form a loop", path);
 }
 
+bool path_leads_to(const char *path, int descriptor) {
+    struct stat named, held;
+    return stat(path, &named) == 0 && fstat(descriptor, &held) == 0 &&
+           named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+}
+
 static tn_status make_folder(const char *path) {
     struct stat existing;
     if (mkdir(path, 0777) == 0)

@@ -1,7 +1,6 @@
 #include "onnx/parse.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -161,7 +160,7 @@ static tn_status check_file(int descriptor, size_t *length) {
     return TN_OK;
 }
 
-static tn_status parse_open_file(Onnx__ModelProto **out, int descriptor, uint64_t *file_bytes) {
+tn_status onnx_parse_file(Onnx__ModelProto **out, int descriptor, uint64_t *file_bytes) {
     size_t length;
     TRY(check_file(descriptor, &length));
     *file_bytes = length;
@@ -172,14 +171,5 @@ static tn_status parse_open_file(Onnx__ModelProto **out, int descriptor, uint64_
     if (status == TN_OK)
         status = unpack(out, bytes, length);
     mem_free(bytes);
-    return status;
-}
-
-tn_status onnx_parse_file(Onnx__ModelProto **out, const char *path, uint64_t *file_bytes) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block. */
-    if (descriptor < 0)
-        return FAIL(TN_ERROR_IO, "%s", strerror(errno));
-    tn_status status = parse_open_file(out, descriptor, file_bytes);
-    close(descriptor);
     return status;
 }

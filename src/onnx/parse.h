@@ -7,7 +7,7 @@
 #include <thinnet/status.h>
 
 /* Every allocation in the result comes from base/memory.h. Messages leave out the path. */
-tn_status onnx_parse_file(Onnx__ModelProto **out, const char *path, uint64_t *file_bytes);
+tn_status onnx_parse_file(Onnx__ModelProto **out, int descriptor, uint64_t *file_bytes);
 void onnx_free_parsed(Onnx__ModelProto *model);
 
 /* Reads all of `bytes` at `offset`. */

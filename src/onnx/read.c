@@ -1,8 +1,12 @@
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "base/path.h"
 #include "graph/nibbles.h"
 #include "onnx/constants.h"
 #include "onnx/facts.h"
@@ -14,6 +18,7 @@
 
 enum {
     MOST_METADATA_ENTRIES = 4096,
+    MOST_READINGS = 100,
     GRAPH_BYTES_BEYOND_FILE = 512 << 20
 };
 
@@ -241,10 +246,15 @@ static tn_status interpret(graph *g) {
     return tidy_graph(g);
 }
 
-tn_status onnx_read(graph **out, const char *path, uint64_t *file_bytes) {
+/* `*out` is the caller's to free, even on failure. A writer replaces the model before it touches
+ * the data, so unless `*is_stale`, the data that was read is this model's. */
+static tn_status read_files(graph **out, bool *is_stale, const char *path, uint64_t *file_bytes) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block. */
+    if (descriptor < 0)
+        return FAIL(TN_ERROR_IO, "%s", strerror(errno));
     Onnx__ModelProto *model = NULL;
     reader r = {.external.model_path = path};
-    tn_status status = onnx_parse_file(&model, path, file_bytes);
+    tn_status status = onnx_parse_file(&model, descriptor, file_bytes);
     if (status == TN_OK) {
         r.most_graph_bytes = GRAPH_BYTES_BEYOND_FILE + 2 * *file_bytes;
         status = read_model(&r, model);
@@ -252,17 +262,41 @@ tn_status onnx_read(graph **out, const char *path, uint64_t *file_bytes) {
     }
     if (status == TN_OK && r.external.file_count)
         status = external_list_paths(&r.external, r.graph);
+    *is_stale = (status != TN_OK || r.external.file_count) && !path_leads_to(path, descriptor);
+    *out = r.graph;
+    close(descriptor);
     external_release(&r.external);
     name_map_release(&r.functions);
     name_map_release(&r.obstacles);
     region_release(&r.scratch);
     onnx_free_parsed(model);
+    return status;
+}
+
+static tn_status read_one_version(graph **out, const char *path, uint64_t *file_bytes) {
+    for (int reading = 0; reading < MOST_READINGS; reading++) {
+        bool is_stale = false;
+        tn_status status = read_files(out, &is_stale, path, file_bytes);
+        if (!is_stale)
+            return status;
+        graph_free(*out);
+        *out = NULL;
+    }
+    return FAIL(TN_ERROR_IO,
+                "was replaced each of the %d times that it was read; stop the program "
+                "that writes it",
+                MOST_READINGS);
+}
+
+tn_status onnx_read(graph **out, const char *path, uint64_t *file_bytes) {
+    graph *g = NULL;
+    tn_status status = read_one_version(&g, path, file_bytes);
     if (status == TN_OK)
-        status = interpret(r.graph);
+        status = interpret(g);
     if (status != TN_OK) {
-        graph_free(r.graph);
+        graph_free(g);
         return FAIL_WITHIN(status, "%s", path);
     }
-    *out = r.graph;
+    *out = g;
     return TN_OK;
 }

@@ -1,11 +1,8 @@
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <unistd.h>
 
 #include <onnx.pb-c.h>
 
-#include "base/atomic_file.h"
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/path.h"
@@ -13,6 +10,7 @@
 #include "onnx/export.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
+#include "onnx/replace.h"
 
 enum {
     /* Smaller tensors stay in the model, where shape inference can read them. */
@@ -31,7 +29,7 @@ typedef struct writer {
     bool *needed; /* By edge index: whether a written node or an output refers to it. */
     name_map node_names;
     const edge **initializers; /* In step with the GraphProto's. */
-    atomic_file model_file, data_file;
+    Onnx__ModelProto *model;
 } writer;
 
 /* These give NULL on failure, which stays noted in the writer. */
@@ -266,9 +264,9 @@ static tn_status describe_model(writer *w, Onnx__ModelProto *model, metadata_ent
     return w->out_of_memory ? TN_ERROR_MEMORY : TN_OK;
 }
 
-static tn_status write_external(writer *w, Onnx__TensorProto *tensor, const edge *e) {
+static tn_status write_external(writer *w, atomic_file *file, Onnx__TensorProto *tensor,
+                                const edge *e) {
     static const char padding[EXTERNAL_ALIGNMENT];
-    atomic_file *file = &w->data_file;
     atomic_file_write(file, padding, round_up(file->bytes, sizeof padding) - file->bytes);
     const char *offset = region_format(&w->memory, "%" PRIu64, file->bytes);
     const char *length = region_format(&w->memory, "%zu", edge_file_bytes(e));
@@ -303,11 +301,13 @@ static bool embed_as_varints(Onnx__TensorProto *tensor, const void *data, size_t
     return true;
 }
 
-static tn_status add_contents(writer *w, Onnx__GraphProto *message) {
+/* Large tensors go to `data`, unless that is NULL. */
+static tn_status add_contents(writer *w, atomic_file *data) {
+    Onnx__GraphProto *message = w->model->graph;
     for (size_t i = 0; i < message->n_initializer; i++) {
         const edge *e = w->initializers[i];
-        if (w->data_file.stream && edge_file_bytes(e) >= FEWEST_EXTERNAL_BYTES) {
-            TRY(write_external(w, message->initializer[i], e));
+        if (data && edge_file_bytes(e) >= FEWEST_EXTERNAL_BYTES) {
+            TRY(write_external(w, data, message->initializer[i], e));
             continue;
         }
         const void *contents = edge_file_contents(&w->memory, e);
@@ -320,9 +320,9 @@ static tn_status add_contents(writer *w, Onnx__GraphProto *message) {
     return TN_OK;
 }
 
-static bool fits_one_file(const writer *w, const Onnx__ModelProto *model) {
-    uint64_t bytes = onnx__model_proto__get_packed_size(model);
-    for (size_t i = 0; i < model->graph->n_initializer; i++)
+static bool fits_one_file(const writer *w) {
+    uint64_t bytes = onnx__model_proto__get_packed_size(w->model);
+    for (size_t i = 0; i < w->model->graph->n_initializer; i++)
         bytes += edge_file_bytes(w->initializers[i]) + MOST_TENSOR_OVERHEAD;
     return bytes < INT_MAX;
 }
@@ -336,70 +336,47 @@ static void append(ProtobufCBuffer *buffer, size_t bytes, const uint8_t *data) {
     atomic_file_write(((file_buffer *)buffer)->file, data, bytes);
 }
 
-/* Both files are on the disk before either replaces its predecessor. The old data is held open so
- * that freeing its blocks does not come between the two renames. */
-static tn_status commit_pair(writer *w) {
-    TRY(atomic_file_sync(&w->data_file));
-    TRY(atomic_file_sync(&w->model_file));
-    int old_data = open(w->data_file.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    tn_status status = atomic_file_commit(&w->data_file);
-    if (status == TN_OK)
-        status = atomic_file_commit(&w->model_file);
-    if (old_data >= 0)
-        close(old_data);
-    return status;
-}
-
-static tn_status write_files(writer *w, Onnx__ModelProto *model, const char *path, bool external) {
-    TRY(atomic_file_open(&w->model_file, path));
-    if (external) {
-        if (!w->model_file.target)
-            return FAIL(TN_ERROR_IO, "cannot write %s: a device or pipe takes no external data",
-                        path);
-        const char *data_path = region_format(&w->memory, "%s.data", path);
-        TRY(data_path ? atomic_file_open(&w->data_file, data_path) : TN_ERROR_MEMORY);
-    }
-    TRY(add_contents(w, model->graph));
-    if (onnx__model_proto__get_packed_size(model) > INT_MAX)
-        return FAIL(TN_ERROR_UNSUPPORTED, "cannot write %s: the graph alone is over 2 GiB", path);
-    file_buffer buffer = {{append}, &w->model_file};
-    onnx__model_proto__pack_to_buffer(model, &buffer.base);
-    return external ? commit_pair(w) : atomic_file_commit(&w->model_file);
-}
-
-static tn_status measure(writer *w, Onnx__ModelProto *model, uint64_t *bytes) {
-    TRY(add_contents(w, model->graph));
-    *bytes = onnx__model_proto__get_packed_size(model);
+static tn_status write_files(atomic_file *model, atomic_file *data, void *payload) {
+    writer *w = payload;
+    TRY(add_contents(w, data));
+    if (onnx__model_proto__get_packed_size(w->model) > INT_MAX)
+        return FAIL(TN_ERROR_UNSUPPORTED, "cannot write %s: the graph alone is over 2 GiB",
+                    model->path);
+    file_buffer buffer = {{append}, model};
+    onnx__model_proto__pack_to_buffer(w->model, &buffer.base);
     return TN_OK;
 }
 
-static tn_status describe_export(writer *w, Onnx__ModelProto *model, graph **exported,
-                                 metadata_entry extra, const tn_save_options *options) {
+static tn_status measure(writer *w, uint64_t *bytes) {
+    TRY(add_contents(w, NULL));
+    *bytes = onnx__model_proto__get_packed_size(w->model);
+    return TN_OK;
+}
+
+static tn_status describe_export(writer *w, graph **exported, metadata_entry extra,
+                                 const tn_save_options *options) {
     FOR_EACH_NODE (n, w->graph)
         TRY(check_writable(n));
     TRY(onnx_export(exported, w->graph, options));
     if (*exported)
         w->graph = *exported;
-    return describe_model(w, model, extra);
+    return describe_model(w, w->model, extra);
 }
 
 tn_status onnx_write(const graph *g, const char *path, metadata_entry extra,
                      const tn_save_options *options, uint64_t *bytes) {
-    writer w = {.graph = g, .is_packed = options->packed};
     graph *exported = NULL;
     Onnx__GraphProto graph_message = ONNX__GRAPH_PROTO__INIT;
     Onnx__ModelProto model = ONNX__MODEL_PROTO__INIT;
     model.graph = &graph_message;
-    tn_status status = describe_export(&w, &model, &exported, extra, options);
+    writer w = {.graph = g, .is_packed = options->packed, .model = &model};
+    tn_status status = describe_export(&w, &exported, extra, options);
     if (status != TN_OK)
         error_prefix("cannot write %s", path ? path : "the model");
     else if (path)
-        status =
-            write_files(&w, &model, path, options->external_data || !fits_one_file(&w, &model));
+        status = replace_model(path, options->external_data || !fits_one_file(&w), write_files, &w);
     else
-        status = measure(&w, &model, bytes);
-    atomic_file_close(&w.model_file);
-    atomic_file_close(&w.data_file);
+        status = measure(&w, bytes);
     name_map_release(&w.node_names);
     region_release(&w.memory);
     graph_free(exported);
