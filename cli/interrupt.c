@@ -2,6 +2,7 @@
 
 #include "console.h"
 #include "ranks.h"
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -38,6 +39,10 @@ void interrupt_install(void) {
     sigfillset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    struct sigaction inherited; /* nohup has it ignored. */
+    if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
     /* A file size limit then fails the write, which cleans up after itself. */
     signal(SIGXFSZ, SIG_IGN);
 }
@@ -72,4 +77,17 @@ void interrupt_leave(const char *message) {
     ranks_end(FAILED);
     /* The signal may have gone to another rank. */
     _exit(128 + (pending_signal ? pending_signal : SIGINT));
+}
+
+bool interrupt_is_unread(void) {
+    struct pollfd output = {STDOUT_FILENO};
+    return poll(&output, 1, 0) == 1 && (output.revents & (POLLERR | POLLHUP));
+}
+
+void interrupt_leave_if_unread(void) {
+    if (!interrupt_is_unread())
+        return;
+    console_status("");
+    signal(SIGPIPE, SIG_DFL);
+    raise(SIGPIPE);
 }

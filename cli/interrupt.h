@@ -1,5 +1,5 @@
-/* Ctrl-C and SIGTERM end the program at once, with status 128 + the signal, except while a file is
- * being written. */
+/* Ctrl-C, SIGTERM and SIGHUP end the program at once, with status 128 + the signal, except while a
+ * file is being written. A reader of its messages who goes away does not end it. */
 #ifndef CLI_INTERRUPT_H
 #define CLI_INTERRUPT_H
 
@@ -16,5 +16,10 @@ void interrupt_defer(void);
 bool interrupt_is_pending(void);
 /* Prints the message and ends the program with the pending signal's status. */
 _Noreturn void interrupt_leave(const char *message);
+
+/* Whether standard output is a pipe that nobody reads any more, or a terminal that has hung up. */
+bool interrupt_is_unread(void);
+/* For work whose only result is what it prints: ends the program by SIGPIPE, as a filter would. */
+void interrupt_leave_if_unread(void);
 
 #endif

@@ -80,7 +80,7 @@ static outcome dispatch(int argc, char **argv) {
 int main(int argc, char **argv) {
     interrupt_install();
     outcome result = dispatch(argc, argv);
-    if (result == DONE && (fflush(stdout) != 0 || ferror(stdout)))
+    if (result == DONE && (fflush(stdout) != 0 || ferror(stdout)) && !interrupt_is_unread())
         result = FAIL("cannot write to standard output: %s", strerror(errno));
     return (int)result;
 }

@@ -1,7 +1,6 @@
 """The `thinnet` command: it hands the process over to the native program."""
 
 import os
-import signal
 import sys
 from typing import NoReturn
 
@@ -9,9 +8,6 @@ from ._native import NATIVE
 
 
 def main() -> NoReturn:
-    # Python ignores these two, and a program that it becomes would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
     os.execv(NATIVE / "thinnet", ["thinnet", *sys.argv[1:]])
 
 
