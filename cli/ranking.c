@@ -20,20 +20,22 @@ static bool rows_are_distributions(const tn_tensor *scores, size_t width) {
     return true;
 }
 
-ranking ranking_new(const tn_tensor *scores, size_t name_count, bool ends_in_sigmoid) {
+void ranking_read(ranking *order, const tn_tensor *scores, size_t name_count,
+                  bool graph_gives_probabilities) {
     const tn_shape *shape = &scores->shape;
     size_t width = tn_shape_count(shape) / (size_t)shape->dims[0];
     bool is_row = width == 1 || (width > 1 && ((size_t)shape->dims[1] == width ||
                                                (size_t)shape->dims[shape->rank - 1] == width));
     bool is_integer = scores->dtype == TN_INT64 || scores->dtype == TN_INT32;
-    ranking order = {scores, width};
-    if (!is_row || is_integer || (width == 1 && name_count != 2 && !ends_in_sigmoid))
-        return order;
-    order.class_count = MAX(width, 2);
-    order.are_probabilities =
-        ends_in_sigmoid || (width > 1 && rows_are_distributions(scores, width));
-    order.classes = allocate(order.class_count, sizeof *order.classes);
-    return order;
+    order->scores = scores;
+    order->width = width;
+    order->class_count = 0;
+    if (!is_row || is_integer || (width == 1 && name_count != 2 && !graph_gives_probabilities))
+        return;
+    order->class_count = MAX(width, 2);
+    order->had_other_rows |= width == 1 || !rows_are_distributions(scores, width);
+    order->are_probabilities = graph_gives_probabilities || !order->had_other_rows;
+    order->classes = reallocate(order->classes, order->class_count, sizeof *order->classes);
 }
 
 void ranking_free(ranking *order) {

@@ -54,6 +54,8 @@ TN_API const tn_port *tn_model_output(const tn_model *model, size_t index);
  * no layer computes another. So of (features, logits) or (class, probabilities) it is the second.
  */
 TN_API size_t tn_model_main_output(const tn_model *model);
+/* Whether an output comes from a Sigmoid or Softmax, whatever reshapes it afterwards. */
+TN_API bool tn_model_gives_probabilities(const tn_model *model, size_t output);
 
 /* Fails, listing every unsupported operator at once, unless the model can run. */
 TN_API tn_status tn_model_check(const tn_model *model);
