@@ -58,7 +58,8 @@ TN_API tn_status tn_dataset_cut_validation(tn_dataset *dataset, double share, ui
 TN_API size_t tn_dataset_sample_count(const tn_dataset *dataset, tn_split split);
 /* The split to report on: test, else validation, else train. */
 TN_API tn_split tn_dataset_eval_split(const tn_dataset *dataset);
-/* The sorted folder names or label words of all splits. The count is 0 if labels are numbers. */
+/* The sorted folder names or label words of all splits. The count is 0 if labels are numbers.
+ * Words that differ only in case or in their Unicode form count once. */
 TN_API const tn_classes *tn_dataset_classes(const tn_dataset *dataset);
 
 typedef struct tn_loader_options {
@@ -125,7 +126,8 @@ TN_API size_t tn_loader_sample_count(const tn_loader *loader);
 TN_API void tn_loader_position(const tn_loader *loader, uint64_t *epoch, size_t *batch);
 TN_API tn_status tn_loader_seek(tn_loader *loader, uint64_t epoch, size_t batch);
 
-/* The names behind the class indices: the model's if it has them, else the data set's. */
+/* The names behind the class indices: the model's if it has them, else the data set's. There
+ * may be none where folders are named by index. */
 TN_API const tn_classes *tn_loader_classes(const tn_loader *loader);
 /* Stores those, and a table's headings, in the model. Later loaders then number the classes alike,
  * and refuse columns in another order. */

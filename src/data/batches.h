@@ -35,7 +35,7 @@ struct tn_loader {
     transform how;
     storage store;
     tn_classes *stored_classes;
-    const tn_classes *classes;
+    class_order classes;
 
     bound_source *sources;
     size_t source_count;

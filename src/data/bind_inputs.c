@@ -1,4 +1,3 @@
-#include <math.h>
 #include <stdio.h>
 
 #include "base/checked.h"
@@ -8,11 +7,7 @@
 #include "graph/shape.h"
 
 enum {
-    DEFAULT_PHOTO_SIDE = 224,
-    /* What passes for pixels: samples of 8 by 8 or more, with a bright one among the first. */
-    FEWEST_PIXELS = 64,
-    BRIGHT_PIXEL = 200,
-    EXAMINED_PIXELS = 1 << 14
+    DEFAULT_PHOTO_SIDE = 224
 };
 
 const stored_array *find_named_array(const source *s, const char *name) {
@@ -113,28 +108,6 @@ static double channel_value(const float *values, size_t count, size_t channel, d
     return count ? values[count > 1 ? channel : 0] : fallback;
 }
 
-static bool holds_pixels(const feed *f) {
-    size_t count = MIN(tn_shape_count(&f->array->tensor.shape), EXAMINED_PIXELS);
-    bool is_bright = false;
-    for (size_t i = 0; i < count; i++) {
-        double value = stored_element(f->array, i);
-        if (value < 0 || value > UINT8_MAX || value != floor(value))
-            return false;
-        is_bright |= value >= BRIGHT_PIXEL;
-    }
-    return is_bright && f->count >= FEWEST_PIXELS;
-}
-
-/* The default scale goes by the type, so the same pixels in a wider one are 255 times as large. */
-static void warn_of_unscaled_pixels(const binder *b, const feed *f) {
-    if (b->preprocess->scale == 0 && f->stored_dtype != TN_UINT8 && dtype_is_float(f->dtype) &&
-        holds_pixels(f))
-        context_log(b->dataset->context, TN_LOG_WARNING,
-                    "%s seems to hold pixels from 0 to 255, which are taken as they are: only "
-                    "photos and uint8 are divided by 255. Give a scale of 1/255, or of 1",
-                    b->dataset->label);
-}
-
 static tn_status bind_affine(const binder *b, feed *f) {
     const tn_preprocess *p = b->preprocess;
     double scale = p->scale != 0 ? p->scale : f->stored_dtype == TN_UINT8 ? 1.0f / 255 : 1;
@@ -184,8 +157,6 @@ static tn_status bind_input(const binder *b, const source *s, const tn_port *por
         TRY(bind_array(b, s, &wanted, f, samples));
     }
     f->count = tn_shape_count(&f->fit.shape);
-    if (!earlier)
-        warn_of_unscaled_pixels(b, f);
     return bind_affine(b, f);
 }
 

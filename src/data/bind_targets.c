@@ -1,17 +1,13 @@
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
-#include "base/name_map.h"
 #include "data/binding.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
 enum {
-    UNKNOWN_WIDTH = 0,
-    MOST_LISTED = 12
+    UNKNOWN_WIDTH = 0
 };
 
 /* The number of scores that an output has for each sample, if they lie along one axis. */
@@ -38,86 +34,12 @@ static int64_t widest_output(const tn_model *model) {
 }
 
 /* One score decides between two classes. */
-static int64_t class_limit(int64_t width) {
-    return width == UNKNOWN_WIDTH ? MOST_ELEMENTS : MAX(width, 2);
+static int64_t class_room_of(int64_t width) {
+    return width == UNKNOWN_WIDTH ? UNKNOWN_WIDTH : MAX(width, 2);
 }
 
-const tn_classes *choose_classes(const tn_dataset *dataset, const tn_classes *stored) {
-    const tn_classes *own = &dataset->classes;
-    if (!own->count)
-        return stored;
-    for (size_t i = 0; i < stored->count; i++)
-        if (bsearch(&stored->names[i], own->names, own->count, sizeof *own->names, compare_names))
-            return stored;
-    if (stored->count)
-        context_log(dataset->context, TN_LOG_WARNING,
-                    "%s has none of the classes that the model stores, such as \"%s\"; its own "
-                    "are numbered in sorted order",
-                    dataset->label, stored->names[0]);
-    return own;
-}
-
-/* For messages, in which a misspelt class then stands out. */
-typedef struct class_list {
-    char text[2 * NAME_CAPACITY];
-} class_list;
-
-static class_list list_classes(const tn_classes *classes) {
-    class_list list = {""};
-    for (size_t i = 0; i < MIN(classes->count, MOST_LISTED); i++) {
-        size_t used = strlen(list.text);
-        snprintf(list.text + used, sizeof list.text - used, "%s\"%.32s\"%s", i ? ", " : "",
-                 classes->names[i],
-                 i + 1 == MOST_LISTED && classes->count > MOST_LISTED ? ", ..." : "");
-    }
-    return list;
-}
-
-/* macOS writes an accent as a character of its own, so two names can look the same and differ. */
-static const char *unicode_hint(const char *name) {
-    while (*name && (uint8_t)*name < 0x80)
-        name++;
-    return *name ? ". If one looks the same, it is in another Unicode form (NFC or NFD)" : "";
-}
-
-static tn_status look_up_words(const binder *b, const source *s, int64_t width, name_map *known,
-                               int64_t *class_of_word) {
-    const char *const *names = b->classes->names;
-    for (size_t i = 0; i < b->classes->count; i++)
-        TRY(name_map_put(known, names[i], (void *)&names[i]));
-    for (size_t i = 0; i < s->words.count; i++) {
-        const char *const *found = name_map_get(known, s->words.names[i]);
-        if (!found)
-            return FAIL(TN_ERROR_MISMATCH,
-                        "%s has the class \"%s\", which is not among the model's: %s%s", s->path,
-                        s->words.names[i], list_classes(b->classes).text,
-                        unicode_hint(s->words.names[i]));
-        class_of_word[i] = found - names;
-        if (class_of_word[i] >= class_limit(width))
-            return FAIL(
-                TN_ERROR_MISMATCH,
-                "%s: the class \"%s\" is out of range: the model's output has room for %" PRId64
-                " classes, and there are %zu: %s",
-                s->path, s->words.names[i], class_limit(width), b->classes->count,
-                list_classes(b->classes).text);
-    }
-    return TN_OK;
-}
-
-static tn_status bind_words(const binder *b, const source *s, int64_t width, feed *f) {
-    int64_t *class_of_word = region_alloc(b->memory, s->words.count, sizeof *class_of_word);
-    if (!class_of_word)
-        return TN_ERROR_MEMORY;
-    f->class_of_word = class_of_word;
-    name_map known = {0};
-    tn_status status = look_up_words(b, s, width, &known, class_of_word);
-    name_map_release(&known);
-    if (status == TN_OK && b->classes == &b->dataset->classes && (int64_t)b->classes->count < width)
-        context_log(b->dataset->context, TN_LOG_WARNING,
-                    "%s has %zu classes and the model has %" PRId64
-                    " outputs; the classes are numbered from 0 in sorted order",
-                    b->dataset->label, b->classes->count, width);
-    return status;
+int64_t class_room(const tn_model *model) {
+    return class_room_of(widest_output(model));
 }
 
 /* Floats count where they are whole and the model has several scores. Integers do not where they
@@ -136,9 +58,10 @@ static bool holds_classes(const stored_array *array, size_t samples, int64_t wid
 }
 
 static tn_status check_range(const stored_array *array, size_t samples, int64_t width) {
+    int64_t limit = width == UNKNOWN_WIDTH ? MOST_ELEMENTS : class_room_of(width);
     for (size_t i = 0; i < samples; i++) {
         double label = stored_element(array, i);
-        if (label >= 0 && label < (double)class_limit(width))
+        if (label >= 0 && label < (double)limit)
             continue;
         if (width == UNKNOWN_WIDTH)
             return FAIL(TN_ERROR_MISMATCH,
@@ -166,7 +89,7 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
     if (!f->name)
         return TN_ERROR_MEMORY;
     if (s->words.count)
-        return bind_words(b, s, width, f);
+        return classes_of_words(&f->class_of_word, b->memory, b->classes, s, class_room_of(width));
     if (holds_classes(array, s->count, width))
         return check_range(array, s->count, width);
     f->kind = FEED_VALUES;

@@ -2,6 +2,7 @@
 #ifndef DATA_BINDING_H
 #define DATA_BINDING_H
 
+#include "data/classes.h"
 #include "data/dataset.h"
 #include "data/feed.h"
 
@@ -10,7 +11,7 @@ typedef struct binder {
     const tn_model *model;
     const tn_preprocess *preprocess;
     const tn_shape *input_shape; /* May be NULL. */
-    const tn_classes *classes;   /* From choose_classes(). */
+    const class_order *classes;
     region *memory;
     tn_dtype target_dtype; /* Of targets that are not class indices. */
 } binder;
@@ -31,8 +32,8 @@ tn_status bind_inputs(const binder *b, const source *s, const bound_source *earl
 /* Adds the targets, and checks the class indices. */
 tn_status bind_targets(const binder *b, bound_source *bound);
 
-/* Chooses between the names that the model stores and the data set's. */
-const tn_classes *choose_classes(const tn_dataset *dataset, const tn_classes *stored);
+/* How many classes the model can tell apart; 0 if its outputs do not show it. */
+int64_t class_room(const tn_model *model);
 
 /* NULL if there is none. */
 const stored_array *find_named_array(const source *s, const char *name);

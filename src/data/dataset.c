@@ -47,8 +47,15 @@ static tn_status check_same_columns(const source *a, const source *b) {
     return TN_OK;
 }
 
+static void join_sources(source *sources, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        sources[i].siblings = sources;
+        sources[i].sibling_count = count;
+    }
+}
+
 static tn_status adopt_splits(tn_dataset *dataset, const source found[SPLIT_COUNT]) {
-    const source *kept = region_copy(&dataset->store.small, found, SPLIT_COUNT, sizeof *found);
+    source *kept = region_copy(&dataset->store.small, found, SPLIT_COUNT, sizeof *found);
     if (!kept)
         return TN_ERROR_MEMORY;
     for (int split = 0; split < SPLIT_COUNT; split++) {
@@ -60,7 +67,11 @@ static tn_status adopt_splits(tn_dataset *dataset, const source found[SPLIT_COUN
     }
     if (!dataset->label)
         return FAIL(TN_ERROR_ARGUMENT, "a data set needs data for at least one split");
-    return classes_merge(dataset, kept);
+    join_sources(kept, SPLIT_COUNT);
+    class_order order;
+    TRY(classes_order(&order, &dataset->store.small, kept, SPLIT_COUNT, &(tn_classes){0}, 0));
+    dataset->classes = order.names;
+    return TN_OK;
 }
 
 static tn_status start_reading(tn_dataset *dataset, const tn_dataset_options *options, reading *r) {
@@ -128,6 +139,7 @@ static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size
         TRY(read_split(&r, paths[i], TN_SPLIT_TEST, &sources[i]));
         samples += sources[i].count;
     }
+    join_sources(sources, count);
     dataset->splits[TN_SPLIT_TEST] = (split_view){sources, count, samples, NULL};
     dataset->label = sources[0].path;
     dataset->unlabelled = true;

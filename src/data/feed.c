@@ -35,13 +35,6 @@ void feed_scratch_release(feed_scratch *scratch) {
     photo_scratch_release(&scratch->photo);
 }
 
-double stored_element(const stored_array *array, size_t index) {
-    size_t size = tn_dtype_size(array->tensor.dtype);
-    uint64_t aligned;
-    memcpy(&aligned, (const uint8_t *)array->tensor.data + index * size, size);
-    return element_get_real(array->tensor.dtype, &aligned, 0);
-}
-
 static int64_t draw_shift(uint64_t key, int draw, int64_t side) {
     return (int64_t)random_below(key, (uint64_t)draw, (uint64_t)(side / 8 * 2 + 1)) - side / 8;
 }

@@ -50,7 +50,4 @@ void feed_scratch_release(feed_scratch *scratch);
 tn_status feed_sample(const feed *f, const source *s, size_t index, const transform *how,
                       uint64_t key, feed_scratch *scratch, void *to);
 
-/* An element of an array, which may not be aligned. */
-double stored_element(const stored_array *array, size_t index);
-
 #endif

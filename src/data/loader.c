@@ -27,13 +27,15 @@ static tn_status bind_sources(tn_loader *loader, const tn_model *model, const sp
     TRY(tn_preprocess_new(&loader->how.preprocess, model));
     TRY(tn_classes_new(&loader->stored_classes, model));
     bool wants_labels = !dataset->unlabelled && !loader->options.without_labels;
-    loader->classes =
-        wants_labels ? choose_classes(dataset, loader->stored_classes) : loader->stored_classes;
+    loader->classes.names = *loader->stored_classes;
+    if (wants_labels)
+        TRY(classes_order(&loader->classes, &loader->store.small, view->sources->siblings,
+                          view->sources->sibling_count, loader->stored_classes, class_room(model)));
     binder b = {dataset,
                 model,
                 loader->how.preprocess,
                 loader->options.input_shape,
-                loader->classes,
+                &loader->classes,
                 &loader->store.small,
                 loader->options.float64_targets ? TN_FLOAT64 : TN_FLOAT32};
     split_view joined = *view;
@@ -130,7 +132,6 @@ void tn_custom_loader_init(tn_custom_loader *table, size_t size) {
 
 tn_status tn_loader_new_custom(tn_loader **out, tn_context *context,
                                const tn_custom_loader *table) {
-    static const tn_classes none = {0};
     REQUIRE_ARGUMENT(out);
     *out = NULL;
     REQUIRE_ARGUMENT(context);
@@ -146,7 +147,6 @@ tn_status tn_loader_new_custom(tn_loader **out, tn_context *context,
     **out = (tn_loader){.context = context,
                         .custom = custom,
                         .options = {.batch = custom.batch},
-                        .classes = &none,
                         .sample_count = custom.batch * custom.batch_count,
                         .batch_count = custom.batch_count};
     return TN_OK;
@@ -199,14 +199,14 @@ tn_status tn_loader_seek(tn_loader *loader, uint64_t epoch, size_t batch) {
 }
 
 const tn_classes *tn_loader_classes(const tn_loader *loader) {
-    return loader ? loader->classes : NULL;
+    return loader ? &loader->classes.names : NULL;
 }
 
 tn_status tn_model_remember_names(tn_model *model, const tn_loader *loader) {
     REQUIRE_ARGUMENT(model);
     REQUIRE_ARGUMENT(loader);
-    if (loader->classes->count)
-        TRY(tn_model_set_classes(model, loader->classes));
+    if (loader->classes.names.count)
+        TRY(tn_model_set_classes(model, &loader->classes.names));
     const tn_classes *headings = loader->sources ? &loader->sources->source->columns : NULL;
     return headings && headings->count ? model_set_columns(model, headings) : TN_OK;
 }
@@ -255,6 +255,10 @@ const char *loader_label_name(const tn_loader *loader) {
         return NULL;
     const char *heading = loader->sources->source->label_heading;
     return heading ? heading : target->array->name;
+}
+
+bool loader_classes_are_guessed(const tn_loader *loader) {
+    return loader->classes.is_guessed;
 }
 
 static uint32_t digest_row(uint32_t digest, batch_row r) {

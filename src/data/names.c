@@ -3,7 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/path.h"
+
+enum {
+    MOST_LISTED = 12
+};
 
 static const char *const SPLIT_WORDS[SPLIT_COUNT] = {"train training", "val valid validation dev",
                                                      "test testing t10k"};
@@ -100,6 +105,17 @@ name_parts parse_file_name(const char *path) {
 
 const char *split_name(tn_split split) {
     return split == TN_SPLIT_TRAIN ? "training" : split == TN_SPLIT_TEST ? "test" : "validation";
+}
+
+message_part list_names(const tn_classes *names) {
+    message_part list = {""};
+    for (size_t i = 0; i < MIN(names->count, MOST_LISTED); i++) {
+        size_t used = strlen(list.text);
+        snprintf(list.text + used, sizeof list.text - used, "%s\"%.32s\"%s", i ? ", " : "",
+                 names->names[i],
+                 i + 1 == MOST_LISTED && names->count > MOST_LISTED ? ", ..." : "");
+    }
+    return list;
 }
 
 int compare_names(const void *a, const void *b) {

@@ -36,7 +36,14 @@ bool has_extension(const char *path, const char *words);
 /* "training", "validation" or "test". */
 const char *split_name(tn_split split);
 
-/* For qsort() and bsearch() on arrays of strings. */
+typedef struct message_part {
+    char text[2 * NAME_CAPACITY];
+} message_part;
+
+/* The first few, in quotation marks. */
+message_part list_names(const tn_classes *names);
+
+/* For qsort() and bsearch() on arrays of strings, or of structs that start with one. */
 int compare_names(const void *a, const void *b);
 
 #endif

@@ -1,7 +1,9 @@
 #include "data/source.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
+#include "graph/dtype.h"
 #include "graph/shape.h"
 
 stored_array *source_add(source *s, storage *store, const name_parts *parts, const char *file,
@@ -83,6 +85,19 @@ tn_status source_finish(source *s) {
     const stored_array *leader = leading_array(s);
     s->count = (size_t)length_of(leader);
     return source_check_array(s, leader);
+}
+
+double stored_element(const stored_array *array, size_t index) {
+    size_t size = tn_dtype_size(array->tensor.dtype);
+    uint64_t aligned;
+    memcpy(&aligned, (const uint8_t *)array->tensor.data + index * size, size);
+    return element_get_real(array->tensor.dtype, &aligned, 0);
+}
+
+message_part label_place(const source *s, size_t sample) {
+    message_part place;
+    snprintf(place.text, sizeof place.text, "%s", s->photos ? s->photos[sample] : s->path);
+    return place;
 }
 
 tn_status tensor_swap_bytes(storage *store, tn_tensor *tensor) {

@@ -26,7 +26,9 @@ typedef struct source {
     const char *const *photos; /* If set, the input of each sample is the file named here. */
     tn_classes words;          /* If there are any, the labels are indices into them. */
     const char *label_heading;
-    tn_classes columns; /* The headings of a table's inputs. */
+    tn_classes columns;            /* The headings of a table's inputs. */
+    const struct source *siblings; /* All that were opened together, this one too. */
+    size_t sibling_count;
 } source;
 
 typedef struct reading {
@@ -57,6 +59,10 @@ tn_status source_finish(source *s);
 const stored_array *source_find_role(const source *s, array_role role);
 /* Fails unless the array can be read and has an entry for each sample. */
 tn_status source_check_array(const source *s, const stored_array *array);
+/* An element of an array, which may not be aligned. */
+double stored_element(const stored_array *array, size_t index);
+/* Where a sample's label is written. */
+message_part label_place(const source *s, size_t sample);
 
 /* The formats. Except for folders, their messages leave naming the file to the caller. */
 bool is_idx(byte_span start);

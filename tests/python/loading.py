@@ -46,6 +46,13 @@ def class_names(classes):
     return [text(classes.names[i]) for i in range(classes.count)]
 
 
+def with_classes(model, names):
+    texts = [c_text(name) for name in names]
+    array = ffi.new("char *[]", texts)
+    check(lib.tn_model_set_classes(model.handle, ffi.new("tn_classes *", [len(names), array])))
+    return model
+
+
 class Dataset:
     def __init__(self, path=None, *, inputs=None, threads=1, **fields):
         self.context = Context(threads)

@@ -125,24 +125,6 @@ def test_a_map_of_the_pixels_moves_with_them(tmp_path, kind):
     np.testing.assert_array_equal(epoch[TARGET], expected)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "divisor", "flags", "warnings"),
-    [("i8", 1, (), 1), ("f4", 1, (), 1), ("u1", 1, (), 0), ("f4", 255, (), 0)]
-    + [("i8", 1, ("--scale", scale), 0) for scale in (1, "1/255")],
-)
-def test_pixels_that_are_not_scaled_get_one_warning(
-    thinnet, tmp_path, dtype, divisor, flags, warnings
-):
-    model, data = tmp_path / "net.onnx", tmp_path / "data.npz"
-    thinnet("new", "--input", "1x8x8", "--layers", "dense:2", "-o", model)
-    x = np.random.default_rng(0).integers(256, size=(16, 8, 8)) / divisor
-    np.savez(data, x=x.astype(dtype), y=np.arange(16) % 2)
-    done = thinnet(
-        "train", model, "--data", data, "--steps", 1, *flags, "-o", tmp_path / "out.onnx"
-    )
-    assert done.stderr.count("pixels from 0 to 255") == warnings
-
-
 def test_compress_packs_the_fastest_model_on_request(thinnet, tmp_path):
     model, out = tmp_path / "net.onnx", tmp_path / "out.onnx"
     thinnet("new", "--input", 40, "--layers", "dense:64,relu,dense:4", "-o", tmp_path / "new.onnx")

@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 import PIL
 import pytest
-from binding import TARGET, ThinnetError, check, ffi, lib
-from loading import TEST, VALIDATION, Dataset, Loader, c_text, class_names, ports, preprocess
+from binding import TARGET, ThinnetError, check, lib
+from loading import TEST, VALIDATION, Dataset, Loader, class_names, ports, preprocess, with_classes
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -126,17 +126,13 @@ def test_a_folder_as_people_keep_it(tmp_path):
     assert Dataset(tmp_path / "train").counts() == [5, 0, 0]
 
 
-def test_a_class_that_training_lacks_shifts_nothing_and_is_named(tmp_path):
+def test_a_class_that_training_lacks_shifts_nothing(tmp_path):
     fill(tmp_path, {"train/b": ["1.png"], "train/c": ["2.png"], "test/a": ["3.png"]})
     fill(tmp_path, {"test/c": ["4.png"], "train/__MACOSX/b": ["._1.png"]})
     dataset, model = Dataset(tmp_path), ports([4, 4], 3)
     assert list(dataset.load(model)[1]) == [1, 2]
     assert list(dataset.load(model, split=TEST)[1]) == [0, 2]
-    (message,) = dataset.context.messages
-    assert 'train lacks the class "a"' in message
-    alone = Dataset(tmp_path / "test")
-    alone.load(model)
-    assert "2 classes and the model has 3" in alone.context.messages[0]
+    assert not dataset.context.messages
 
 
 UNLABELLED = {
@@ -224,22 +220,48 @@ def test_links_cannot_multiply_a_folder_without_end(tmp_path):
 
 
 def test_the_models_class_names_decide(tmp_path):
-    fill(tmp_path, {"cat": ["a.png"], "dog": ["b.png"]})
-    model = ports([4, 4], 3)
-    names = [c_text(name) for name in ["dog", "bird", "cat"]]
-    array = ffi.new("char *[]", names)
-    check(lib.tn_model_set_classes(model.handle, ffi.new("tn_classes *", [3, array])))
+    fill(tmp_path, {"Cat": ["a.png"], "ze\u0301bu": ["b.png", "c.png"]})
+    model = with_classes(ports([4, 4], 3), ["z\u00e9bu", "bird", "cat"])
     loader = Loader(Dataset(tmp_path), model)
-    assert list(loader.epoch()[TARGET]) == [2, 0]
-    assert class_names(lib.tn_loader_classes(loader.handle)) == ["dog", "bird", "cat"]
-    fill(tmp_path, {"eel": ["c.png"]})
-    with pytest.raises(ThinnetError, match='class "eel"'):
+    assert list(loader.epoch()[TARGET]) == [2, 0, 0]
+    assert class_names(lib.tn_loader_classes(loader.handle)) == ["z\u00e9bu", "bird", "cat"]
+    fill(tmp_path, {"eel": ["d.png", "e.png"]})
+    with pytest.raises(ThinnetError, match=r'eel/d\.png: the class "eel" is not among'):
         Dataset(tmp_path).load(model)
-    with pytest.raises(ThinnetError, match='class "eel" is out of range'):
+    with pytest.raises(ThinnetError, match=r'"Cat" is the rarest of 3 classes.*room for 2'):
         Dataset(tmp_path).load(ports([4, 4], 2))
-    (tmp_path / "eel").rename(tmp_path / "ze\u0301bu")
-    with pytest.raises(ThinnetError, match="another Unicode form"):
-        Dataset(tmp_path).load(model)
+
+
+@pytest.mark.parametrize(
+    "folders, width, stored, expected",
+    [
+        (["0", "17", "3", "998"], 1000, [], [0, 17, 3, 998]),
+        (["00001", "00012"], 43, [], [1, 12]),
+        (["1"], 1, [], [1]),
+        (["0", "2"], 3, ["ant", "bee", "cat"], [0, 2]),
+        (sorted(map(str, range(12))), 12, [], [0, 1, 10, 11, *range(2, 10)]),
+        # These are names.
+        (sorted(map(str, range(1, 11))), 10, [], list(range(10))),
+        (["2", "4"], 5, ["4", "3", "2", "1", "0"], [2, 0]),
+        (["1", "2"], 3, ["10", "20", "30"], [0, 1]),
+        (["1", "3", "other"], 5, [], [0, 1, 2]),
+    ],
+)
+def test_folders_named_by_index(tmp_path, folders, width, stored, expected):
+    fill(tmp_path, {name: ["a.png"] for name in folders})
+    dataset = Dataset(tmp_path)
+    model = with_classes(ports([4, 4], width), stored)
+    for _ in range(2):
+        loader = Loader(dataset, model)
+        assert list(loader.epoch()[TARGET]) == expected
+        check(lib.tn_model_remember_names(model.handle, loader.handle))
+    assert not dataset.context.messages
+
+
+def test_real_folders_named_by_index(shared):
+    labels = Dataset(shared / "photos" / "test").load(ports([3, 8, 8], 1000))[1]
+    photos = sorted(map(str, (shared / "photos" / "test").glob("*/*")))
+    assert list(labels) == [int(photo.split("/")[-2]) for photo in photos]
 
 
 @pytest.mark.parametrize("threads, batch", [(1, 1), (3, 1), (3, 4)])

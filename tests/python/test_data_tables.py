@@ -150,8 +150,6 @@ def test_refusals_name_the_place(tmp_path, contents, message):
 @pytest.mark.parametrize(
     "contents, message",
     [
-        ("a,b,label\n1,2,cat\n3,4,Cat\n", '"Cat" and "cat" count as two classes'),
-        ("a,b,label\n1,2,cat\n3,4,cat.\n", '"cat" and "cat." count as two classes'),
         ("a,b,label\n1,2,cat\n3,4,NA\n5,6,dog\n", '"NA" counts as a class'),
         ("400,410,kind\n" + "1,2,cat\n" * 9, 'line 1 counts as the one sample of "kind"'),
         ("7,2,target\n3,4,other\n5,6,target\n", 'line 1 counts as the header, though "target"'),
@@ -164,6 +162,22 @@ def test_refusals_name_the_place(tmp_path, contents, message):
 def test_doubtful_readings_are_named(tmp_path, contents, message):
     (tmp_path / "table.csv").write_text(contents)
     assert any(message in said for said in Dataset(tmp_path / "table.csv").context.messages)
+
+
+@pytest.mark.parametrize("odd", ["S\u00c9TOSA", "se\u0301tosa", "s\u00e9tosa.", "\uff53\u00e9tosa"])
+@pytest.mark.parametrize("width", [1, 2, 10])
+def test_spellings_of_a_word_are_one_class(tmp_path, odd, width):
+    rows = [["a", "kind"], [1, odd], [2, "s\u00e9tosa"], [3, "iris"], [4, "s\u00e9tosa"]]
+    _, labels, classes = read(tmp_path, written(rows), 1, width)
+    assert (labels.tolist(), classes) == ([1, 1, 0, 1], ["iris", "s\u00e9tosa"])
+
+
+@pytest.mark.parametrize(
+    "words, width", [(["AA", "Aa", "aa"], 3), (["A", "a", "\u00c9", "\u00e9"], 9)]
+)
+def test_case_may_tell_classes_apart(tmp_path, words, width):
+    rows = [["a", "kind"], *([5, word] for word in words)]
+    assert read(tmp_path, written(rows), 1, width)[1].tolist() == list(range(len(words)))
 
 
 def test_letters_and_a_plain_table_are_not_doubtful(tmp_path):
