@@ -61,7 +61,11 @@ TN_API bool tn_model_gives_probabilities(const tn_model *model, size_t output);
 TN_API tn_status tn_model_check(const tn_model *model);
 
 /* Inference. `inputs` needs a tensor for each input, by name; others are ignored. The outputs
- * belong to the model and last until it next runs or is edited. */
+ * belong to the model and last until it next runs or is edited.
+ *
+ * A model that was exported for one batch size takes any other, and gives what running the file
+ * again and again would, joined along the first axis. With a batch of 1 in the file and a larger
+ * one here, an output whose first size is not 1 gets a new first axis for the samples. */
 TN_API tn_status tn_model_run(tn_model *model, const tn_batch *inputs, const tn_batch **outputs);
 
 /* The file's metadata_props. A missing key reads as NULL, and setting NULL removes one. Keys that

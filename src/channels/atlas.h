@@ -51,7 +51,7 @@ typedef struct channel_use {
     parameter *parameter;
     /* For reading. A grouped convolution has the weights' indices several times along the axis. */
     const edge *data;
-    int data_axis;
+    int axes_after; /* Of the data, behind the one that it reads. */
 } channel_use;
 
 /* Channels that show up on the same carriers, as often as each other. */

@@ -165,7 +165,8 @@ static tn_status arrange(moments *m, const bool *wanted) {
 /* To the lower triangle. Rows are drawn at random if the tensor has more than `quota`. */
 static void add_rows(reading *r, const tn_tensor *data, size_t quota) {
     size_t size = r->band->size, inputs = r->use->weights->length;
-    size_t inner = (size_t)shape_product(&data->shape, r->use->data_axis + 1, data->shape.rank);
+    int rank = data->shape.rank;
+    size_t inner = (size_t)shape_product(&data->shape, rank - r->use->axes_after, rank);
     size_t available = tn_shape_count(&data->shape) / inputs * r->repeats;
     for (size_t k = 0; k < MIN(quota, available); k++, r->rows++) {
         size_t row = available <= quota ? k : random_below(0, r->rows, available);

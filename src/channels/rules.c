@@ -100,8 +100,10 @@ static void note_layer(tracer *t, axis_of data, axis_of columns, axis_of rows) {
     for (int64_t i = 0; i < length_of(t, rows); i++)
         slot_root(slot_at(t, rows, i))->written = true;
     note_use(t, columns,
-             (channel_use){
-                 .kind = USE_READS, .parameter = p, .data = data.edge, .data_axis = data.axis});
+             (channel_use){.kind = USE_READS,
+                           .parameter = p,
+                           .data = data.edge,
+                           .axes_after = rank_of(t, data.edge) - 1 - data.axis});
     note_use(t, rows, (channel_use){.kind = USE_WRITES, .parameter = p});
 }
 

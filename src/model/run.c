@@ -11,7 +11,8 @@ tn_status model_new_plan_cache(plan_cache **out, tn_model *model, bool training)
         final_activation ignored;
         const edge *output = outputs->items[i];
         taps[i] = (tap){.edge = training ? model_logits(output, &ignored) : output,
-                        .differentiated = training && output->dtype == TN_FLOAT32};
+                        .differentiated = training && output->dtype == TN_FLOAT32,
+                        .as_exported = true};
     }
     plan_spec spec = {.graph = model->graph,
                       .taps = taps,

@@ -8,12 +8,6 @@ enum {
     NO_AXIS = -1
 };
 
-static void require_followed(builder *b, bool followed) {
-    SUPPORT(b, followed,
-            "mixes the samples of a batch, so the model runs only at the batch size "
-            "that it was exported with; export it with a dynamic batch axis");
-}
-
 /* The first axis of input `i` whose size follows the batch. */
 static int batch_axis(const lowering *op, const lowering *declared, int i) {
     const value *now = op->in[i], *then = declared->in[i];
@@ -30,7 +24,7 @@ static bool is_baked(const lowering *op, const lowering *declared, int i) {
            memcmp(now->data, then->data, value_bytes(now)) == 0;
 }
 
-static bool repeats_along(const value *v, int axis) {
+bool repeats_along(const value *v, int axis) {
     const instruction *expansion = produced_by(v, &prim_expand);
     if (!v->data)
         return expansion && expansion->inputs[0]->shape.dims[axis] == 1;
@@ -146,83 +140,17 @@ void rebatch_reshape(builder *b, lowering *op, const lowering *declared) {
         return;
     tn_shape shape = declared->out[0]->shape;
     int moved = reshaped_batch_axis(&declared->in[0]->shape, axis, &shape, declared->batch);
-    require_followed(b, moved != NO_AXIS);
+    SUPPORT(b, moved != NO_AXIS, "leaves no axis for the batch");
     shape.dims[moved] = shape.dims[moved] / declared->batch * op->batch;
     op->in[1] = shape_constant(b, &shape);
 }
 
-static bool lost_the_batch(const lowering *op, const lowering *declared) {
-    const value *result = op->out[0];
-    if (!result || result->data || !declared->out[0] ||
-        !shape_equal(&result->shape, &declared->out[0]->shape))
-        return false;
-    for (int i = 0; i < op->input_count; i++)
-        if (batch_axis(op, declared, i) != NO_AXIS && !op->in[i]->data)
-            return true;
-    return false;
-}
-
-/* Input `i` for the group that starts at sample `first`. A short one repeats its last sample. */
-static value *group_of(builder *b, const lowering *op, const lowering *declared, int i,
-                       int64_t first) {
-    int axis = batch_axis(op, declared, i);
-    if (axis == NO_AXIS)
-        return op->in[i];
-    int64_t each = declared->in[i]->shape.dims[axis] / declared->batch;
-    require_followed(b, op->in[i]->shape.dims[axis] == each * op->batch);
-    value **samples = build_alloc(b, (size_t)declared->batch, sizeof *samples);
-    for (int64_t k = 0; k < declared->batch; k++)
-        samples[k] = build_narrow(b, op->in[i], axis, MIN(first + k, op->batch - 1) * each, each);
-    return build_instruction(b, &prim_concat, &(axis_params){axis}, samples, (int)declared->batch)
-        ->outputs[0];
-}
-
-/* An instruction's own size, as elements. */
-static const double WORK_OF_SLICE = 256;
-
-/* Lowers the node again for each group of the declared size, and joins the results. */
-static void lower_by_groups(builder *b, const op_def *def, lowering *op, const lowering *declared) {
-    const tn_shape *shape = &declared->out[0]->shape;
-    int axis = 0;
-    while (axis < shape->rank && shape->dims[axis] != declared->batch)
-        axis++;
-    require_followed(b, axis < shape->rank && op->output_count == 1 && op->batch > 0 &&
-                            MAX(op->batch, declared->batch) <= INT32_MAX);
-    int groups = (int)divide_up(op->batch, declared->batch);
-    build_spend(b, (double)groups * (double)declared->batch * op->input_count * WORK_OF_SLICE);
-    value **results = build_alloc(b, (size_t)groups, sizeof *results);
-    lowering group = *op;
-    group.in = build_alloc(b, (size_t)MAX(op->input_count, PADDED_OPERANDS), sizeof *group.in);
-    for (int g = 0; g < groups; g++) {
-        for (int i = 0; i < op->input_count; i++)
-            group.in[i] = group_of(b, op, declared, i, g * declared->batch);
-        def->lower(b, &group);
-        results[g] = group.out[0];
-    }
-    value *joined =
-        build_instruction(b, &prim_concat, &(axis_params){axis}, results, groups)->outputs[0];
-    op->out[0] = build_narrow(b, joined, axis, 0, op->batch);
-}
-
-typedef struct attempt {
-    const op_def *def;
-    lowering *op;
-} attempt;
-
-static void lower_attempt(builder *b, void *payload) {
-    const attempt *a = payload;
-    a->def->lower(b, a->op);
-}
-
-/* A node with indices or bounds for the declared batch takes no notice of a larger one, and would
- * silently serve every sample with the first ones' data. In a smaller one they are out of range. */
-void rebatch_lower(builder *b, const op_def *def, lowering *op, const lowering *declared) {
-    (def->rebatch ? def->rebatch : rebatch_broadcast)(b, op, declared);
-    builder trial = *b;
-    tn_status status = builder_run(&trial, lower_attempt, &(attempt){def, op});
-    bool overran = status == TN_ERROR_MISMATCH && op->batch < declared->batch && declared->out[0];
-    if (!overran)
-        build_try(b, status);
-    if (overran || lost_the_batch(op, declared))
-        lower_by_groups(b, def, op, declared);
+/* A vector for each run becomes a row of one matrix. */
+void rebatch_mat_mul(builder *b, lowering *op, const lowering *declared) {
+    const tn_shape *vector = &declared->in[0]->shape;
+    if (vector->rank != 1)
+        rebatch_broadcast(b, op, declared);
+    else if (declared->batch == 1 && declared->in[1]->shape.rank == 2 &&
+             batch_axis(op, declared, 0) == 0)
+        op->in[0] = build_reshape(b, op->in[0], &SHAPE(op->batch, vector->dims[0]));
 }

@@ -2,7 +2,8 @@
  *
  * Each of these sees a node twice: `op` about to be lowered for the given batch, and `declared` as
  * it was lowered for the file's own. Where an input's shape differs between the two lies the batch,
- * and the constants that had it baked in are replaced in `op`. */
+ * and the constants that had it baked in are replaced in `op`. These are guesses, which
+ * plan/fixed_batch.c checks. */
 #ifndef OPS_REBATCH_H
 #define OPS_REBATCH_H
 
@@ -12,10 +13,11 @@
 void rebatch_broadcast(builder *b, lowering *op, const lowering *declared);
 void rebatch_concat(builder *b, lowering *op, const lowering *declared);
 void rebatch_expand(builder *b, lowering *op, const lowering *declared);
+void rebatch_mat_mul(builder *b, lowering *op, const lowering *declared);
 void rebatch_reshape(builder *b, lowering *op, const lowering *declared);
 void rebatch_resize(builder *b, lowering *op, const lowering *declared);
 
-/* Lowers the node by its rule above, or in groups of the declared size where none will do. */
-void rebatch_lower(builder *b, const op_def *def, lowering *op, const lowering *declared);
+/* Whether `v` is known to be the same at each index of the axis. */
+bool repeats_along(const value *v, int axis);
 
 #endif

@@ -1,7 +1,8 @@
+#include "onnx/facts.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"
-#include "ops/rebatch.h"
 #include "plan/compilation.h"
+#include "plan/fixed_batch.h"
 #include "plan/quantizers.h"
 
 typedef struct lowerer {
@@ -10,7 +11,7 @@ typedef struct lowerer {
     const bool *needed;     /* By edge index. */
     bool as_declared;       /* With the file's batch size in place of the given one. */
     value *const *declared; /* By edge index: the result of lowering so, if the two differ. */
-    int64_t batch, declared_batch;
+    fixed_batch *batch;
     lowered_quantizer *quantizers; /* By edge index. */
 } lowerer;
 
@@ -68,8 +69,11 @@ static value *lower_input(const lowerer *l, const edge *e) {
     value *v = build_value(l->b, given->dtype, &given->shape);
     if (l->as_declared && fixes_batch(e))
         v->shape.dims[0] = e->shape.dims[0];
+    else if (l->as_declared && v->shape.rank > 0 && v->shape.dims[0] == l->batch->given)
+        v->shape.dims[0] = l->batch->declared;
     l->c->inputs[l->c->input_count++] = (bound_input){e, v};
-    return build_cast(l->b, v, e->dtype);
+    v = build_cast(l->b, v, e->dtype);
+    return l->declared ? fixed_batch_input(l->b, l->batch, e, v, &l->declared[e->index]->shape) : v;
 }
 
 static value *bind_parameter(const lowerer *l, parameter *p) {
@@ -103,7 +107,11 @@ static void define(const lowerer *l, const edge *e, value *v) {
     if (v && edge_is_quantized(e)) {
         lowered_quantizer *q = &l->quantizers[e->index];
         value *width = lower_range(l, e->quantizer->width);
+        batch_layout layout = batch_layout_of(&l->batch->trace, v);
         v = lower_quantizer(l->b, q, e, v, width, lower_range(l, e->quantizer->zero));
+        layout.pieces = NULL;
+        if (layout.state)
+            batch_layout_set(l->b, &l->batch->trace, v, layout);
     }
     l->c->edge_values[e->index] = spread(l->b, e->parameter, v);
 }
@@ -123,9 +131,28 @@ static value *value_of(const lowerer *l, const edge *e) {
     return l->c->edge_values[e->index];
 }
 
-static value *value_of_tap(const lowerer *l, const tap *t) {
+/* By edge index: the outputs, and the scores behind them that losses and metrics read. */
+static const bool *find_results(builder *b, const graph *g) {
+    bool *results = build_alloc(b, g->edges.count, sizeof *results);
+    for (size_t i = 0; i < g->outputs.count; i++)
+        results[g->outputs.items[i]->index] = true;
+    FOR_EACH_NODE_REVERSED (n, g) {
+        const op_def *def = operator_find(n);
+        if (def && node_input(n, 0) && node_first_output(n) && results[n->outputs[0]->index] &&
+            (def->flags & OPERATOR_REARRANGES || node_is_any(n, "LogSoftmax Sigmoid Softmax")))
+            results[n->inputs[0]->index] = true;
+    }
+    return results;
+}
+
+static value *value_of_tap(const lowerer *l, const tap *t, bool is_result) {
     value *v = value_of(l, t->edge), *raw = l->quantizers[t->edge->index].input;
-    return t->unquantized && raw ? spread(l->b, t->edge->parameter, raw) : v;
+    if (t->unquantized && raw)
+        return spread(l->b, t->edge->parameter, raw);
+    bool stacks = (is_result || t->differentiated) && !t->any_order && !l->as_declared &&
+                  (l->declared || !t->as_exported);
+    const value *declared = l->declared ? l->declared[t->edge->index] : v;
+    return stacks ? fixed_batch_stack(l->b, l->batch, t->edge, v, &declared->shape) : v;
 }
 
 static lowering empty_lowering(builder *b, const node *n) {
@@ -144,9 +171,7 @@ static void lower_beside_declared(const lowerer *l, const op_def *def, lowering 
         declared.in[i] = n->inputs[i] ? l->declared[n->inputs[i]->index] : NULL;
     for (int i = 0; i < n->output_count; i++)
         declared.out[i] = n->outputs[i] ? l->declared[n->outputs[i]->index] : NULL;
-    op->batch = l->batch;
-    declared.batch = l->declared_batch;
-    rebatch_lower(l->b, def, op, &declared);
+    fixed_batch_lower(l->b, l->batch, def, op, &declared);
 }
 
 static void lower_node(const lowerer *l, const node *n) {
@@ -205,22 +230,52 @@ static void lower_graph(const lowerer *l) {
     FOR_EACH_NODE (n, g)
         if (node_is_needed(n, l->needed))
             lower_node(l, n);
-    for (size_t i = 0; i < c->spec->tap_count; i++)
-        c->taps[i].value = value_of_tap(l, &c->spec->taps[i]);
+    const bool *results = find_results(b, g);
+    for (size_t i = 0; i < c->spec->tap_count; i++) {
+        const tap *t = &c->spec->taps[i];
+        c->taps[i].value = value_of_tap(l, t, results[t->edge->index]);
+    }
 }
 
-static bool batch_differs_from_file(lowerer *l) {
+/* By the first input that is given another size than its file fixes, or else the first of all. */
+static fixed_batch find_fixed_batch(const lowerer *l) {
     const edge_list *inputs = &l->c->spec->graph->inputs;
-    for (size_t i = 0; i < inputs->count; i++) {
+    fixed_batch found = {0};
+    for (size_t i = 0; i < inputs->count && found.given == found.declared; i++) {
         const edge *e = inputs->items[i];
         if (!l->needed[e->index] || !fixes_batch(e))
             continue;
-        l->batch = given_input(l->b, l->c, e)->shape.dims[0];
-        l->declared_batch = e->shape.dims[0];
-        if (l->batch != l->declared_batch)
-            return true;
+        int64_t given = given_input(l->b, l->c, e)->shape.dims[0];
+        if (!found.declared || given != e->shape.dims[0])
+            found = (fixed_batch){given, e->shape.dims[0]};
     }
-    return false;
+    return found;
+}
+
+static void lower_by_samples(builder *b, void *payload) {
+    lowerer l = *(const lowerer *)payload;
+    l.b = b;
+    fixed_batch_begin(b, l.batch, false);
+    lower_graph(&l);
+}
+
+/* A static export has its batch size baked into constants. To tell which numbers those are, the
+ * graph is first lowered as declared, and then again with each node set beside its twin. */
+static void lower_for_other_batch(lowerer *l) {
+    l->as_declared = true;
+    lower_graph(l);
+    l->as_declared = false;
+    l->declared = l->c->edge_values;
+    builder trial = *l->b;
+    bool samples_are_runs = l->batch->declared == 1 && l->batch->given > 0;
+    tn_status status = samples_are_runs ? TN_END : builder_run(&trial, lower_by_samples, l);
+    if (status != TN_END) {
+        build_try(l->b, status);
+        return;
+    }
+    l->b->origin = trial.origin; /* The node that mixes samples is why inputs are filled up. */
+    fixed_batch_begin(l->b, l->batch, true);
+    lower_graph(l);
 }
 
 static void move_statistics_last(builder *b) {
@@ -232,20 +287,19 @@ static void move_statistics_last(builder *b) {
     }
 }
 
-/* A static export has its batch size baked into constants. To tell which numbers those are, the
- * graph is first lowered as declared, and then again with each node set beside its twin. */
 void pass_lower(builder *b, compilation *c) {
     lowerer l = {.b = b, .c = c, .needed = find_needed_edges(b, c)};
     l.quantizers = build_alloc(b, c->spec->graph->edges.count, sizeof *l.quantizers);
     b->training = c->spec->training && !c->spec->fixed_statistics;
     b->dropout = c->spec->dropout;
     program_limit_work(b->program, c->spec->graph, WORK_PER_WEIGHT);
-    if (batch_differs_from_file(&l)) {
-        l.as_declared = true;
+    fixed_batch batch = find_fixed_batch(&l);
+    l.batch = &batch;
+    if (batch.given == batch.declared) {
+        fixed_batch_begin(b, &batch, batch.declared == 1);
         lower_graph(&l);
-        l.as_declared = false;
-        l.declared = c->edge_values;
+    } else {
+        lower_for_other_batch(&l);
     }
-    lower_graph(&l);
     move_statistics_last(b);
 }

@@ -6,12 +6,17 @@
 
 #include "backend/store.h"
 
-/* A tensor that the caller reads after the forward pass. */
+/* A tensor that the caller reads after the forward pass.
+ *
+ * Where the file fixes a batch of 1, an output, the scores behind it and a differentiated tap have
+ * the samples along their first axis, which is new unless the file has it. Any other tap keeps the
+ * file's axes, with the samples along one of them. */
 typedef struct tap {
     const edge *edge;
     bool differentiated; /* The caller then writes the loss's gradient for it. */
     bool unquantized;    /* As it is before its own quantizer, for calibration. */
     bool any_order;      /* Its axes may come in any order, which saves a transposed copy. */
+    bool as_exported;    /* At the file's own batch size, it never gets a new axis. */
 } tap;
 
 /* What a family of plans computes. Nodes that no tap needs are left out, and so are inputs. */

@@ -4,6 +4,7 @@
 #include "ops/elementwise.h"
 #include "ops/layers/conv.h"
 #include "ops/movement.h"
+#include "ops/rebatch.h"
 
 static int64_t rows_of(const tn_shape *shape, bool transposed) {
     return shape->dims[shape->rank - (transposed ? 1 : 2)];
@@ -172,6 +173,7 @@ const op_def op_mat_mul = {
     .fewest_inputs = 2,
     .most_inputs = 2,
     .lower = lower_mat_mul,
+    .rebatch = rebatch_mat_mul,
     .roles = {ROLE_WEIGHT, ROLE_WEIGHT},
     .limits = "float32",
 };
