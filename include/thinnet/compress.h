@@ -3,6 +3,7 @@
 #define THINNET_COMPRESS_H
 
 #include <thinnet/loss.h>
+#include <thinnet/metric.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -29,7 +30,8 @@ typedef struct tn_trial {
     /* What `drop` leaves out as the original's advantage on samples that it was trained on. */
     double inflation;
     bool within_budget;
-    bool is_best; /* So far. */
+    bool is_best;     /* So far. */
+    tn_metric metric; /* Of the drop. */
 } tn_trial;
 
 typedef struct tn_compress_progress {
@@ -39,6 +41,7 @@ typedef struct tn_compress_progress {
     const tn_metrics *batch;
     double sparsity;       /* Of the model that took it. */
     const tn_trial *trial; /* Scored just now, or NULL. */
+    const tn_model *best;  /* With a trial: the best so far, or NULL while that is the original. */
 } tn_compress_progress;
 
 /* Comes after each batch. TN_CANCELLED ends the search with the best model so far; any other
@@ -48,10 +51,7 @@ typedef tn_status (*tn_compress_callback)(const tn_compress_progress *progress, 
 typedef struct tn_compress_options {
     size_t size;
     tn_goal goal;
-    /* Percentage points of accuracy; for regression, the percent by which the root mean squared
-     * error may grow. It holds for each output. Where one has no labels, the original's answers
-     * stand in: the percent of classes that may change, or of the variance that may be lost.
-     * Default 1. */
+    /* In the points of tn_metric. It holds for each output. Default 1. */
     double max_drop;
     tn_loss_kind loss; /* Of the main output. */
     /* Set it if the original was trained on the validation samples, as it is likely to have been
@@ -66,6 +66,10 @@ typedef struct tn_compress_options {
 
     tn_compress_callback callback;
     void *payload;
+
+    tn_metric metric; /* Of the main output. */
+    tn_metric_function metric_function;
+    void *metric_payload;
 } tn_compress_options;
 
 typedef enum tn_compress_ending {
@@ -79,7 +83,10 @@ typedef struct tn_compress_result {
     int64_t steps;
     size_t trials;
     size_t best; /* That trial's index. 0: no better model was within the budget. */
-    uint64_t reserved[4];
+    /* If there were too few validation samples to show that any model holds the budget: as many as
+     * would do. Nothing was tried then. */
+    uint64_t samples_needed;
+    uint64_t reserved[3];
 } tn_compress_result;
 
 TN_API void tn_compress_options_init(tn_compress_options *options, size_t size);

@@ -16,6 +16,7 @@
 #include <thinnet/layers.h>
 #include <thinnet/loss.h>
 #include <thinnet/lottery.h>
+#include <thinnet/metric.h>
 #include <thinnet/model.h>
 #include <thinnet/operators.h>
 #include <thinnet/optimizer.h>

@@ -15,23 +15,67 @@ static bool is_float_copy(const edge *e) {
     return is_made_by(e, "Identity") || type == TN_FLOAT32 || type == TN_FLOAT16;
 }
 
+static bool is_view(const edge *e) {
+    return is_float_copy(e) ||
+           (node_is_any(e->producer, "Dropout Flatten Reshape Squeeze Unsqueeze") &&
+            node_input(e->producer, 0));
+}
+
+static final_activation activation_that_makes(const edge *e) {
+    return is_made_by(e, "Softmax")      ? FINAL_SOFTMAX
+           : is_made_by(e, "LogSoftmax") ? FINAL_LOG_SOFTMAX
+           : is_made_by(e, "Sigmoid")    ? FINAL_SIGMOID
+                                         : FINAL_NONE;
+}
+
 const edge *model_logits(const edge *output, final_activation *activation) {
     if (is_made_by(output, "QuantizeLinear"))
         output = output->producer->inputs[0];
     const edge *e = output;
-    while (is_float_copy(e))
-        e = e->producer->inputs[0];
-    *activation = is_made_by(e, "Softmax")      ? FINAL_SOFTMAX
-                  : is_made_by(e, "LogSoftmax") ? FINAL_LOG_SOFTMAX
-                  : is_made_by(e, "Sigmoid")    ? FINAL_SIGMOID
-                                                : FINAL_NONE;
+    bool is_reshaped = false;
+    for (; is_view(e); e = e->producer->inputs[0])
+        is_reshaped |= !is_float_copy(e);
+    *activation = activation_that_makes(e);
     if (*activation == FINAL_NONE)
         return output;
     int64_t axis = node_int(e->producer, "axis", -1);
-    if (axis == -1 || axis == 1 || axis == output->shape.rank - 1)
+    if (axis == -1 || axis == 1 || is_reshaped || axis == output->shape.rank - 1)
         return e->producer->inputs[0];
     *activation = FINAL_NONE;
     return output;
+}
+
+static final_activation activation_behind(const edge *e, int joins) {
+    bool is_part = false;
+    for (;; e = e->producer->inputs[0]) {
+        if (node_is_any(e->producer, "Clip Gather Slice Split") && node_input(e->producer, 0))
+            is_part |= !node_is(e->producer, "Clip");
+        else if (!is_view(e) && !is_made_by(e, "Transpose"))
+            break;
+    }
+    final_activation found = activation_that_makes(e);
+    if (joins && is_made_by(e, "Concat")) {
+        found = activation_behind(e->producer->inputs[0], joins - 1);
+        for (int i = 1; i < e->producer->input_count && found; i++)
+            if (!e->producer->inputs[i] ||
+                activation_behind(e->producer->inputs[i], joins - 1) != found)
+                found = FINAL_NONE;
+    }
+    /* Some of a softmax's columns no longer sum to one, but are still probabilities. */
+    return !is_part || found == FINAL_SIGMOID ? found
+           : found == FINAL_SOFTMAX           ? FINAL_SIGMOID
+                                              : FINAL_NONE;
+}
+
+final_activation model_activation(const edge *output) {
+    return activation_behind(output, 1);
+}
+
+bool tn_model_gives_probabilities(const tn_model *model, size_t output) {
+    if (output >= tn_model_output_count(model))
+        return false;
+    final_activation found = model_activation(model->graph->outputs.items[output]);
+    return found == FINAL_SIGMOID || found == FINAL_SOFTMAX;
 }
 
 /* How a tensor leads to an output of floats. */

@@ -11,7 +11,7 @@
 #include "onnx/names.h"
 #include "onnx/notes.h"
 
-static void drop_plans(tn_model *model) {
+void model_rest(tn_model *model) {
     plan_cache_free(model->inference);
     tn_batch_free(model->results);
     model->inference = NULL;
@@ -21,7 +21,7 @@ static void drop_plans(tn_model *model) {
 void tn_model_free(tn_model *model) {
     if (!model)
         return;
-    drop_plans(model);
+    model_rest(model);
     store_release(&model->store);
     if (model->backend)
         model->backend->destroy(model->backend);
@@ -74,7 +74,7 @@ static tn_status drop_unused_edges(tn_model *model) {
 
 tn_status model_graph_changed(tn_model *model) {
     model->revision++;
-    drop_plans(model);
+    model_rest(model);
     TRY(drop_unused_edges(model));
     TRY(renew_ports(&model->inputs, &model->graph->inputs));
     TRY(renew_ports(&model->outputs, &model->graph->outputs));
@@ -167,6 +167,16 @@ const tn_port *tn_model_output(const tn_model *model, size_t index) {
 
 size_t tn_model_main_output(const tn_model *model) {
     return model ? model->main_output : 0;
+}
+
+size_t batch_samples(const tn_model *model, const tn_batch *batch) {
+    const edge_list *inputs = &model->graph->inputs;
+    for (size_t i = 0; i < inputs->count; i++) {
+        const tn_tensor *input = tn_batch_get(batch, inputs->items[i]->name);
+        if (input && input->shape.rank > 0)
+            return (size_t)input->shape.dims[0];
+    }
+    return 1;
 }
 
 const char *tn_model_metadata(const tn_model *model, const char *key) {

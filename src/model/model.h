@@ -31,6 +31,9 @@ tn_status model_from_graph(tn_model **out, tn_context *context, graph *g, const 
  * ports and plans are renewed. Unused edges go too, which renumbers the rest. */
 tn_status model_graph_changed(tn_model *model);
 
+/* Frees what inference has prepared, which the next run makes again, and the last results. */
+void model_rest(tn_model *model);
+
 /* The size of the one file that tn_model_save() would write. `options` is whole, or NULL. */
 tn_status model_saved_bytes(const tn_model *model, const tn_save_options *options, uint64_t *bytes);
 
@@ -57,7 +60,12 @@ typedef enum final_activation {
     FINAL_SIGMOID
 } final_activation;
 
-/* The logits behind an output, looking through Identity and Cast; else the output itself. */
+/* The logits behind an output, if their elements are in its order; else the output itself. */
 const edge *model_logits(const edge *output, final_activation *activation);
+/* The same activation, and one whose results are then transposed, cut up or joined. */
+final_activation model_activation(const edge *output);
+
+/* The length of the inputs' first axis. */
+size_t batch_samples(const tn_model *model, const tn_batch *batch);
 
 #endif

@@ -42,6 +42,12 @@ static tn_status imply_term(objective *goal, const edge *tensor) {
     tn_loss_options options;
     tn_loss_options_init(&options, sizeof options);
     options.tensor = tensor->name;
+    const tn_loss_options *first = &goal->terms[0].options;
+    if (first->teacher && tensor->dtype == TN_FLOAT32) {
+        options.teacher = first->teacher;
+        options.teacher_share = first->teacher_share;
+        options.temperature = first->temperature;
+    }
     TRY(objective_add(goal, &options));
     goal->terms[goal->count - 1].implied = true;
     return TN_OK;
@@ -61,9 +67,19 @@ tn_status objective_settle(objective *goal, const tn_batch *batch) {
     if (goal->outputs_settled || goal->terms[0].named)
         return TN_OK;
     const edge_list *outputs = &goal->model->graph->outputs;
-    for (size_t i = 0; i < outputs->count; i++)
-        if (tn_batch_get(batch, outputs->items[i]->name))
-            TRY(imply_term(goal, outputs->items[i]));
+    const tn_model *taught_by = goal->terms[0].options.teacher;
+    bool teaches_all = taught_by && tn_model_output_count(taught_by) == outputs->count;
+    for (size_t i = 0; i < outputs->count; i++) {
+        const edge *e = outputs->items[i];
+        bool has_targets = tn_batch_get(batch, e->name);
+        if (has_term(goal, e) || !(has_targets || (teaches_all && e->dtype == TN_FLOAT32)))
+            continue;
+        TRY(imply_term(goal, e));
+        /* Without labels, scores cannot be told from boxes, and squared error suits both. */
+        term *added = &goal->terms[goal->count - 1];
+        if (!has_targets && added->options.kind == TN_LOSS_AUTO)
+            added->options.kind = TN_LOSS_MEAN_SQUARED_ERROR;
+    }
     goal->outputs_settled = true;
     return TN_OK;
 }
@@ -96,16 +112,6 @@ tn_status objective_make_plans(const objective *goal, plan_spec mode, plan_cache
     tn_status status = plan_cache_new(out, goal->model->backend, &mode);
     mem_free(taps);
     return status;
-}
-
-size_t batch_samples(const tn_model *model, const tn_batch *batch) {
-    const edge_list *inputs = &model->graph->inputs;
-    for (size_t i = 0; i < inputs->count; i++) {
-        const tn_tensor *input = tn_batch_get(batch, inputs->items[i]->name);
-        if (input && input->shape.rank > 0)
-            return (size_t)input->shape.dims[0];
-    }
-    return 1;
 }
 
 tn_status objective_compute(objective *goal, const plan *p, const tn_batch *batch, bool training,

@@ -41,7 +41,4 @@ static inline bool batch_is_filler(const tn_model *model, const tn_batch *batch)
     return model->context->group && tn_batch_get(batch, TN_FILLER);
 }
 
-/* The length of the inputs' first axis. */
-size_t batch_samples(const tn_model *model, const tn_batch *batch);
-
 #endif

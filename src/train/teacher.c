@@ -1,6 +1,6 @@
 #include "train/teacher.h"
 
-#include "train/targets.h"
+#include "metrics/targets.h"
 
 /* An output goes by its name among the teacher's outputs, or else by its role or place. */
 static const edge *counterpart(const tn_model *student, const edge *tensor, const tn_model *model) {

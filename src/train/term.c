@@ -8,11 +8,12 @@
 #include "base/options.h"
 #include "graph/attribute.h"
 #include "graph/dtype.h"
-#include "train/criterion.h"
+#include "metrics/criterion.h"
+#include "metrics/sample.h"
 
 static const tn_loss_options DEFAULTS = {.size = sizeof DEFAULTS,
                                          .weight = 1,
-                                         .ignored_label = -100,
+                                         .ignored_label = IGNORED_LABEL,
                                          .teacher_share = 0.5,
                                          .temperature = 2};
 
@@ -58,8 +59,8 @@ static tn_status own_options(term *t) {
     return lost ? TN_ERROR_MEMORY : TN_OK;
 }
 
-static int softmax_axis(const edge *output, const edge *logits) {
-    for (const edge *e = output; e != logits && e->producer; e = e->producer->inputs[0])
+int softmax_axis(const edge *activated, const edge *logits) {
+    for (const edge *e = activated; e != logits && e->producer; e = e->producer->inputs[0])
         if (strstr(e->producer->op_type, "Softmax"))
             return (int)node_int(e->producer, "axis", -1);
     return ANY_AXIS;
@@ -76,6 +77,8 @@ static tn_status bind(term *t) {
 
     final_activation activation;
     const edge *logits = model_logits(t->tensor, &activation);
+    if (!activation)
+        t->undone = activation = model_activation(t->tensor);
     bool softmax = activation == FINAL_SOFTMAX || activation == FINAL_LOG_SOFTMAX;
     if (o->kind == TN_LOSS_AUTO && activation != FINAL_NONE)
         o->kind = softmax ? TN_LOSS_CROSS_ENTROPY : TN_LOSS_BINARY_CROSS_ENTROPY;
@@ -86,6 +89,7 @@ static tn_status bind(term *t) {
             t->model->label, o->tensor);
     bool on_logits = o->kind != TN_LOSS_MEAN_SQUARED_ERROR && o->kind != TN_LOSS_CUSTOM;
     t->scores = on_logits ? logits : t->tensor;
+    t->undone = on_logits ? t->undone : FINAL_NONE;
     t->class_axis = softmax ? softmax_axis(t->tensor, logits) : ANY_AXIS;
     return o->teacher ? teacher_init(&t->teacher, o->teacher, t->model, t->tensor, on_logits)
                       : TN_OK;
@@ -153,7 +157,7 @@ static const tn_tensor *reconstructed_input(term *t, const tn_shape *scores,
 const tn_tensor *term_targets(const term *t, const tn_batch *batch) {
     const char *name = t->options.target;
     const tn_tensor *found = tn_batch_get(batch, name ? name : t->tensor->name);
-    return found || name ? found : tn_batch_get(batch, TN_TARGET);
+    return found || name || t->implied ? found : tn_batch_get(batch, TN_TARGET);
 }
 
 /* Gives NULL where the teacher stands in for them. */
@@ -197,6 +201,27 @@ static tn_status check_targets(term *t, const targets *given) {
     return TN_OK;
 }
 
+/* Scores the logits that the probabilities stand for, and takes the gradient back through that.
+ * The activation's own gradient then cancels the steep factor. */
+static double score_probabilities(term *t, scoring job, size_t count, tally *counts) {
+    const float *given = job.scores, *taught = job.teacher;
+    float *gradient = job.gradient,
+          *logits = job.scratch + SCORE_SCRATCH_ROWS * job.targets.classes;
+    float *teacher_logits = logits + count, *slopes = teacher_logits + count;
+    for (size_t i = 0; i < count; i++) {
+        logits[i] = logit_of(t->undone, given[i]);
+        teacher_logits[i] = taught ? logit_of(t->undone, taught[i]) : 0;
+        slopes[i] = 0;
+    }
+    job.scores = logits;
+    job.teacher = taught ? teacher_logits : NULL;
+    job.gradient = gradient ? slopes : NULL;
+    double loss = score(&job, counts);
+    for (size_t i = 0; gradient && i < count; i++)
+        gradient[i] += slopes[i] * logit_slope(t->undone, given[i]);
+    return loss;
+}
+
 static tn_status compute(term *t, const tn_tensor *scores, const tn_batch *batch, float *gradient,
                          double *loss, tally *counts) {
     if (t->options.kind == TN_LOSS_CUSTOM)
@@ -208,9 +233,10 @@ static tn_status compute(term *t, const tn_tensor *scores, const tn_batch *batch
     TRY(check_targets(t, &job.targets));
     if (t->teacher.model && (gradient || !given))
         TRY(teacher_run(&t->teacher, t->model, batch, &scores->shape, &job.teacher));
-    TRY(reserve_scratch(t, SCORE_SCRATCH_ROWS * job.targets.classes));
+    size_t count = t->undone ? tn_shape_count(&scores->shape) : 0;
+    TRY(reserve_scratch(t, SCORE_SCRATCH_ROWS * job.targets.classes + 3 * count));
     job.scratch = t->scratch;
-    *loss += score(&job, counts);
+    *loss += count ? score_probabilities(t, job, count, counts) : score(&job, counts);
     return TN_OK;
 }
 

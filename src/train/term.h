@@ -2,7 +2,7 @@
 #ifndef TRAIN_TERM_H
 #define TRAIN_TERM_H
 
-#include "train/score.h"
+#include "metrics/score.h"
 #include "train/teacher.h"
 
 typedef struct term {
@@ -15,6 +15,8 @@ typedef struct term {
     bool named;         /* The options chose the tensor. */
     const edge *tensor; /* As the user knows it. */
     const edge *scores; /* What the loss reads: the tensor, or the logits behind it. */
+    /* An activation that the scores have been through, where its logits are out of reach. */
+    final_activation undone;
     int class_axis;
     bool told_of_autoencoder;
     teacher teacher;
@@ -26,6 +28,9 @@ typedef struct term {
 /* `options` may be NULL. On failure there is nothing to release. */
 tn_status term_init(term *t, tn_model *model, const tn_loss_options *options);
 void term_release(term *t);
+
+/* The axis of `logits` along which a softmax makes `output` of them, or ANY_AXIS. */
+int softmax_axis(const edge *activated, const edge *logits);
 
 /* NULL if the batch has none for it. */
 const tn_tensor *term_targets(const term *t, const tn_batch *batch);

@@ -17,6 +17,7 @@ static tn_status check_options(const tn_compress_options *o) {
         return FAIL(TN_ERROR_ARGUMENT, "unknown goal %d", o->goal);
     if ((unsigned)o->loss >= TN_LOSS_CUSTOM)
         return FAIL(TN_ERROR_ARGUMENT, "the search takes only the built-in losses");
+    TRY(metric_check(o->metric, o->metric_function));
     if (!(o->max_drop >= 0 && isfinite(o->max_drop)))
         return FAIL(TN_ERROR_ARGUMENT, "the budget %g must be 0 or more", o->max_drop);
     if (!(o->effort > 0 && o->effort <= 1e6))
@@ -29,16 +30,16 @@ static tn_status check_options(const tn_compress_options *o) {
 
 static tn_status run(search *s) {
     verdict start;
-    TRY(judge_model(&start, s, s->original));
+    TRY(judge_original(&start, s));
     if (!isfinite(start.distance))
         return FAIL(TN_ERROR_NUMERIC,
                     "%s gives a NaN or an infinity: check the data and its preprocessing",
                     s->original->label);
     TRY(submit_trial(&start, s, s->original));
-    if (s->original_cost.survivors == 0)
+    if (s->original_cost.survivors == 0 || s->result.samples_needed)
         return TN_OK;
     TRY(finish_untrained(s));
-    return descend(s);
+    return s->lacks_classes ? TN_OK : descend(s);
 }
 
 /* A copy can fail in ways that the original does not, and that must not cost the trials so far. */

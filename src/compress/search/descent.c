@@ -152,7 +152,7 @@ static tn_status allot_work(double *work, const descent *d, double share) {
     const search *s = d->search;
     cost price;
     TRY(cost_of(&price, d->current ? d->current : d->base, s->shapes));
-    double judging = 2 * (price.compile + price.forward * (double)s->judged_samples);
+    double judging = 2 * (price.compile + price.forward * (double)s->held_out.samples);
     double least = judging + LEAST_STEPS * (price.backward * (double)s->batch + price.update);
     double left = search_work_left(s) - (s->options.goal == TN_GOAL_SIZE) * SQUEEZING * s->planned;
     double wanted = fmax(share * s->planned, 2 * least);

@@ -27,7 +27,7 @@ enum {
     CALIBRATION_BATCHES = 8
 };
 
-static tn_status try_model(verdict *out, search *s, const tn_model *model) {
+static tn_status try_model(verdict *out, search *s, tn_model *model) {
     TRY(judge_model(out, s, model));
     return submit_trial(out, s, model);
 }
@@ -72,7 +72,7 @@ static tn_status try_calibrated(search *s, tn_model *model, const cost *price) {
     TRY(try_model(&v, s, model));
     double step = (price->backward + s->original_cost.forward) * (double)s->batch + price->update;
     double steps = fmin(fmin(INT8_SHARE * s->planned, search_work_left(s)) / step, MOST_INT8_STEPS);
-    if (v.trial.within_budget || steps < LEAST_INT8_STEPS)
+    if (v.trial.within_budget || steps < LEAST_INT8_STEPS || s->lacks_classes)
         return TN_OK;
     TRY(tutor_run(s, model, (int64_t)steps, INT8_RATE));
     return try_model(&v, s, model);
@@ -134,8 +134,7 @@ tn_status finish_untrained(search *s) {
     return status;
 }
 
-tn_status finish_trained(verdict *out, search *s, const tn_model *model, int64_t steps,
-                         double rate) {
+tn_status finish_trained(verdict *out, search *s, tn_model *model, int64_t steps, double rate) {
     if (s->options.goal == TN_GOAL_SPEED)
         return finish_for_speed(out, s, model);
     TRY(judge_model(out, s, model));
@@ -151,7 +150,7 @@ tn_status finish_trained(verdict *out, search *s, const tn_model *model, int64_t
     return status;
 }
 
-tn_status finish_tighter(search *s, const tn_model *model, int64_t steps, double rate) {
+tn_status finish_tighter(search *s, tn_model *model, int64_t steps, double rate) {
     verdict v;
     TRY(judge_model(&v, s, model));
     precision p;

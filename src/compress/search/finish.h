@@ -9,9 +9,8 @@ tn_status finish_untrained(search *s);
 
 /* Tries the model in the form that suits the goal, with up to `steps` of training in that form.
  * The verdict is the one by which the search should steer. */
-tn_status finish_trained(verdict *out, search *s, const tn_model *model, int64_t steps,
-                         double rate);
+tn_status finish_trained(verdict *out, search *s, tn_model *model, int64_t steps, double rate);
 /* For size: spends what is left of the budget on fewer bits, with `steps` of training in all. */
-tn_status finish_tighter(search *s, const tn_model *model, int64_t steps, double rate);
+tn_status finish_tighter(search *s, tn_model *model, int64_t steps, double rate);
 
 #endif

@@ -1,107 +1,45 @@
 #include "compress/search/heads.h"
 
-#include <math.h>
-
-#include "base/checked.h"
+#include "base/error.h"
 #include "base/memory.h"
-#include "train/objective.h"
+#include "metrics/losses.h"
+#include "train/term.h"
 
 const edge *head_scores(const head *h, const tn_model *model) {
-    const edge *output = model->graph->outputs.items[h->output];
+    const edge *e = model->graph->outputs.items[h->output->index];
     final_activation activation;
-    return h->kind == TN_LOSS_MEAN_SQUARED_ERROR ? output : model_logits(output, &activation);
+    return h->kind == TN_LOSS_MEAN_SQUARED_ERROR ? e : model_logits(e, &activation);
 }
 
-/* As a trainer finds it. */
-static const char *find_target(const head *h, const tn_model *model, const tn_tensor *scores,
-                               const tn_batch *batch) {
-    const graph *g = model->graph;
-    const char *own = g->outputs.items[h->output]->name;
-    if (tn_batch_get(batch, own))
-        return own;
-    if (h->output != model->main_output)
-        return NULL;
-    if (tn_batch_get(batch, TN_TARGET))
-        return TN_TARGET;
-    const char *input = g->inputs.count == 1 ? g->inputs.items[0]->name : NULL;
-    bool reconstructs = input && h->kind != TN_LOSS_CROSS_ENTROPY &&
-                        targets_cover(&scores->shape, tn_batch_get(batch, input));
-    return reconstructs ? input : NULL;
+/* Probabilities whose logits cannot be reached are learnt as plain numbers. */
+static head head_for(const output *o, const tn_model *model) {
+    const edge *e = model->graph->outputs.items[o->index];
+    final_activation activation;
+    const edge *logits = model_logits(e, &activation);
+    head h = {o, o->activation && !activation ? TN_LOSS_MEAN_SQUARED_ERROR : o->loss, ANY_AXIS};
+    if (activation)
+        h.class_axis = softmax_axis(e, logits);
+    else if (o->axis && output_has_scores(o))
+        h.class_axis = o->axis;
+    return h;
 }
 
-static double variance_of(const tn_tensor *scores) {
-    const float *numbers = scores->data;
-    size_t count = tn_shape_count(&scores->shape);
-    double sum = 0, squares = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += numbers[i];
-    for (size_t i = 0; i < count; i++)
-        squares += pow(numbers[i] - sum / (double)count, 2);
-    return squares > 0 && isfinite(squares) ? squares / (double)count : 1;
-}
-
-static measure measure_of(const head *h, const targets *given) {
-    if (given->labels || h->kind == TN_LOSS_CROSS_ENTROPY)
-        return MEASURE_CLASSES;
-    if (h->kind == TN_LOSS_MEAN_SQUARED_ERROR)
-        return MEASURE_ERROR;
-    bool is_soft = given->tensor && targets_guess_loss(given) == TN_LOSS_MEAN_SQUARED_ERROR;
-    return is_soft ? MEASURE_ERROR : MEASURE_BITS;
-}
-
-static tn_status describe(head *h, tn_model *model, const tn_tensor *output,
-                          const tn_batch *batch) {
-    const graph *g = model->graph;
-    tn_loss_options options;
-    tn_loss_options_init(&options, sizeof options);
-    options.kind = h->kind;
-    options.tensor = g->outputs.items[h->output]->name;
-    term bound;
-    TRY(term_init(&bound, model, &options));
-    h->kind = bound.options.kind;
-    h->class_axis = bound.class_axis;
-    term_release(&bound);
-
-    h->target = find_target(h, model, output, batch);
-    h->reconstructs = g->inputs.count == 1 && h->target == g->inputs.items[0]->name;
-    const tn_tensor *labels = h->target ? tn_batch_get(batch, h->target) : NULL;
-    targets given;
-    TRY(targets_match(&given, &output->shape, labels, h->class_axis));
-    /* Scores without labels may be logits or anything else, and squared error suits them all. */
-    if (h->kind == TN_LOSS_AUTO)
-        h->kind = head_keeps_answers(h) ? TN_LOSS_MEAN_SQUARED_ERROR : targets_guess_loss(&given);
-    h->measure = measure_of(h, &given);
-    h->variance = variance_of(output);
-    return TN_OK;
-}
-
-tn_status heads_find(heads *all, tn_model *model, const tn_batch *batch, tn_loss_kind main_kind) {
-    const edge_list *outputs = &model->graph->outputs;
-    *all = (heads){mem_alloc(outputs->count, sizeof *all->items)};
+tn_status heads_find(heads *all, const tn_model *model, const outputs *described,
+                     const answers *a) {
+    *all = (heads){mem_alloc(described->count, sizeof *all->items)};
     if (!all->items)
         return TN_ERROR_MEMORY;
-    const tn_batch *results;
-    TRY(tn_model_run(model, batch, &results));
-    size_t samples = batch_samples(model, batch);
-    for (size_t turn = 0; turn < outputs->count; turn++) {
-        size_t i = (model->main_output + turn) % outputs->count;
-        const char *name = outputs->items[i]->name;
-        const tn_tensor *output = tn_batch_get(results, name);
-        size_t count = tn_shape_count(&output->shape);
-        if (output->dtype != TN_FLOAT32 || !count || !output->shape.rank ||
-            (size_t)output->shape.dims[0] != samples) {
-            context_log(model->context, TN_LOG_NOTE,
-                        "the budget does not cover the output \"%s\", which has no row of floats "
-                        "for each sample",
-                        name);
+    for (const output *o = described->items; o < described->items + described->count; o++) {
+        const tn_tensor *given = tn_batch_get(a->original, o->name);
+        size_t count = tn_shape_count(&given->shape);
+        /* A denoiser looks like an autoencoder, and must not learn to copy its input. */
+        if (o->reconstructs || given->dtype != TN_FLOAT32 || !count || !given->shape.rank ||
+            (size_t)given->shape.dims[0] != a->samples)
             continue;
-        }
         head *h = &all->items[all->count++];
-        *h = (head){i, turn ? TN_LOSS_AUTO : main_kind, .width = count / samples,
-                    .offset = all->width};
-        tn_status status = describe(h, model, output, batch);
-        if (status != TN_OK)
-            return FAIL_WITHIN(status, "%s: the output \"%s\"", model->label, name);
+        *h = head_for(o, model);
+        h->width = count / a->samples;
+        h->offset = all->width;
         all->width += h->width;
     }
     if (!all->count)
@@ -118,11 +56,12 @@ void heads_release(heads *all) {
 
 tn_status head_prepare(scoring *job, tn_loss_options *options, const heads *all, const head *h,
                        const tn_tensor *scores, const tn_batch *batch) {
-    tn_loss_options_init(options, sizeof *options);
+    const output *o = h->output;
+    output_loss_options(o, options);
     options->kind = h->kind;
-    options->weight = h->kind == TN_LOSS_MEAN_SQUARED_ERROR ? 1 / h->variance : 1;
     *job = (scoring){.options = options, .scores = scores->data, .scratch = all->scratch};
-    const tn_tensor *labels = h->target ? tn_batch_get(batch, h->target) : NULL;
+    const tn_tensor *labels =
+        o->target && o->kind != OUTPUT_BOXES ? tn_batch_get(batch, o->target) : NULL;
     TRY(targets_match(&job->targets, &scores->shape, labels, h->class_axis));
     return labels ? targets_check(&job->targets, h->kind, options->ignored_label) : TN_OK;
 }

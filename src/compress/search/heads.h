@@ -1,37 +1,18 @@
-/* The outputs of a model that the search must preserve, and running a model for them. */
-#ifndef SEARCH_HEADS_H
-#define SEARCH_HEADS_H
+/* The outputs that the search's models learn from the original, and running a model for them. */
+#ifndef COMPRESS_SEARCH_HEADS_H
+#define COMPRESS_SEARCH_HEADS_H
 
-#include "model/model.h"
-#include "train/score.h"
-
-/* How a head's quality is counted. */
-typedef enum measure {
-    MEASURE_CLASSES, /* The best class of each row. */
-    MEASURE_BITS,    /* Yes or no for each score. */
-    MEASURE_ERROR
-} measure;
+#include "metrics/sample.h"
+#include "metrics/score.h"
+#include "plan/plan.h"
 
 typedef struct head {
-    size_t output;
+    const output *output;
     tn_loss_kind kind;
     int class_axis;
-    measure measure;
-    const char *target; /* Its name in a batch, or NULL if the data has none. */
-    /* The target is the input. That is only a guess: a denoiser looks like an autoencoder, and must
-     * not learn to copy its input. */
-    bool reconstructs;
     /* A sample has `width` scores of this head, after `offset` of the heads before it. */
     size_t width, offset;
-    /* Of the original's scores: over all of one batch at first, and for a head that must keep its
-     * answers, then of each score from sample to sample. */
-    double variance;
 } head;
-
-/* Whether the original's answers stand in for labels. */
-static inline bool head_keeps_answers(const head *h) {
-    return !h->target || h->reconstructs;
-}
 
 typedef struct heads {
     head *items;
@@ -40,9 +21,8 @@ typedef struct heads {
     float *scratch; /* For score(). */
 } heads;
 
-/* One for each float output with a row for each sample. They borrow names from the model. Release
- * them whatever the outcome. */
-tn_status heads_find(heads *all, tn_model *model, const tn_batch *batch, tn_loss_kind main_kind);
+/* One for each float output with a row for each sample. Release them whatever the outcome. */
+tn_status heads_find(heads *all, const tn_model *model, const outputs *described, const answers *a);
 void heads_release(heads *all);
 
 /* What a head's loss reads, in the original or in any model made from it. */

@@ -2,103 +2,111 @@
 
 #include <math.h>
 
-#include "compress/search/compare.h"
+#include "base/checked.h"
+#include "base/error.h"
+#include "metrics/losses.h"
 
-/* The margin, in standard errors. Two would cover the validation split's noise, but a test split
- * has as much again, and the search picks the luckiest of its trials. */
-static const double MARGIN = 3;
 /* Inflation is believed up to this share of the original's errors. One that has learnt the samples
  * by heart makes none, and nothing can be told about how it does on others. */
 static const double MOST_INFLATION = 0.25;
 /* A model with more weights than this for each training sample could overfit in any measure. */
 static const double WITNESS_WEIGHTS = 4;
+/* A margin that takes more of the budget than this leaves too little to spend. */
+static const double MARGIN_SHARE = 0.5;
+enum {
+    /* Fewer say too little of how the samples differ, whatever the metric. */
+    FEWEST_SAMPLES = 30
+};
 
-/* One of the things that the budget bounds. */
-typedef struct demand {
-    const head *head;
-    const difference *found;
-    bool on_targets;
-    double inflation;
-} demand;
+typedef struct pass {
+    search *search;
+    cost price;
+    bool is_original;
+    double distance, samples;
+} pass;
 
-/* In the units of the budget. */
-static double drop_of(const demand *d, double gap) {
-    if (gap == 0)
-        return 0;
-    if (d->head->measure != MEASURE_ERROR)
-        return 100 * gap;
-    if (!d->on_targets)
-        return 100 * gap / d->head->variance;
-    return 100 * (sqrt(fmax(1 + gap / d->found->reference_error, 0)) - 1);
+/* Every search has the original as its first trial, if only on the samples that time allowed. */
+static bool is_late_for_original(const search *s, tn_status status) {
+    return status == TN_CANCELLED && s->result.ending == TN_COMPRESS_OUT_OF_TIME &&
+           !s->result.trials;
+}
+
+static tn_status account_for_batch(const answers *a, bool ran, void *payload) {
+    pass *p = payload;
+    search *s = p->search;
+    double samples = (double)a->samples;
+    for (const head *h = s->heads.items; h < s->heads.items + s->heads.count; h++) {
+        double distance;
+        TRY(output_distance(h->output, a, TEMPERATURE, &distance));
+        p->distance += samples * distance;
+    }
+    p->samples += samples;
+    double each = (p->is_original ? 0 : p->price.forward) + (ran ? s->original_cost.forward : 0);
+    tn_status status = search_spend(s, each * samples, NULL);
+    return is_late_for_original(s, status) ? TN_END : status;
+}
+
+tn_status hold_against(comparison *out, double *distance, search *s, baseline *reference,
+                       tn_model *model) {
+    *out = (comparison){0};
+    pass p = {s, .is_original = model == reference->original};
+    TRY(cost_of(&p.price, model, s->shapes));
+    tn_status status = search_spend(s, p.price.compile, NULL);
+    TRY(is_late_for_original(s, status) ? TN_OK : status);
+    TRY(baseline_compare(out, reference, model, SEARCH_CONFIDENCE, account_for_batch, &p));
+    *distance = p.distance / p.samples;
+    return TN_OK;
 }
 
 /* The original scores too well on validation samples that it was trained on. By how much shows in
  * a smaller model that was retrained without them: it falls further behind there than on the
  * training samples, which both have seen. The original, being larger, is taken to overfit at least
  * as much as such a model, as long as that fits the training samples no better than it does. */
-static tn_status measure_inflation(search *s, const tn_model *model, const cost *price,
-                                   const difference *held_out) {
-    const head *first = &s->heads.items[0];
-    double most = MOST_INFLATION * held_out->reference_error;
+static tn_status measure_inflation(search *s, tn_model *model, const cost *price,
+                                   const tn_fidelity *held_out) {
+    double most = MOST_INFLATION * 100 * (1 - held_out->before);
     bool is_witness =
         price->survivors < s->original_cost.survivors && s->result.steps > 0 &&
         price->survivors <= WITNESS_WEIGHTS * (double)tn_loader_sample_count(s->training);
-    if (!s->options.validation_was_seen || head_keeps_answers(first) ||
-        first->measure == MEASURE_ERROR || !is_witness || fmin(held_out->gap, most) <= s->inflation)
+    if (!s->options.validation_was_seen || !held_out->labelled ||
+        held_out->metric != TN_METRIC_ACCURACY || !is_witness ||
+        fmin(held_out->drop, most) <= s->inflation)
         return TN_OK;
     comparison trained;
-    tn_status status =
-        compare_models(&trained, s, model, &s->teacher, s->training, 2 * s->judged_samples);
+    double distance;
+    s->trained_on.samples = 2 * s->held_out.samples;
+    tn_status status = hold_against(&trained, &distance, s, &s->trained_on, model);
     if (status == TN_OK) {
-        const difference *seen = &trained.of_head[0].on_targets;
-        double noise = hypot(held_out->standard_error, seen->standard_error);
-        s->inflation = fmax(s->inflation, fmin(held_out->gap - fabs(seen->gap) - noise, most));
+        const tn_fidelity *seen = &trained.of_output[0].shown;
+        double noise = hypot(held_out->margin, seen->margin) / SEARCH_CONFIDENCE.z;
+        s->inflation = fmax(s->inflation, fmin(held_out->drop - fabs(seen->drop) - noise, most));
     }
     comparison_release(&trained);
     return status;
 }
 
-/* The trial reports the demand that comes nearest to the budget. */
-static void weigh(tn_trial *t, double *worst, const demand *d) {
-    double gap = d->found->gap - d->inflation;
-    double bound = isfinite(gap) ? drop_of(d, gap + MARGIN * d->found->standard_error) : INFINITY;
-    if (bound <= *worst)
-        return;
-    *worst = bound;
-    t->drop = drop_of(d, gap);
-    t->margin = isfinite(bound) ? bound - t->drop : 0;
-    t->inflation = 100 * d->inflation;
-}
-
-/* What differs between an output's elements, such as their offsets, says nothing of the sample. A
- * model that ignores its input must not pass for keeping that. */
-static void adopt_variances(heads *all, const comparison *of_original) {
-    for (size_t i = 0; i < all->count; i++) {
-        double variance = of_original->of_head[i].variance;
-        if (variance > 0 && isfinite(variance))
-            all->items[i].variance = variance;
-    }
-}
-
+/* The trial reports the output that comes nearest to the budget. */
 static void decide(verdict *v, const search *s, const comparison *held_out) {
     tn_trial *t = &v->trial;
     double worst = -INFINITY;
-    for (size_t i = 0; i < s->heads.count; i++) {
-        const head *h = &s->heads.items[i];
-        const head_comparison *found = &held_out->of_head[i];
-        if (h->target)
-            weigh(t, &worst, &(demand){h, &found->on_targets, true, i == 0 ? s->inflation : 0});
-        if (head_keeps_answers(h))
-            weigh(t, &worst, &(demand){h, &found->on_answers});
+    for (size_t i = 0; i < s->outputs.count; i++) {
+        const tn_fidelity *found = &held_out->of_output[i].shown;
+        double inflation = i == 0 && !found->not_finite ? s->inflation : 0;
+        if (!found->output || found->drop - inflation + found->margin <= worst)
+            continue;
+        t->drop = found->drop - inflation;
+        t->margin = found->margin;
+        t->inflation = inflation;
+        t->metric = found->metric;
+        worst = t->drop + t->margin;
     }
-    t->metrics = held_out->metrics;
+    t->metrics = held_out->after;
     v->slack = s->options.max_drop - worst;
-    v->noise = t->margin / MARGIN;
-    v->distance = held_out->distance;
+    v->noise = t->margin / SEARCH_CONFIDENCE.z;
     t->within_budget = v->slack >= 0;
 }
 
-tn_status judge_model(verdict *out, search *s, const tn_model *model) {
+tn_status judge_model(verdict *out, search *s, tn_model *model) {
     const cost *whole = &s->original_cost;
     cost price;
     TRY(cost_of(&price, model, s->shapes));
@@ -108,16 +116,38 @@ tn_status judge_model(verdict *out, search *s, const tn_model *model) {
                       .integer = price.is_integer,
                       .speedup = cost_in_runtime(whole) / cost_in_runtime(&price)}};
     comparison held_out;
-    tn_status status =
-        compare_models(&held_out, s, model, &s->teacher, s->validation, s->judged_samples);
-    if (status == TN_OK && model == s->original)
-        adopt_variances(&s->heads, &held_out);
+    tn_status status = hold_against(&held_out, &out->distance, s, &s->held_out, model);
     if (status == TN_OK)
-        status = measure_inflation(s, model, &price, &held_out.of_head[0].on_targets);
+        status = measure_inflation(s, model, &price, &held_out.of_output[0].shown);
     if (status == TN_OK)
         decide(out, s, &held_out);
+    for (size_t i = 0; status == TN_OK && model == s->original && i < s->outputs.count; i++)
+        s->lacks_classes = (i && s->lacks_classes) || held_out.of_output[i].shown.missing_classes;
     comparison_release(&held_out);
     return status;
+}
+
+/* The original's own margin is what a model without any error would get. It falls in proportion to
+ * the samples. */
+static size_t samples_for_budget(const search *s, const tn_trial *original) {
+    double share = original->margin / (MARGIN_SHARE * s->options.max_drop);
+    double samples = original->margin > 0 ? ceil((double)original->metrics.samples * share) : 0;
+    return (size_t)fmin(fmax(samples, FEWEST_SAMPLES), 1e15);
+}
+
+tn_status judge_original(verdict *out, search *s) {
+    TRY(judge_model(out, s, s->original));
+    size_t at_hand = tn_loader_sample_count(s->validation);
+    size_t wanted = MIN(samples_for_budget(s, &out->trial), at_hand);
+    if (wanted > out->trial.metrics.samples && s->result.ending == TN_COMPRESS_FINISHED) {
+        s->held_out.samples = wanted;
+        TRY(judge_model(out, s, s->original));
+    }
+    if (s->result.ending == TN_COMPRESS_FINISHED &&
+        (!out->trial.within_budget || out->trial.metrics.samples < FEWEST_SAMPLES))
+        s->result.samples_needed = samples_for_budget(s, &out->trial);
+    out->trial.within_budget = true;
+    return TN_OK;
 }
 
 tn_status submit_trial(verdict *v, search *s, const tn_model *model) {
@@ -141,5 +171,5 @@ tn_status submit_trial(verdict *v, search *s, const tn_model *model) {
         s->result.best = t->index;
     }
     s->result.trials++;
-    return search_spend(s, 0, &(tn_compress_progress){.trial = t});
+    return search_spend(s, 0, &(tn_compress_progress){.trial = t, .best = s->best});
 }

@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "compress/search/compare.h"
+#include "compress/search/judge.h"
 
 static const int MULTIPLE = 4;
 /* A runtime pads channels to blocks of up to this many, so no less saves any time. Below one
@@ -70,7 +70,7 @@ static tn_status remove_channels(narrowing *n, tn_model *model, const tn_prune_t
     return search_spend(n->search, n->price.compile + 2 * samples * n->price.forward, NULL);
 }
 
-static tn_status probe_copy(narrowing *n, group *g, tn_model *copy, oracle *whole) {
+static tn_status probe_copy(narrowing *n, group *g, tn_model *copy, baseline *whole) {
     search *s = n->search;
     size_t channels = g->info->channels, kept = width_below(s, g->info, channels);
     while ((double)kept > (1 - PROBED_SHARE) * (double)channels && width_below(s, g->info, kept))
@@ -81,16 +81,17 @@ static tn_status probe_copy(narrowing *n, group *g, tn_model *copy, oracle *whol
     TRY(cost_of(&price, copy, s->shapes));
     g->weight = (1 - exp(log_cost(s, &price) - log_cost(s, &n->price))) / target.sparsity;
     comparison change;
-    tn_status status = compare_models(&change, s, copy, whole, s->training, PROBE_SAMPLES);
-    g->harm = fmax(change.distance, 1e-9) / pow(log(1 - target.sparsity), 2);
+    double distance = 0;
+    tn_status status = hold_against(&change, &distance, s, whole, copy);
+    g->harm = fmax(distance, 1e-9) / pow(log(1 - target.sparsity), 2);
     comparison_release(&change);
     return status;
 }
 
 static tn_status probe_groups(narrowing *n) {
     search *s = n->search;
-    oracle whole;
-    tn_status status = oracle_init(&whole, n->model, &s->heads, PROBE_SAMPLES + s->batch);
+    baseline whole = {n->model, &s->outputs, s->training, PROBE_SAMPLES};
+    tn_status status = TN_OK;
     for (size_t i = 0; status == TN_OK && i < n->count; i++) {
         tn_model *copy = NULL;
         status = tn_model_clone(&copy, n->model);
@@ -98,7 +99,7 @@ static tn_status probe_groups(narrowing *n) {
             status = probe_copy(n, &n->groups[i], copy, &whole);
         tn_model_free(copy);
     }
-    oracle_release(&whole);
+    baseline_release(&whole);
     return status;
 }
 

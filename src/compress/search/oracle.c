@@ -53,7 +53,7 @@ static uint64_t hash_bytes(uint64_t key, const char *bytes, size_t count) {
     return key;
 }
 
-static uint64_t key_of(const oracle *o, const tn_batch *batch, size_t sample) {
+static uint64_t key_of(const oracle *o, const tn_batch *batch, size_t index) {
     const edge_list *inputs = &o->model->graph->inputs;
     uint64_t key = 0;
     for (size_t i = 0; i < inputs->count; i++) {
@@ -62,7 +62,7 @@ static uint64_t key_of(const oracle *o, const tn_batch *batch, size_t sample) {
             continue;
         bool is_batched = input->shape.rank && (size_t)input->shape.dims[0] == o->samples;
         size_t bytes = tensor_bytes(input) / (is_batched ? o->samples : 1);
-        key = hash_bytes(key, (const char *)input->data + (is_batched ? sample * bytes : 0), bytes);
+        key = hash_bytes(key, (const char *)input->data + (is_batched ? index * bytes : 0), bytes);
     }
     return key | 1;
 }
@@ -75,18 +75,18 @@ static size_t find_slot(const oracle *o, uint64_t key) {
     return slot;
 }
 
-static bool recall(oracle *o, const tn_batch *batch, size_t sample) {
-    size_t slot = find_slot(o, key_of(o, batch, sample));
+static bool recall(oracle *o, const tn_batch *batch, size_t index) {
+    size_t slot = find_slot(o, key_of(o, batch, index));
     if (!o->keys[slot])
         return false;
     const float *row = o->rows + o->row_of_slot[slot] * o->heads->width;
     for (const head *h = o->heads->items; h < o->heads->items + o->heads->count; h++)
-        memcpy(oracle_scores(o, h) + sample * h->width, row + h->offset, h->width * sizeof *row);
+        memcpy(oracle_scores(o, h) + index * h->width, row + h->offset, h->width * sizeof *row);
     return true;
 }
 
-static void remember(oracle *o, const tn_batch *batch, size_t sample) {
-    uint64_t key = key_of(o, batch, sample);
+static void remember(oracle *o, const tn_batch *batch, size_t index) {
+    uint64_t key = key_of(o, batch, index);
     size_t slot = find_slot(o, key);
     if (o->keys[slot])
         return;
@@ -94,7 +94,7 @@ static void remember(oracle *o, const tn_batch *batch, size_t sample) {
     o->row_of_slot[slot] = (uint32_t)o->row_count;
     float *row = o->rows + o->row_count++ * o->heads->width;
     for (const head *h = o->heads->items; h < o->heads->items + o->heads->count; h++)
-        memcpy(row + h->offset, oracle_scores(o, h) + sample * h->width, h->width * sizeof *row);
+        memcpy(row + h->offset, oracle_scores(o, h) + index * h->width, h->width * sizeof *row);
 }
 
 tn_status oracle_ask(oracle *o, const tn_batch *batch) {

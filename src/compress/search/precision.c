@@ -55,10 +55,26 @@ static tn_status list_tensors(precision *p, const curvature *c) {
     return TN_OK;
 }
 
+/* Each weight counts alike, so that all tensors get about the same bits. */
+static tn_status list_tensors_evenly(precision *p) {
+    const store *all = &p->model->store;
+    p->tensors = mem_alloc(all->count, sizeof *p->tensors);
+    for (size_t i = 0; p->tensors && i < all->count; i++) {
+        const tn_parameter_info *info = &all->items[i]->info;
+        const tn_quantizer *q = tn_model_find_quantizer(p->model, info->name);
+        double survivors = (double)info->survivors;
+        if (q && q->enabled && survivors > 0)
+            p->tensors[p->count++] = (rounding){info->name, survivors, q->bits, survivors};
+    }
+    return p->tensors ? TN_OK : TN_ERROR_MEMORY;
+}
+
 tn_status precision_init(precision *p, search *s, const tn_model *model, int64_t probes) {
     *p = (precision){0};
     TRY(tn_model_clone(&p->model, model));
     TRY(place_quantizers(p->model));
+    if (s->lacks_classes)
+        return list_tensors_evenly(p);
     tutor t;
     curvature c = {0};
     tn_status status = tutor_init(&t, s, p->model, 0, 0);

@@ -6,13 +6,14 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/group.h"
-#include "train/objective.h"
+#include "metrics/glance.h"
 
 /* The work of an effort of 1. */
 static const double USUAL_WORK = 400;
 /* Scoring the original may take this share of it, within the bounds below. */
 static const double VERDICT_SHARE = 0.02;
 enum {
+    GLANCED_SAMPLES = 32,
     LEAST_JUDGED = 128,
     MOST_JUDGED = 50000,
     VIEWS_OF_A_SAMPLE = 2 /* Itself and its mirror image. */
@@ -57,6 +58,19 @@ static tn_status note_shapes(search *s, const tn_batch *batch) {
     return TN_OK;
 }
 
+static tn_status describe_outputs(search *s) {
+    glance first;
+    output_request request = {s->options.metric, s->options.loss};
+    tn_status status = glance_take(&first, s->original, s->training, GLANCED_SAMPLES);
+    if (status == TN_OK)
+        status = outputs_describe(&s->outputs, s->original, first.answers.batch,
+                                  first.answers.original, &request);
+    if (status == TN_OK)
+        status = heads_find(&s->heads, s->original, &s->outputs, &first.answers);
+    glance_release(&first);
+    return status;
+}
+
 tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_loader *validation,
                       const tn_compress_options *options) {
     *s = (search){*options, .training = training, .validation = validation,
@@ -68,18 +82,23 @@ tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_
     /* All ranks must find the same heads and shapes. */
     TRY(demand_samples(tn_loader_next_whole(training, &batch)));
     TRY(note_shapes(s, batch));
-    TRY(heads_find(&s->heads, s->original, batch, options->loss));
+    TRY(describe_outputs(s));
     TRY(cost_of(&s->original_cost, s->original, s->shapes));
 
     double affordable = VERDICT_SHARE * fmax(s->planned, USUAL_WORK) / s->original_cost.forward;
-    s->judged_samples = MIN((size_t)fmin(fmax(affordable, LEAST_JUDGED), MOST_JUDGED),
-                            tn_loader_sample_count(validation));
-    size_t samples =
-        VIEWS_OF_A_SAMPLE * tn_loader_sample_count(training) + tn_loader_sample_count(validation);
+    size_t judged = MIN((size_t)fmin(fmax(affordable, LEAST_JUDGED), MOST_JUDGED),
+                        tn_loader_sample_count(validation));
+    custom_metric custom = {options->metric_function, options->metric_payload};
+    s->held_out = (baseline){s->original, &s->outputs, validation, judged, custom};
+    s->trained_on = (baseline){s->original, &s->outputs, training, judged, custom};
+    size_t samples = VIEWS_OF_A_SAMPLE * tn_loader_sample_count(training);
     return oracle_init(&s->teacher, s->original, &s->heads, samples);
 }
 
 void search_release(search *s) {
+    baseline_release(&s->held_out);
+    baseline_release(&s->trained_on);
+    outputs_release(&s->outputs);
     oracle_release(&s->teacher);
     heads_release(&s->heads);
     tn_batch_free(s->shapes);

@@ -6,9 +6,13 @@
 
 #include "compress/search/cost.h"
 #include "compress/search/oracle.h"
+#include "metrics/baseline.h"
 
 /* Of the teacher's scores, wherever a model is held against them. */
 static const double TEMPERATURE = 2;
+
+/* Surer than a report's margin, as the search picks the luckiest of its trials. */
+static const confidence SEARCH_CONFIDENCE = {2.5, true};
 
 typedef struct search {
     tn_compress_options options;
@@ -19,9 +23,12 @@ typedef struct search {
     tn_shape sample;  /* Of the first input, if it leaves sizes open; else its rank is 0. */
     size_t batch;
     uint64_t epoch; /* The next that training will draw from. */
+    outputs outputs;
     heads heads;
     oracle teacher;
-    size_t judged_samples; /* The most that a verdict reads. */
+    baseline held_out, trained_on;
+    /* Nothing may then be fitted to the data, which would cost the classes that it lacks. */
+    bool lacks_classes;
 
     double planned, spent; /* Work, in the seconds of cost.h. */
     double started, last_heard, longest_silence;

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "train/criterion.h"
+#include "metrics/criterion.h"
 #include "train/objective.h"
 
 static const double WARMUP_SHARE = 0.03;
@@ -66,11 +66,10 @@ static tn_status teach(const tn_tensor *scores, const tn_batch *batch, double *l
     TRY(head_prepare(&job, &options, all, lesson->head, scores, batch));
     job.gradient = gradient;
     if (t->probe_key) {
-        probe(&job, random_bits(t->probe_key, lesson->head->output), &t->student->context->ranks);
+        probe(&job, random_bits(t->probe_key, lesson->head->output->index),
+              &t->student->context->ranks);
         return TN_OK;
     }
-    if (lesson->head->reconstructs)
-        job.targets.tensor = NULL;
     options.temperature = TEMPERATURE;
     job.teacher = oracle_scores(&t->search->teacher, lesson->head);
     *loss = score(&job, lesson->head == all->items ? &t->marks : &(tally){0});

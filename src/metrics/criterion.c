@@ -1,4 +1,4 @@
-#include "train/criterion.h"
+#include "metrics/criterion.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* The built-in losses, on one row of scores at a time. */
-#ifndef TRAIN_CRITERION_H
-#define TRAIN_CRITERION_H
+#ifndef METRICS_CRITERION_H
+#define METRICS_CRITERION_H
 
 #include <thinnet/loss.h>
 

@@ -1,4 +1,4 @@
-#include "train/targets.h"
+#include "metrics/targets.h"
 
 #include <math.h>
 #include <string.h>

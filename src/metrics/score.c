@@ -1,8 +1,8 @@
-#include "train/score.h"
+#include "metrics/score.h"
 
 #include <math.h>
 
-#include "train/criterion.h"
+#include "metrics/criterion.h"
 
 void tally_add(tally *total, const tally *part) {
     total->samples += part->samples;
@@ -149,7 +149,8 @@ static double score_teacher(const scoring *job, const criterion *rule, double we
             loss -= rule->loss(r.spare, r.wanted, NULL, r.count, r.gradient);
         }
         gather(&r, job->scores, (float)(1 / temperature), r.scores);
-        loss += rule->loss(r.scores, r.wanted, NULL, r.count, r.gradient);
+        const float *weights = rule->activate ? NULL : job->options->class_weights;
+        loss += rule->loss(r.scores, r.wanted, weights, r.count, r.gradient);
         add_gradient(&r, job->gradient, (float)(scale * temperature));
     }
     return scale * temperature * temperature * loss;

@@ -1,11 +1,12 @@
 /* How a batch's targets line up with a tensor of scores. */
-#ifndef TRAIN_TARGETS_H
-#define TRAIN_TARGETS_H
+#ifndef METRICS_TARGETS_H
+#define METRICS_TARGETS_H
 
 #include <thinnet/loss.h>
 
 enum {
-    ANY_AXIS = TN_MAX_RANK
+    ANY_AXIS = TN_MAX_RANK,
+    IGNORED_LABEL = -100 /* Unless a loss names another. */
 };
 
 /* The scores are `rows` rows of `classes` elements, which lie `stride` apart. */

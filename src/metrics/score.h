@@ -1,8 +1,8 @@
 /* A built-in loss over a whole tensor, with its gradient and the metrics. */
-#ifndef TRAIN_SCORE_H
-#define TRAIN_SCORE_H
+#ifndef METRICS_SCORE_H
+#define METRICS_SCORE_H
 
-#include "train/targets.h"
+#include "metrics/targets.h"
 
 /* Sums, which add up over batches. */
 typedef struct tally {

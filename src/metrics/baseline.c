@@ -1,0 +1,315 @@
+#include "metrics/baseline.h"
+
+#include <math.h>
+
+#include "base/callback.h"
+#include "base/checked.h"
+#include "base/digest.h"
+#include "base/memory.h"
+#include "graph/dtype.h"
+#include "metrics/losses.h"
+#include "metrics/margin.h"
+
+static const size_t REMEMBERED_BYTES = (size_t)256 << 20;
+
+/* The digest is of the inputs, as a loader of the caller's may not repeat itself. */
+typedef struct remembered {
+    uint32_t digest;
+    stash results;
+} remembered;
+
+void baseline_release(baseline *b) {
+    for (size_t i = 0; i < b->batch_count; i++)
+        stash_release(&b->batches[i].results);
+    mem_free(b->batches);
+    *b = (baseline){0};
+}
+
+static uint32_t digest_inputs(const tn_model *model, const tn_batch *batch) {
+    uint32_t digest = 0;
+    for (size_t i = 0; i < tn_model_input_count(model); i++) {
+        const tn_tensor *t = tn_batch_get(batch, tn_model_input(model, i)->name);
+        digest = t ? digest_bytes(digest, t->data, tensor_bytes(t)) : digest;
+    }
+    return digest;
+}
+
+static tn_status ask_original(baseline *b, size_t index, answers *a, bool *ran) {
+    uint32_t digest = digest_inputs(b->original, a->batch);
+    *ran = index >= b->batch_count || b->batches[index].digest != digest;
+    if (!*ran) {
+        a->original = b->batches[index].results.tensors;
+        return TN_OK;
+    }
+    TRY(tn_model_run(b->original, a->batch, &a->original));
+    if (index != b->batch_count || b->bytes + batch_bytes(a->original) > REMEMBERED_BYTES)
+        return TN_OK;
+    TRY(mem_reserve(&b->batches, &b->batch_capacity, index + 1, sizeof *b->batches));
+    remembered *kept = &b->batches[b->batch_count++];
+    *kept = (remembered){digest};
+    b->bytes += batch_bytes(a->original);
+    return stash_append(&kept->results, a->original);
+}
+
+typedef struct pass {
+    baseline *baseline;
+    tn_model *other;
+    tn_batch *inputs, *results; /* The other model's, by its own names and by the original's. */
+    region memory;
+    void **states;
+    size_t *not_finite;
+    tally before, after;
+    double *scores, custom_before;
+    size_t score_capacity;
+    spread custom_lost;
+} pass;
+
+static tn_status ask_other(pass *p, answers *a) {
+    const tn_model *original = p->baseline->original;
+    for (size_t i = 0; i < tn_model_input_count(p->other); i++) {
+        const char *name = tn_model_input(p->other, i)->name;
+        const tn_tensor *t = tn_batch_get(a->batch, name);
+        if (!t && i < tn_model_input_count(original))
+            t = tn_batch_get(a->batch, tn_model_input(original, i)->name);
+        if (!t)
+            return FAIL(TN_ERROR_MISMATCH, "%s has the input \"%s\", which %s lacks",
+                        p->other->label, name, original->label);
+        TRY(tn_batch_set(p->inputs, name, t));
+    }
+    const tn_batch *given;
+    TRY(tn_model_run(p->other, p->inputs, &given));
+    for (size_t i = 0; i < tn_model_output_count(original); i++) {
+        const char *name = tn_model_output(original, i)->name;
+        const tn_tensor *t = tn_batch_get(given, name);
+        if (!t && tn_batch_tensor_count(given) == tn_model_output_count(original))
+            t = tn_batch_tensor(given, i);
+        if (!t)
+            return FAIL(TN_ERROR_MISMATCH, "%s lacks the output \"%s\" of %s", p->other->label,
+                        name, original->label);
+        TRY(tn_batch_set(p->results, name, t));
+    }
+    a->other = p->results;
+    return TN_OK;
+}
+
+/* A custom metric takes the place of all the others. */
+static bool is_judged(const baseline *b, const output *o) {
+    return !o->is_joined && !b->custom.function;
+}
+
+typedef struct visit {
+    const output *output;
+    void *state;
+    size_t *not_finite;
+} visit;
+
+static tn_status add_sample(const sample *s, size_t index, void *payload) {
+    const visit *v = payload;
+    (void)index;
+    for (size_t i = 0; i < MIN(s->rows, s->other_rows) * s->width; i++)
+        *v->not_finite += isfinite(s->original[i]) && !(s->other[i] < INFINITY);
+    return metric_for(v->output->metric)->add(v->state, v->output, s);
+}
+
+static tn_status add_output(pass *p, size_t index, const answers *a) {
+    const outputs *all = p->baseline->outputs;
+    const output *o = &all->items[index];
+    if (is_judged(p->baseline, o))
+        TRY(visit_samples(o, a, add_sample, &(visit){o, p->states[index], &p->not_finite[index]}));
+    bool counts = o->index == all->items[0].index;
+    TRY(output_add_loss(o, a, a->original, counts, &p->before));
+    return output_add_loss(o, a, a->other, counts, &p->after);
+}
+
+static tn_status add_custom(pass *p, const answers *a) {
+    const custom_metric *custom = &p->baseline->custom;
+    TRY(mem_reserve(&p->scores, &p->score_capacity, 2 * a->samples, sizeof *p->scores));
+    const tn_batch *results[] = {a->original, a->other};
+    for (size_t k = 0; k < COUNT_OF(results); k++)
+        TRY(callback_result(custom->function(results[k], a->original, a->batch,
+                                             p->scores + k * a->samples, a->samples,
+                                             custom->payload),
+                            "the metric"));
+    for (size_t i = 0; i < a->samples; i++) {
+        p->custom_before += p->scores[i];
+        spread_add(&p->custom_lost, p->scores[i] - p->scores[a->samples + i]);
+    }
+    return TN_OK;
+}
+
+static tn_status add_batch(pass *p, size_t index, answers *a, bool *ran) {
+    baseline *b = p->baseline;
+    TRY(ask_original(b, index, a, ran));
+    a->other = a->original;
+    if (p->other != b->original)
+        TRY(ask_other(p, a));
+    for (size_t i = 0; i < b->outputs->count; i++) {
+        tn_status status = add_output(p, i, a);
+        if (status != TN_OK)
+            return FAIL_WITHIN(status, "%s: the output \"%s\"", p->other->label,
+                               b->outputs->items[i].name);
+    }
+    p->after.samples = p->before.samples += a->samples;
+    return b->custom.function ? add_custom(p, a) : TN_OK;
+}
+
+static tn_status read_samples(pass *p, batch_observer *observe, void *payload) {
+    baseline *b = p->baseline;
+    TRY(tn_loader_seek(b->loader, 0, 0));
+    for (size_t index = 0; p->after.samples < b->samples; index++) {
+        answers a = {0};
+        tn_status status = tn_loader_next_whole(b->loader, &a.batch);
+        if (status == TN_END)
+            break;
+        TRY(status);
+        a.samples = batch_samples(b->original, a.batch);
+        bool ran;
+        TRY(add_batch(p, index, &a, &ran));
+        status = observe ? observe(&a, ran, payload) : TN_OK;
+        if (status == TN_END)
+            b->samples = p->after.samples;
+        else
+            TRY(status);
+    }
+    return p->after.samples ? TN_OK
+                            : FAIL(TN_ERROR_MISMATCH, "the data has no samples that can be read");
+}
+
+static finding blank_finding(const pass *p, const output *o, tn_metric name) {
+    return (finding){{.output = o->name,
+                      .metric = name,
+                      .labelled = output_is_labelled(o),
+                      .samples = p->after.samples,
+                      .before = NAN,
+                      .after = NAN,
+                      .agreement = NAN},
+                     NAN};
+}
+
+static void count_what_is_not_finite(finding *f, size_t count) {
+    tn_fidelity *shown = &f->shown;
+    shown->not_finite = count;
+    if (!isfinite(shown->drop) || (count && isnan(shown->agreement)))
+        shown->drop = 100;
+    if (count || !isfinite(shown->margin))
+        shown->margin = fmax(100 - shown->drop, 0);
+    if (count || isnan(f->expected))
+        f->expected = count ? 100 : shown->drop;
+}
+
+static finding conclude_custom(const pass *p, confidence sure) {
+    finding f = blank_finding(p, p->baseline->outputs->items, TN_METRIC_CUSTOM);
+    double n = (double)f.shown.samples;
+    f.shown.before = p->custom_before / n;
+    f.shown.after = (p->custom_before - p->custom_lost.sum) / n;
+    f.shown.drop = 100 * p->custom_lost.sum / n;
+    /* Scores that never changed may be of the all-or-nothing kind. */
+    double unseen = p->custom_lost.worst == 0 && p->other != p->baseline->original;
+    f.shown.margin = 100 * spread_margin(&p->custom_lost, f.shown.samples, unseen, sure.z) / n;
+    count_what_is_not_finite(&f, 0);
+    return f;
+}
+
+static double bound_of(const tn_fidelity *f) {
+    return f->drop + f->margin;
+}
+
+/* Lists each output once, though an autoencoder's is judged twice. */
+static tn_status conclude_whole(comparison *out, const baseline *b) {
+    const outputs *all = b->outputs;
+    const tn_fidelity **list = region_alloc(&out->memory, all->count, sizeof *list);
+    if (!list)
+        return TN_ERROR_MEMORY;
+    size_t count = 0;
+    const finding *worst = NULL;
+    double bound = -INFINITY, expected = -INFINITY;
+    for (size_t i = 0; i < all->count; i++) {
+        const finding *f = &out->of_output[i];
+        if (!f->shown.output)
+            continue;
+        if (!all->items[i].reconstructs)
+            list[count++] = &f->shown;
+        else if (f->shown.drop > list[0]->drop)
+            list[0] = &f->shown;
+        worst = !worst || f->shown.drop > worst->shown.drop ? f : worst;
+        bound = fmax(bound, bound_of(&f->shown));
+        expected = fmax(expected, f->expected);
+    }
+    if (!worst)
+        return FAIL(TN_ERROR_UNSUPPORTED, "%s has no output to judge", b->original->label);
+    out->whole = (finding){worst->shown, expected};
+    out->whole.shown.margin = bound - worst->shown.drop;
+    out->whole.shown.outputs = list;
+    out->whole.shown.output_count = count;
+    return TN_OK;
+}
+
+static tn_status conclude(comparison *out, const pass *p, confidence sure) {
+    const baseline *b = p->baseline;
+    out->of_output = region_alloc(&out->memory, b->outputs->count, sizeof *out->of_output);
+    if (!out->of_output)
+        return TN_ERROR_MEMORY;
+    bool has_loss = false;
+    for (size_t i = 0; i < b->outputs->count; i++) {
+        const output *o = &b->outputs->items[i];
+        has_loss |= o->target && o->kind != OUTPUT_BOXES && o->kind != OUTPUT_INDICES;
+        if (!is_judged(b, o))
+            continue;
+        finding *f = &out->of_output[i];
+        *f = blank_finding(p, o, o->metric);
+        TRY(metric_for(o->metric)->conclude(p->states[i], o, sure, f, &out->memory));
+        count_what_is_not_finite(f, p->not_finite[i]);
+    }
+    if (b->custom.function)
+        out->of_output[0] = conclude_custom(p, sure);
+    out->before = tally_metrics(&p->before);
+    out->after = tally_metrics(&p->after);
+    if (!has_loss)
+        out->before.loss = out->after.loss = NAN;
+    return conclude_whole(out, b);
+}
+
+static tn_status begin_pass(pass *p) {
+    const outputs *all = p->baseline->outputs;
+    p->states = region_alloc(&p->memory, all->count, sizeof *p->states);
+    p->not_finite = region_alloc(&p->memory, all->count, sizeof *p->not_finite);
+    if (!p->states || !p->not_finite)
+        return TN_ERROR_MEMORY;
+    for (size_t i = 0; i < all->count; i++)
+        if (!(p->states[i] =
+                  region_alloc(&p->memory, 1, metric_for(all->items[i].metric)->state_size)))
+            return TN_ERROR_MEMORY;
+    TRY(tn_batch_new(&p->inputs));
+    return tn_batch_new(&p->results);
+}
+
+static void end_pass(pass *p) {
+    const outputs *all = p->baseline->outputs;
+    for (size_t i = 0; p->states && i < all->count; i++)
+        if (p->states[i] && metric_for(all->items[i].metric)->release)
+            metric_for(all->items[i].metric)->release(p->states[i]);
+    tn_batch_free(p->inputs);
+    tn_batch_free(p->results);
+    mem_free(p->scores);
+    region_release(&p->memory);
+}
+
+tn_status baseline_compare(comparison *out, baseline *b, tn_model *other, confidence sure,
+                           batch_observer *observe, void *payload) {
+    *out = (comparison){0};
+    pass p = {b, other};
+    tn_status status = begin_pass(&p);
+    if (status == TN_OK)
+        status = read_samples(&p, observe, payload);
+    if (status == TN_OK)
+        status = conclude(out, &p, sure);
+    end_pass(&p);
+    model_rest(other);
+    model_rest(b->original);
+    return status;
+}
+
+void comparison_release(comparison *c) {
+    region_release(&c->memory);
+    *c = (comparison){0};
+}

@@ -1,0 +1,38 @@
+#include "metrics/metric.h"
+
+#include "base/checked.h"
+#include "base/error.h"
+
+static const struct {
+    const char *name;
+    const metric *functions;
+} metrics[] = {
+    [TN_METRIC_AUTO] = {"auto", &metric_classes},
+    [TN_METRIC_ACCURACY] = {"accuracy", &metric_classes},
+    [TN_METRIC_BALANCED_ACCURACY] = {"balanced-accuracy", &metric_classes},
+    [TN_METRIC_F1] = {"f1", &metric_classes},
+    [TN_METRIC_RMSE] = {"rmse", &metric_error},
+    [TN_METRIC_COSINE] = {"cosine", &metric_cosine},
+    [TN_METRIC_PERPLEXITY] = {"perplexity", &metric_perplexity},
+    [TN_METRIC_DETECTIONS] = {"detections", &metric_detections},
+    [TN_METRIC_IOU] = {"iou", &metric_classes},
+    [TN_METRIC_SNR] = {"snr", &metric_error},
+    [TN_METRIC_CUSTOM] = {"custom", NULL}, /* It reads whole batches, not one output's samples. */
+};
+
+const char *tn_metric_name(tn_metric name) {
+    return (size_t)name < COUNT_OF(metrics) ? metrics[name].name : NULL;
+}
+
+tn_status metric_check(tn_metric name, tn_metric_function function) {
+    if (!tn_metric_name(name))
+        return FAIL(TN_ERROR_ARGUMENT, "unknown metric %d", name);
+    if (function ? name != TN_METRIC_AUTO && name != TN_METRIC_CUSTOM : name == TN_METRIC_CUSTOM)
+        return FAIL(TN_ERROR_ARGUMENT,
+                    "a custom metric needs `metric_function`, and no other takes one");
+    return TN_OK;
+}
+
+const metric *metric_for(tn_metric name) {
+    return metrics[name].functions;
+}
