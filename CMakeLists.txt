@@ -38,10 +38,10 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 
-file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c src/text/*.c src/base/plain_text.c)
 add_executable(thinnet_cli ${cli_sources})
 set_target_properties(thinnet_cli PROPERTIES OUTPUT_NAME thinnet)
-target_include_directories(thinnet_cli PRIVATE cli)
+target_include_directories(thinnet_cli PRIVATE cli src)
 target_link_libraries(thinnet_cli PRIVATE thinnet_static)
 
 if(THINNET_EXAMPLES)

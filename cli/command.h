@@ -15,7 +15,8 @@ enum {
     QUANTIZE = 1 << 7,
     CLUSTER = 1 << 8,
     LOTTERY = 1 << 9,
-    COMPRESS = 1 << 10
+    COMPRESS = 1 << 10,
+    COMPARE = 1 << 11
 };
 
 typedef struct job job;
@@ -30,9 +31,9 @@ typedef struct command {
     outcome (*run)(job *work);
 } command;
 
-extern const command command_bench, command_cluster, command_compress, command_eval,
-    command_inspect, command_lottery, command_new, command_predict, command_prune, command_quantize,
-    command_train;
+extern const command command_bench, command_cluster, command_compare, command_compress,
+    command_eval, command_inspect, command_lottery, command_new, command_predict, command_prune,
+    command_quantize, command_train;
 
 /* In the order that the help lists them. */
 extern const command *const commands[];

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-static void *or_exit(void *memory, size_t count, size_t size) {
+void *or_exit(void *memory, size_t count, size_t size) {
     if (!memory) {
         fprintf(stderr, "thinnet: out of memory, asking for %.0f MB\n",
                 (double)count * (double)size / 1e6);

@@ -23,7 +23,8 @@ typedef enum outcome {
             return tried_;                                                                         \
     } while (0)
 
-/* Both end the program when there is no memory. `allocate` zeroes it. */
+/* These end the program when there is no memory. `allocate` zeroes it. */
+void *or_exit(void *memory, size_t count, size_t size);
 void *allocate(size_t count, size_t size);
 void *reallocate(void *memory, size_t count, size_t size);
 

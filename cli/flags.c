@@ -4,10 +4,10 @@
 #include <math.h>
 
 enum {
-    ONE_RUN = TRAIN | PRUNE | QUANTIZE | CLUSTER, /* These take the course of tuning.h. */
+    ONE_RUN = TRAIN | PRUNE | QUANTIZE | CLUSTER, /* These train once, or not at all. */
     TUNING = ONE_RUN | LOTTERY,
     CHANGING = TUNING | COMPRESS,
-    SCORING = CHANGING | EVAL,
+    SCORING = CHANGING | EVAL | COMPARE,
     WRITING = ONE_RUN | COMPRESS | NEW,
     PREPARING = SCORING | NEW | PREDICT,
     EVERY = PREPARING | INSPECT | BENCH
@@ -57,8 +57,7 @@ const flag flags[] = {
 
     HEADING("Search"),
     {FLAG_MAX_DROP, COMPRESS, "max-drop", NUMBER, "POINTS",
-     "The accuracy that may be lost; for regression, the percent by which the error may grow",
-     &points, REQUIRED},
+     "What may be lost: points of accuracy or of another --metric", &points, REQUIRED},
     {FLAG_GOAL, COMPRESS, "goal", CHOICE, "size|speed",
      "The smallest file (default), or the fastest in ONNX Runtime on a CPU"},
     {FLAG_EFFORT, COMPRESS, "effort", NUMBER, "X",
@@ -97,6 +96,9 @@ const flag flags[] = {
     {FLAG_EXCLUDE, CLUSTER, "exclude", TEXTS, "GLOB", "Leave these as they are; may be repeated"},
 
     HEADING("Quantization"),
+    {FLAG_MAX_DROP, QUANTIZE, "max-drop", NUMBER, "POINTS",
+     "Above this loss the worst layers get more precision (default 1, unless bits are given)",
+     &points, READS_DATA},
     {FLAG_WEIGHT_BITS, QUANTIZE, "weight-bits", INTEGER, "N", "Default 8", &bits},
     {FLAG_ACTIVATION_BITS, QUANTIZE, "activation-bits", INTEGER, "N", "Default 8", &bits},
     {FLAG_OVERRIDE, QUANTIZE, "override", TEXTS, "GLOB=W[/A]",
@@ -165,6 +167,14 @@ const flag flags[] = {
      .traits = READS_DATA},
     {FLAG_IGNORE, SCORING | PREDICT, "ignore", TEXTS, "COLUMN",
      "Leave this column or array out; may be repeated", .traits = READS_DATA},
+    {FLAG_NO_LABELS, SCORING & ~EVAL, "no-labels", SWITCH, NULL,
+     "Leave the labels unread, and go by the original's answers", .traits = READS_DATA},
+    {FLAG_HELD_OUT, CHANGING, "held-out", NUMBER, "SHARE",
+     "Of the training data, to measure on where there is no validation split", &below_one,
+     READS_DATA},
+    {FLAG_METRIC, SCORING, "metric", CHOICE,
+     "accuracy|balanced-accuracy|f1|rmse|cosine|perplexity|detections|iou|snr",
+     "Of the main output (default: chosen from it and the data)", .traits = READS_DATA},
     {FLAG_AUGMENT, CHANGING, "augment", CHOICE, "flip|crop|flip,crop",
      "Mirror training images, crop them at random, or both", .traits = TRAINS},
 
@@ -191,7 +201,7 @@ const flag flags[] = {
     {FLAG_TIME_TRAINING, BENCH, "train", SWITCH, NULL, "Time a whole training step, not inference"},
     {FLAG_BATCH, BENCH | INSPECT, "batch", INTEGER, "N", "Samples at a time (default 1)",
      &positive_count},
-    {FLAG_BATCH, EVAL | PREDICT, "batch", INTEGER, "N",
+    {FLAG_BATCH, EVAL | COMPARE | PREDICT, "batch", INTEGER, "N",
      "Samples at a time (default 256, fewer of large ones)", &positive_count},
     {FLAG_INPUT_SHAPE, BENCH | INSPECT, "input-shape", SHAPE, "SHAPE",
      "One sample, such as 3x299x299, where the model leaves it open", .traits = PREPROCESSES},
@@ -201,7 +211,7 @@ const flag flags[] = {
      "Also give the time, kernel and share of the peak for each layer"},
     {FLAG_TOP, PREDICT, "top", INTEGER, "K", "Classes to show for each sample (default 1)",
      &positive_count},
-    {FLAG_LOSS, EVAL | COMPRESS, "loss", TEXT, "NAME",
+    {FLAG_LOSS, EVAL | COMPARE | COMPRESS, "loss", TEXT, "NAME",
      "cross-entropy, binary-cross-entropy or mse (default: by the output and the labels)"},
 
     HEADING("Training"),
@@ -310,8 +320,8 @@ const flag flags[] = {
      "Keep quantized weights as floats, so that training can go on with nothing lost"},
     {FLAG_ENCODINGS, QUANTIZE, "encodings", TEXT, "FILE", "Also write the ranges, as AIMET does",
      .traits = NAMES_OUTPUT},
-    {FLAG_REPORT, CHANGING, "report", TEXT, "FILE.html", "Also write a page about the run",
-     .traits = NAMES_OUTPUT},
+    {FLAG_REPORT, CHANGING | COMPARE, "report", TEXT, "FILE.html",
+     "Also write a page about the run", .traits = NAMES_OUTPUT},
     {FLAG_EXTERNAL_DATA, WRITING, "external-data", SWITCH, NULL, "Put the weights in PATH.data"},
     {FLAG_JSON, EVERY, "json", SWITCH, NULL, "Print the result as one JSON object"},
     {FLAG_QUIET, EVERY, "quiet", SWITCH, NULL, "No progress and no notes", .letter = 'q'},

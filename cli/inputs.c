@@ -43,35 +43,9 @@ static const tn_port *shaped_input(const tn_model *model) {
     return tn_model_input(model, 0);
 }
 
-/* An image's shape may be given with its channels at either end. */
-static bool fit_layout(const tn_port *port, tn_shape *sample) {
-    const int64_t *d = sample->dims;
-    const tn_shape layouts[] = {*sample, {3, {d[1], d[2], d[0]}}, {3, {d[2], d[0], d[1]}}};
-    const bool plausible[] = {true, d[0] <= MOST_COLOURS, d[2] <= MOST_COLOURS};
-    for (size_t i = 0; i < (sample->rank == 3 ? COUNT_OF(layouts) : 1); i++) {
-        if (plausible[i] && port_accepts(port, &layouts[i])) {
-            *sample = layouts[i];
-            return true;
-        }
-    }
-    return false;
-}
-
 bool inputs_open_shape(const call *c, const tn_model *model, tn_shape *sample) {
-    const tn_port *port = shaped_input(model);
-    if (!port || !port_is_open(port))
-        return false;
-    if (given(c, FLAG_INPUT_SHAPE)) {
-        *sample = *shape_or_null(c, FLAG_INPUT_SHAPE);
-        return fit_layout(port, sample);
-    }
-    tn_preprocess *stored;
-    if (port->shape.rank != 4 || tn_preprocess_new(&stored, model) != TN_OK)
-        return false;
-    int64_t channels = MAX(port->shape.dims[1], port->shape.dims[3]);
-    *sample = (tn_shape){3, {channels, stored->height, stored->width}};
-    tn_preprocess_free(stored);
-    return channels > 0 && sample->dims[1] && fit_layout(port, sample);
+    return tn_model_sample_shape(model, shape_or_null(c, FLAG_INPUT_SHAPE), sample) &&
+           port_is_open(shaped_input(model));
 }
 
 static outcome apply_input_shape(const call *c, const tn_model *model, tn_preprocess *preprocess) {
@@ -79,7 +53,7 @@ static outcome apply_input_shape(const call *c, const tn_model *model, tn_prepro
     tn_shape sample = *shape_or_null(c, FLAG_INPUT_SHAPE);
     if (!port)
         return refuse_idle(c, FLAG_INPUT_SHAPE, "on a model without inputs");
-    if (!fit_layout(port, &sample))
+    if (!tn_model_sample_shape(model, shape_or_null(c, FLAG_INPUT_SHAPE), &sample))
         return FAIL(
             "--input-shape %s does not fit the input \"%s\", which is %s with the batch first",
             as_shape(&sample).text, port->name, as_shape(&port->shape).text);

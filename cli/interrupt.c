@@ -61,6 +61,10 @@ void interrupt_release(bool wrote_output) {
         leave(pending_signal);
 }
 
+void interrupt_note_output(void) {
+    output_is_written = true;
+}
+
 void interrupt_defer(void) {
     is_deferred = true;
 }

@@ -14,6 +14,9 @@ void interrupt_release(bool wrote_output);
  * second or more after the first, does not wait. */
 void interrupt_defer(void);
 bool interrupt_is_pending(void);
+/* For the message with which a signal ends the program. */
+void interrupt_note_output(void);
+
 /* Prints the message and ends the program with the pending signal's status. */
 _Noreturn void interrupt_leave(const char *message);
 

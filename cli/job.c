@@ -1,7 +1,6 @@
 #include "job.h"
 
 #include "console.h"
-#include "history.h"
 #include "inputs.h"
 #include "output.h"
 #include "ranks.h"
@@ -9,7 +8,7 @@
 #include <stdlib.h>
 
 outcome job_start(job *work, const call *c) {
-    *work = (job){c, .history = history_new()};
+    *work = (job){c};
     tn_context_options options;
     tn_context_options_init(&options, sizeof options);
     options.threads = (int)integer_or(c, FLAG_THREADS, 0);
@@ -24,14 +23,13 @@ void job_finish(job *work) {
     for (size_t i = 0; work->tensors && i < tn_batch_tensor_count(work->tensors); i++)
         free(tn_batch_tensor(work->tensors, i)->data);
     tn_batch_free(work->tensors);
-    history_free(work->history);
-    tn_selection_free(work->selection);
+    free(work->checkpoint);
+    tn_job_free(work->done);
     tn_inspection_free(work->inspection);
     tn_trainer_free(work->trainer);
-    tn_loader_free(work->scoring);
-    tn_loader_free(work->validation);
-    tn_loader_free(work->training);
+    tn_loader_free(work->loader);
     tn_dataset_free(work->dataset);
+    tn_model_free(work->other);
     tn_model_free(work->teacher);
     tn_model_free(work->model);
     tn_context_free(work->context);
@@ -57,23 +55,14 @@ outcome job_keep_tensor(job *work, const char *name, const tn_tensor *tensor) {
     return outcome_of(status);
 }
 
-static tn_status inspect(tn_inspection **out, const job *work, int64_t batch, bool layers_only) {
+outcome job_inspect(job *work, int64_t batch) {
     tn_inspect_options options;
     tn_inspect_options_init(&options, sizeof options);
     options.batch = (size_t)batch;
     options.optimizer_slots = training_optimizer_slots(work->call);
-    options.layers_only = layers_only;
     tn_shape sample;
     if (inputs_open_shape(work->call, work->model, &sample))
         options.input_shape = &sample;
-    tn_inspection_free(*out);
-    return tn_inspection_new(out, work->model, &options);
-}
-
-outcome job_inspect(job *work, int64_t batch) {
-    return outcome_of(inspect(&work->inspection, work, batch, false));
-}
-
-tn_status job_list_layers(tn_inspection **out, const job *work) {
-    return inspect(out, work, 1, true);
+    tn_inspection_free(work->inspection);
+    return outcome_of(tn_inspection_new(&work->inspection, work->model, &options));
 }

@@ -4,22 +4,17 @@
 
 #include "call.h"
 
-/* Metadata of a model from `new`, until it has trained. Scoring at chance is no surprise then. */
-#define UNTRAINED_KEY "thinnet_cli.untrained"
-
 struct job {
     const call *call;
     tn_context *context;
-    tn_model *model, *teacher;
+    tn_model *model, *teacher, *other;
     tn_dataset *dataset;
-    /* For training, for choices made while training, and for the figures that are reported. */
-    tn_loader *training, *validation, *scoring;
-    tn_split scoring_split;
+    tn_loader *loader;
+    tn_job *done;
     tn_trainer *trainer;
     tn_inspection *inspection;
-    tn_selection *selection;
     tn_batch *tensors; /* With their elements. */
-    struct history *history;
+    char *checkpoint;  /* Its path, where the user has named none. */
 };
 
 /* Finish the job whatever the outcome. */
@@ -36,7 +31,5 @@ outcome job_keep_tensor(job *work, const char *name, const tn_tensor *tensor);
 
 /* Fills `work->inspection`. */
 outcome job_inspect(job *work, int64_t batch);
-/* Replaces `*out` with an inspection of the layers alone, which costs far less; NULL on failure. */
-tn_status job_list_layers(tn_inspection **out, const job *work);
 
 #endif

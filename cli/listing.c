@@ -1,8 +1,8 @@
 #include "listing.h"
 
 #include "elements.h"
+#include "print.h"
 #include "progress.h"
-#include "result.h"
 #include "text.h"
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,6 @@
 #include "help.h"
 #include "interrupt.h"
 #include "ranks.h"
-#include "report/report.h"
 #include <errno.h>
 #include <string.h>
 
@@ -29,8 +28,6 @@ static outcome run_call(const call *c) {
     outcome result = job_start(&work, c);
     if (result == DONE)
         result = c->command->run(&work);
-    if (result == DONE)
-        result = report_write(&work);
     result = ranks_end(result);
     job_finish(&work);
     return result;

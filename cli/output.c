@@ -1,7 +1,6 @@
 #include "output.h"
 
 #include "console.h"
-#include "history.h"
 #include "interrupt.h"
 #include "ranks.h"
 #include <stdlib.h>
@@ -11,8 +10,6 @@
 
 /* A model of this size, or near it, is saved with external data whatever the flags say. */
 static const uint64_t ONE_FILE_BYTES = 2000000000;
-/* Work without training is worth a second try at saving once it has taken this long. */
-static const double COSTLY_SECONDS = 60;
 
 static bool is_regular_file(const char *path) {
     struct stat file;
@@ -169,54 +166,19 @@ tn_save_options output_save_options(const call *c) {
     tn_save_options_init(&options, sizeof options);
     options.external_data = given(c, FLAG_EXTERNAL_DATA);
     options.simulation = given(c, FLAG_SIMULATION);
-    options.packed =
-        given(c, FLAG_PACKED) || (c->command->bit == COMPRESS && !given_as(c, FLAG_GOAL, "speed"));
+    options.packed = given(c, FLAG_PACKED);
     return options;
-}
-
-/* The temporary folder is often on another disk. */
-static void save_elsewhere(const job *work, const tn_save_options *options) {
-    const char *temporary = getenv("TMPDIR");
-    char *folder = text_format("%s/thinnet-XXXXXX", temporary && *temporary ? temporary : "/tmp");
-    if (mkdtemp(folder)) {
-        char *path = text_format("%s/rescued.onnx", folder);
-        if (tn_model_save(work->model, path, options) == TN_OK)
-            console_warning("so that the work is not lost, the model was written to %s", path);
-        else
-            rmdir(folder);
-        free(path);
-    }
-    free(folder);
-}
-
-outcome output_write_model(const job *work) {
-    tn_save_options options = output_save_options(work->call);
-    tn_status status = tn_model_save(work->model, text_or_null(work->call, FLAG_OUTPUT), &options);
-    outcome result = outcome_of(status);
-    const history *past = work->history;
-    if (status == TN_ERROR_IO && (past->steps || seconds_now() - past->started > COSTLY_SECONDS))
-        save_elsewhere(work, &options);
-    return result;
 }
 
 outcome output_save_model(job *work) {
     const char *path = text_or_null(work->call, FLAG_OUTPUT);
-    const char *encodings = text_or_null(work->call, FLAG_ENCODINGS);
-    if (work->call->command->bit != QUANTIZE && !given(work->call, FLAG_SIMULATION) &&
-        tn_model_quantizer_count(work->model) && tn_model_fold_batch_norm(work->model) != TN_OK)
-        console_warning("batch norm is not folded: %s", tn_last_error());
+    tn_save_options options = output_save_options(work->call);
     interrupt_hold();
-    outcome result = output_write_model(work);
-    bool is_written = result == DONE;
-    if (is_written && encodings && tn_model_save_encodings(work->model, encodings) != TN_OK)
-        result = FAIL("the model was written, but not its encodings: %s", tn_last_error());
-    interrupt_release(is_written);
-    TRY(result);
-
+    outcome result = outcome_of(tn_model_save(work->model, path, &options));
+    interrupt_release(result == DONE);
     /* A device or a pipe gives nothing back. */
-    if (!ranks_follow(is_regular_file(path)))
-        return DONE;
+    if (result != DONE || !is_regular_file(path))
+        return result;
     tn_model_free(work->model);
-    work->model = NULL;
     return outcome_of(tn_model_load(&work->model, work->context, path));
 }

@@ -10,8 +10,6 @@ outcome output_check(const call *c);
 outcome output_check_model(const call *c, const tn_model *model);
 
 tn_save_options output_save_options(const call *c);
-/* If costly work cannot be written to -o, this fails but leaves it in the temporary folder. */
-outcome output_write_model(const job *work);
 /* Saves the job's model and replaces it with what the file gives back. */
 outcome output_save_model(job *work);
 

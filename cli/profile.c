@@ -1,5 +1,5 @@
 #include "profile.h"
-#include "table.h"
+#include "print.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,7 +29,7 @@ void profile_put(json_t *result, const tn_profile *profile, size_t steps) {
 }
 
 static void print_layers(const tn_profile *profile, size_t steps, double total) {
-    table rows = {"llllrrrr"};
+    text_table rows = {"llllrrrr"};
     TABLE_ROW(&rows, "Layer", "Operator", "Phase", "Kernel", "ms", "Of the time", "Of the peak",
               "GB/s");
     for (size_t i = 0; i < profile->kernel_count; i++) {
@@ -65,7 +65,7 @@ static void print_kernels(const tn_profile *profile, size_t steps, double total)
             sums[k].seconds += time->seconds;
     }
     qsort(sums, count, sizeof *sums, by_time);
-    table rows = {"lrr"};
+    text_table rows = {"lrr"};
     TABLE_ROW(&rows, "Kernel", "ms", "Of the time");
     for (size_t k = 0; k < count; k++)
         TABLE_ROW(&rows, sums[k].kernel,

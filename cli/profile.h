@@ -2,7 +2,7 @@
 #ifndef CLI_PROFILE_H
 #define CLI_PROFILE_H
 
-#include "result.h"
+#include "print.h"
 #include <thinnet/profile.h>
 
 void profile_put(json_t *result, const tn_profile *profile, size_t steps);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 static const unsigned SHARED_COMMANDS =
-    TRAIN | PRUNE | CLUSTER | QUANTIZE | LOTTERY | COMPRESS | EVAL;
+    TRAIN | PRUNE | CLUSTER | QUANTIZE | LOTTERY | COMPRESS | EVAL | COMPARE;
 
 /* NULL for a process on its own. */
 static tn_context *context;
@@ -43,30 +43,4 @@ int ranks_count(void) {
 
 bool ranks_leads(void) {
     return !context || tn_context_ranks(context)->rank == 0;
-}
-
-/* After a failure the answer does not matter, as the next exchange gives that failure again. */
-bool ranks_follow(bool answer) {
-    if (!context)
-        return answer;
-    return tn_context_agree(context, answer || !ranks_leads() ? TN_OK : TN_END, "") == TN_OK;
-}
-
-phrase ranks_batch(size_t batch) {
-    return context ? phrase_format("%zu on each of %d ranks", batch, ranks_count())
-                   : phrase_format("%zu", batch);
-}
-
-void ranks_put(json_t *result) {
-    if (!context)
-        return;
-    const tn_ranks *ranks = tn_context_ranks(context);
-    json_t *object = put_object(result, "distributed");
-    put_count(object, "ranks", (uint64_t)ranks->count);
-    put_count(object, "threads", (uint64_t)tn_context_threads(context));
-    put_count(object, "bytes", ranks->bytes);
-    put_count(object, "gradient_bytes", ranks->gradient_bytes);
-    put_count(object, "step_bytes", ranks->step_bytes);
-    put_count(object, "step_buckets", ranks->step_buckets);
-    put_number(object, "waiting_seconds", ranks->waiting_seconds);
 }

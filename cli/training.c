@@ -101,7 +101,7 @@ outcome training_apply_freezing(const call *c, tn_model *model) {
     return set_frozen(&c->values[FLAG_UNFREEZE], model, false);
 }
 
-void training_set_up(training_setup *out, const job *work, tn_loss_kind loss_kind, int64_t steps) {
+void training_set_up(training_setup *out, const job *work, tn_loss_kind loss_kind) {
     const call *c = work->call;
     tn_loss_options *loss = &out->loss;
     tn_loss_options_init(loss, sizeof *loss);
@@ -117,18 +117,16 @@ void training_set_up(training_setup *out, const job *work, tn_loss_kind loss_kin
     tn_trainer_options_init(options, sizeof *options);
     options->optimizer = &out->optimizer;
     options->loss = loss;
-    options->steps = steps;
     options->seed = integer_or(c, FLAG_SEED, 0);
     options->dropout = !given(c, FLAG_NO_DROPOUT);
-    /* Under quantizers, what trains must be what is exported. */
-    options->freeze_statistics = given(c, FLAG_FREEZE_STATISTICS) || c->command->bit == QUANTIZE;
+    options->freeze_statistics = given(c, FLAG_FREEZE_STATISTICS);
     options->log_dir = text_or_null(c, FLAG_LOG_DIR);
     options->log_gradients = given(c, FLAG_LOG_GRADIENTS);
     options->log_every = signed_or(c, FLAG_LOG_EVERY, options->log_every);
 }
 
-outcome training_new_trainer(job *work, tn_loss_kind loss_kind, int64_t steps) {
+outcome training_new_trainer(job *work, tn_loss_kind loss_kind) {
     training_setup setup;
-    training_set_up(&setup, work, loss_kind, steps);
+    training_set_up(&setup, work, loss_kind);
     return outcome_of(tn_trainer_new(&work->trainer, work->model, &setup.trainer));
 }

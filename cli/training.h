@@ -21,9 +21,8 @@ typedef struct training_setup {
     tn_loss_options loss;
 } training_setup;
 
-/* For a run of `steps`; 0 if that is not known. */
-void training_set_up(training_setup *out, const job *work, tn_loss_kind loss_kind, int64_t steps);
+void training_set_up(training_setup *out, const job *work, tn_loss_kind loss_kind);
 /* Fills `work->trainer` likewise. */
-outcome training_new_trainer(job *work, tn_loss_kind loss_kind, int64_t steps);
+outcome training_new_trainer(job *work, tn_loss_kind loss_kind);
 
 #endif

@@ -1,9 +1,8 @@
 #include "console.h"
 #include "elements.h"
 #include "inputs.h"
+#include "print.h"
 #include "profile.h"
-#include "result.h"
-#include "table.h"
 #include "training.h"
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +87,7 @@ static outcome prepare_training(job *work, int64_t batch, uint64_t *seed) {
         loss.tensor = output->name;
         TRY(draw_target(work, output->name, shape, seed, &loss.kind));
         TRY(i ? outcome_of(tn_trainer_add_loss(work->trainer, &loss))
-              : training_new_trainer(work, loss.kind, 0));
+              : training_new_trainer(work, loss.kind));
     }
     return DONE;
 }
@@ -167,7 +166,7 @@ static void print_result(const job *work, uint64_t batch, const timings *times,
     }
     if (profile)
         profile_print(profile, times->count);
-    table rows = {"ll"};
+    text_table rows = {"ll"};
     TABLE_ROW(&rows, trains ? "Training step" : "Inference",
               phrase_format("%.3f ms, the median of %zu", median_ms, times->count).text);
     TABLE_ROW(&rows, "Samples a second", phrase_format("%.1f", rate).text);

@@ -1,6 +1,4 @@
-#include "console.h"
-#include "tuning.h"
-#include <thinnet/cluster.h>
+#include "request.h"
 
 static tn_cluster_options cluster_options(const call *c) {
     tn_cluster_options options;
@@ -15,60 +13,12 @@ static tn_cluster_options cluster_options(const call *c) {
     return options;
 }
 
-static bool is_left_alone(const tn_parameter_info *info) {
-    return !info->clusters &&
-           (info->kind == TN_PARAMETER_WEIGHT || info->kind == TN_PARAMETER_EMBEDDING);
-}
-
-static void print_json(const job *work, const tuning *course) {
-    json_t *result = tuning_json(work, course);
-    json_t *clustered = put_array(result, "clustered"), *others = put_array(result, "unclustered");
-    for (size_t i = 0; i < tn_model_parameter_count(work->model); i++) {
-        const tn_parameter_info *info = tn_model_parameter(work->model, i);
-        if (!info->clusters && !is_left_alone(info))
-            continue;
-        json_t *tensor = append_object(info->clusters ? clustered : others);
-        put_text(tensor, "name", info->name);
-        put_count(tensor, "count", info->count);
-        if (info->clusters)
-            put_count(tensor, "clusters", info->clusters);
-    }
-    result_print(result);
-}
-
-static void print_summary(const job *work) {
-    uint64_t tensors = 0, others = 0;
-    size_t most = 0;
-    bool has_zeros = false;
-    for (size_t i = 0; i < tn_model_parameter_count(work->model); i++) {
-        const tn_parameter_info *info = tn_model_parameter(work->model, i);
-        tensors += info->clusters > 0;
-        others += is_left_alone(info);
-        most = MAX(most, info->clusters);
-        has_zeros |= info->clusters && info->survivors < info->count;
-    }
-    print_gap();
-    print_line("Clustered %s to at most %zu values each%s.", as_count_of(tensors, "tensor").text,
-               most, has_zeros ? ", zero included" : "");
-    if (others)
-        print_line("Left %s alone, as depthwise or excluded; --include adds them.",
-                   as_count_of(others, "tensor").text);
-}
-
 static outcome run(job *work) {
-    tuning course;
+    tn_cluster_options method = cluster_options(work->call);
     TRY(tuning_load(work));
-    TRY(tuning_prepare(work, &course));
-    tn_cluster_options options = cluster_options(work->call);
-    CHECK(tn_model_cluster(work->model, &options));
-    TRY(tuning_complete(work, &course));
-    if (given(work->call, FLAG_JSON)) {
-        print_json(work, &course);
-        return DONE;
-    }
-    tuning_print(work, &course);
-    print_summary(work);
-    return DONE;
+    request r;
+    TRY(request_prepare(&r, work));
+    return request_finish(&r, work, tn_job_cluster(&work->done, work->model, &method, &r.options));
 }
 
 const command command_cluster = {

@@ -1,8 +1,7 @@
 #include "console.h"
 #include "inputs.h"
 #include "job.h"
-#include "result.h"
-#include "table.h"
+#include "print.h"
 #include "training.h"
 
 typedef const tn_port *port_getter(const tn_model *model, size_t index);
@@ -80,7 +79,7 @@ static void print_layers(const tn_inspection *found) {
     bool quantized = false;
     for (size_t i = 0; i < found->layer_count; i++)
         quantized |= found->layers[i]->weight_bits || found->layers[i]->output_bits;
-    table rows = {"llllrrrrr"};
+    text_table rows = {"llllrrrrr"};
     TABLE_ROW(&rows, "Layer", "Operator", "Output", "Shape", "Parameters", "Sparsity", "Mult-adds",
               quantized ? "Weight bits" : "", quantized ? "Output bits" : "");
     for (size_t i = 0; i < found->layer_count; i++) {
@@ -96,7 +95,8 @@ static void print_layers(const tn_inspection *found) {
     print_gap();
 }
 
-static void add_ports(table *rows, const char *heading, const tn_model *model, port_getter *get) {
+static void add_ports(text_table *rows, const char *heading, const tn_model *model,
+                      port_getter *get) {
     for (size_t i = 0; get(model, i); i++) {
         const tn_port *port = get(model, i);
         phrase about = phrase_format("%.100s: %s %s", port->name, tn_dtype_name(port->dtype),
@@ -107,7 +107,7 @@ static void add_ports(table *rows, const char *heading, const tn_model *model, p
 
 static void print_totals(const job *work, const tn_classes *classes, uint64_t batch) {
     const tn_inspection *found = work->inspection;
-    table rows = {"ll"};
+    text_table rows = {"ll"};
     add_ports(&rows, "Input", work->model, tn_model_input);
     add_ports(&rows, "Output", work->model, tn_model_output);
     if (classes->count) {

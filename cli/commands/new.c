@@ -1,8 +1,7 @@
 #include "console.h"
 #include "inputs.h"
 #include "output.h"
-#include "result.h"
-#include "table.h"
+#include "print.h"
 
 static outcome check_flags(const call *c) {
     if (given(c, FLAG_ARCH))
@@ -66,8 +65,6 @@ static outcome run(job *work) {
     TRY(check_flags(work->call));
     TRY(make_model(work));
     TRY(inputs_apply_flags(work->call, work->model));
-    if (given(work->call, FLAG_LAYERS) || given(work->call, FLAG_ARCH))
-        CHECK(tn_model_set_metadata(work->model, UNTRAINED_KEY, "1"));
     TRY(job_inspect(work, 1));
     TRY(output_save_model(work));
     print_result(work);

@@ -1,8 +1,8 @@
 #include "data.h"
 #include "interrupt.h"
 #include "listing.h"
+#include "print.h"
 #include "progress.h"
-#include "table.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -187,7 +187,9 @@ static outcome predict(prediction *p, const job *work) {
     listing_finish(&p->list, tn_loader_skipped_count(p->loader), p->path);
     if (p->path && p->list.form != LISTING_JSON)
         print_written(p);
-    data_warn_of_skipped(work);
+    if (tn_loader_skipped_count(p->loader))
+        console_warning("skipped %s that could not be read",
+                        as_count_of(tn_loader_skipped_count(p->loader), "sample").text);
     if (given(work->call, FLAG_TOP) && !p->list.order.class_count)
         console_warning("--top has no effect: the output \"%s\" is not one of classes",
                         main_output(p));
@@ -214,11 +216,16 @@ static outcome run(job *work) {
     const call *c = work->call;
     TRY(check_output_name(text_or_null(c, FLAG_OUTPUT)));
     TRY(job_load_runnable_model(work, c->operands[0]));
-    CHECK(tn_dataset_open_inputs(&work->dataset, work->context, c->operands + 1,
-                                 c->operand_count - 1));
-    TRY(data_load_in_order(work, TN_SPLIT_TEST, &work->scoring));
+    tn_dataset_options columns = data_options(c);
+    CHECK(tn_dataset_open_inputs_with(&work->dataset, work->context, c->operands + 1,
+                                      c->operand_count - 1, &columns));
+    tn_job_options options;
+    tn_job_options_init(&options, sizeof options);
+    options.batch = integer_or(c, FLAG_BATCH, 0);
+    options.input_shape = shape_or_null(c, FLAG_INPUT_SHAPE);
+    CHECK(tn_loader_new_for_inference(&work->loader, work->dataset, work->model, &options));
 
-    prediction p = {work->model, work->scoring, text_or_null(c, FLAG_OUTPUT)};
+    prediction p = {work->model, work->loader, text_or_null(c, FLAG_OUTPUT)};
     outcome result = predict(&p, work);
     release(&p);
     return result;

@@ -1,15 +1,10 @@
-#include "tuning.h"
+#include "request.h"
 
 static outcome run(job *work) {
-    tuning course;
     TRY(tuning_load(work));
-    TRY(tuning_prepare(work, &course));
-    TRY(tuning_complete(work, &course));
-    if (given(work->call, FLAG_JSON))
-        result_print(tuning_json(work, &course));
-    else
-        tuning_print(work, &course);
-    return DONE;
+    request r;
+    TRY(request_prepare(&r, work));
+    return request_finish(&r, work, tn_job_train(&work->done, work->model, &r.options));
 }
 
 const command command_train = {

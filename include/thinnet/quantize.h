@@ -47,7 +47,7 @@ typedef struct tn_layer_bits {
 
 typedef struct tn_quantize_options {
     size_t size;
-    int weight_bits, activation_bits; /* 2 to 16, or TN_STAY_FLOAT. Default 8. */
+    int weight_bits, activation_bits; /* 2 to 16, or TN_STAY_FLOAT. 0, the default: 8. */
     const tn_layer_bits *overrides;   /* Later ones win. One that matches nothing is an error. */
     size_t override_count;
 

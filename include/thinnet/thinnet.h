@@ -13,6 +13,7 @@
 #include <thinnet/files.h>
 #include <thinnet/fit.h>
 #include <thinnet/inspect.h>
+#include <thinnet/job.h>
 #include <thinnet/layers.h>
 #include <thinnet/loss.h>
 #include <thinnet/lottery.h>

@@ -23,8 +23,9 @@ from .errors import (
 )
 from .frameworks import from_keras, from_torch
 from .inference import predict
-from .losses import Loss, evaluate
-from .lottery import Lottery, Round
+from .losses import Loss
+from .lottery import Lottery, Round, find_tickets
+from .measuring import compare, evaluate
 from .model import Model, Parameter, Snapshot, load, new, operators
 from .optimizers import SGD, Adam, AdamW, CustomOptimizer, Optimizer, RMSprop, Update
 from .pruning import Pruning, channel_groups, mask_channels, prune, selection
@@ -46,6 +47,7 @@ from .quantization import (
 )
 from .records import (
     ChannelGroup,
+    Fidelity,
     Finding,
     FitResult,
     Inspection,
@@ -57,8 +59,10 @@ from .records import (
     Preprocess,
     Profile,
     Progress,
+    Result,
     SelectedTensor,
     Selection,
+    TargetError,
     TrainerState,
 )
 from .search import Compressed, Trial, compress
@@ -89,6 +93,7 @@ __all__ = [
     "Dataset",
     "DeviceError",
     "Error",
+    "Fidelity",
     "FileError",
     "Finding",
     "FitResult",
@@ -118,12 +123,14 @@ __all__ = [
     "QuantizationSimModel",
     "Quantizer",
     "RMSprop",
+    "Result",
     "Round",
     "SelectedTensor",
     "Selection",
     "Sensitivity",
     "SensitivityScore",
     "Snapshot",
+    "TargetError",
     "ThinnetWarning",
     "Trainer",
     "TrainerState",
@@ -135,10 +142,12 @@ __all__ = [
     "channel_groups",
     "cluster",
     "cluster_weights",
+    "compare",
     "compress",
     "correct_biases",
     "equalize",
     "evaluate",
+    "find_tickets",
     "fold_batch_norm",
     "from_keras",
     "from_torch",

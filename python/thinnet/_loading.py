@@ -37,6 +37,9 @@ class BatchSource:
         self.place = (0, 0)
 
     def get(self, epoch: int, index: int, out: Any) -> None:
+        if (epoch, index + 1) == self.place:  # A job looks at the first batch before it trains.
+            out[0] = self.current.handle
+            return
         if (epoch, index) != self.place and not self.is_stream:
             self.iterator = itertools.islice(self.batches, index, None)
         try:

@@ -116,11 +116,11 @@ def read_value(hint: Any, ctype: Any, value: Any) -> Any:
 
 def read(record: Any, struct: Any, **given: Any) -> Any:
     """Copies a struct into the dataclass whose fields have the same names. The length of a list
-    `layers` is in `layer_count`."""
+    `layers` is in `layer_count`. Fields that the struct lacks keep their defaults."""
     struct = struct[0] if ffi.typeof(struct).kind == "pointer" else struct
     types = field_types(ffi.typeof(struct))
     for name, hint in hints(record).items():
-        if name in given:
+        if name in given or name not in types:
             continue
         value = getattr(struct, name)
         if typing.get_origin(hint) is list:

@@ -9,7 +9,7 @@ from ._tensors import Array
 from .errors import ArgumentError, UnsupportedError
 from .frameworks import as_model
 from .model import Model
-from .quantization import quantize, save_encodings
+from .quantization import place_quantizers, save_encodings
 
 
 class QuantScheme(str, Enum):
@@ -117,7 +117,7 @@ class QuantizationSimModel:
                 raise ArgumentError(
                     "the callback ran no data through the session that it was given"
                 )
-        quantize(self.model, data, **settings)
+        place_quantizers(self.model, data, **settings)
         self._is_calibrated = True
 
     def export(

@@ -1,22 +1,31 @@
 """Weight clustering."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from ._native import check, lib
+from typing_extensions import Unpack
+
+from ._native import lib
 from ._structs import Struct, patterns
+from ._tuning import TuningSettings, tune
 from .model import Model
+from .records import Result
 
 
 def cluster(
     model: Model,
     clusters: int = 16,
+    data: Any = None,
     *,
     centroids: str = "kmeans",
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     seed: int = 0,
-) -> None:
+    **settings: Unpack[TuningSettings],
+) -> Result:
     """Keeps each weight tensor to a few values. Any trainer then trains them, and zeros stay.
+
+    With data it fine-tunes too, as `thinnet cluster` does.
 
     `centroids` is "kmeans", "kmeans_plus_plus", "linear", "density" or "random".
     """
@@ -24,4 +33,4 @@ def cluster(
     options = Struct(
         "tn_cluster_options", clusters=clusters, centroids=centroids, seed=seed, **chosen
     )
-    check(lib.tn_model_cluster(model._handle, options.pointer))
+    return Result(**tune(lib.tn_job_cluster, model, options, data, seed, settings).shared())

@@ -1,40 +1,19 @@
-"""The settings of the ready-made training loop."""
+"""The loaders and the options of a lottery's round."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
+from ._jobs import check_keywords
 from ._loading import as_dataset, as_loader, validation_loader
-from ._native import StrPath
 from ._progress import held_interrupt, new_bar, show
 from ._structs import Struct, read
 from .data import Loader
 from .errors import ArgumentError
 from .model import Model
 from .records import Progress
-
-
-class FitSettings(TypedDict, total=False):
-    """The keywords of `Trainer.fit`. Those with no remark are the fields of tn_fit_options."""
-
-    epochs: int
-    steps: int
-    batch: int  # For data that does not come in batches.
-    accumulate: int
-    validation: Any  # By default a data set's own split, which early stopping cuts if need be.
-    validate_every: int
-    validate_first: bool
-    monitor: str
-    patience: int
-    min_delta: float
-    restore_best: bool
-    callbacks: Sequence[Callable[[Progress], object]]  # An exception from one ends the run.
-    checkpoint: StrPath
-    checkpoint_every: int
-    resume: bool
-    overwrite: bool
-    progress: bool  # Whether to show a bar.
+from .settings import FitSettings
 
 
 @dataclass
@@ -64,8 +43,7 @@ def load_splits(
 
 @contextmanager
 def fitting(model: Model, data: Any, seed: int, settings: FitSettings) -> Iterator[Fitting]:
-    if unknown := set(settings) - set(FitSettings.__annotations__):
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    check_keywords(settings, FitSettings)
     if settings.get("epochs") == 0 or settings.get("steps") == 0:
         raise ArgumentError("epochs and steps must be at least 1")
     loader, validation = load_splits(model, data, seed, settings)

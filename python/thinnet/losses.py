@@ -1,4 +1,4 @@
-"""Losses, and scoring a model on data."""
+"""Losses."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ._loading import as_loader
-from ._native import check, ffi, lib
-from ._structs import Struct, read
+from ._structs import Struct
 from ._tensors import Array, copy_batch, floats_for, tensor_view, view
 from .errors import ArgumentError, refuse_unused
 from .model import Model
-from .records import Metrics
 
 LossFunction = Callable[[Array, dict[str, Array]], tuple[float, Array]]
 KINDS = {  # Keras's names.
@@ -74,14 +71,3 @@ LossLike = Loss | str | LossFunction | None
 
 def loss_options(loss: LossLike) -> Struct:
     return (loss if isinstance(loss, Loss) else Loss(loss))._options()
-
-
-def evaluate(
-    model: Model, data: Any, *, loss: LossLike = None, batch: int | None = None
-) -> Metrics:
-    """Scores one epoch: of a data set's test split, else its validation split, else all of it."""
-    loader, options = as_loader(model, data, None, batch=batch), loss_options(loss)
-    out = ffi.new("tn_metrics *")
-    check(lib.tn_model_evaluate(model._handle, loader._handle, options.pointer, out))
-    metrics: Metrics = read(Metrics, out)
-    return metrics

@@ -8,13 +8,14 @@ from typing_extensions import Unpack
 
 from ._native import StrPath, check, create, ffi, lib
 from ._structs import Struct, enum_number, read
-from .fitting import FitSettings, fitting
+from ._tuning import TuningSettings, trainer_options, tune
+from .fitting import fitting
 from .losses import LossLike
 from .model import Model
 from .optimizers import OptimizerLike
 from .pruning import Pruning
-from .records import FitResult
-from .trainer import trainer_options
+from .records import FitResult, Result
+from .settings import FitSettings
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,41 @@ class Lottery:
             check(function(*leading, run.loader._handle, how.pointer, out))
         finished: Round = read(Round, out[0], model=self._model._adopt(out[0].model))
         return finished
+
+
+def find_tickets(
+    model: Model,
+    data: Any,
+    rounds: int,
+    *,
+    rate: float | None = None,
+    output_rate: float | None = None,
+    scope: str = "layer",
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    rewind: str | None = None,
+    rewind_step: int | None = None,
+    control: str | None = None,
+    tickets: StrPath | None = None,
+    seed: int = 0,
+    **settings: Unpack[TuningSettings],
+) -> Result:
+    """All the rounds at once, as `thinnet lottery` runs them, into the folder `output`."""
+    options = Struct(
+        "tn_lottery_options",
+        rate=rate,
+        output_rate=output_rate,
+        selection=Pruning(scope=scope, include=include, exclude=exclude)._options(model),
+        rewind=rewind,
+        rewind_step=rewind_step,
+        seed=seed,
+    )
+    method = Struct(
+        "tn_lottery_method",
+        lottery=options,
+        rounds=rounds,
+        with_controls=control is not None,
+        control=control,
+        tickets=tickets,
+    )
+    return Result(**tune(lib.tn_job_lottery, model, method, data, seed, settings).shared())

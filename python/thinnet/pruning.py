@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
+from typing_extensions import Unpack
+
 from ._loading import as_loader
 from ._native import check, create, lib
 from ._structs import Struct, patterns, read
+from ._tuning import TuningSettings, tune
 from .errors import ArgumentError, refuse_unused
 from .model import Model
 from .optimizers import Schedule, schedule_fields
-from .records import ChannelGroup, Selection
+from .records import ChannelGroup, Result, Selection
 
 CALIBRATION_SAMPLES = 1024
 TIMING = ("schedule", "initial_sparsity", "begin_step", "end_step", "frequency", "power")
@@ -80,14 +83,24 @@ def as_pruning(pruning: Pruning | float) -> Pruning:
 
 
 def at_once(model: Model, pruning: Pruning) -> Struct:
-    refuse_unused("outside Trainer.prune()", **{name: vars(pruning)[name] for name in TIMING})
+    refuse_unused("without training", **{name: vars(pruning)[name] for name in TIMING})
     return pruning._options(model)
 
 
-def prune(model: Model, pruning: Pruning | float) -> None:
-    """Prunes at once. `Trainer.prune` does it while training."""
-    options = at_once(model, as_pruning(pruning))
-    check(lib.tn_model_prune(model._handle, options.pointer))
+def prune(
+    model: Model,
+    pruning: Pruning | float,
+    data: Any = None,
+    *,
+    seed: int = 0,
+    **settings: Unpack[TuningSettings],
+) -> Result:
+    """With data it fine-tunes while pruning, as `thinnet prune` does. Without, or with `epochs=0`,
+    it prunes at once."""
+    chosen = as_pruning(pruning)
+    trains = data is not None and 0 not in (settings.get("epochs"), settings.get("steps"))
+    method = chosen._options(model) if trains else at_once(model, chosen)
+    return Result(**tune(lib.tn_job_prune, model, method, data, seed, settings).shared())
 
 
 def mask_channels(model: Model, pruning: Pruning | float) -> None:

@@ -4,23 +4,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from typing_extensions import Unpack
+
 from ._loading import as_loader
 from ._native import StrPath, check, create, decode, encode, ffi, lib
 from ._progress import new_bar
 from ._structs import Struct, read
+from ._tuning import TuningSettings, tune
 from .data import Loader
 from .errors import ArgumentError, refuse_unused
 from .model import Model
-from .records import Finding, Metrics
+from .records import Finding, Metrics, Result
 
 SAMPLES = 512
 
 
 @dataclass(frozen=True)
-class Quantization:
+class Quantization(Result):
     weight_count: int
     activation_count: int
     float_layers: list[Finding]
+    raised_layers: list[Finding]  # Those that got more precision, to hold `max_drop`.
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def sample_loader(model: Model, data: Any, samples: int) -> Loader | None:
     return None if data is None else as_loader(model, data, "train", samples=samples)
 
 
-def calibration_options(scheme: str, percentile: float | None, samples: int) -> Struct:
+def calibration_options(scheme: str, percentile: float | None, samples: int | None) -> Struct:
     if scheme != "percentile":
         refuse_unused('without the scheme "percentile"', percentile=percentile)
     return Struct("tn_calibration_options", scheme=scheme, percentile=percentile, samples=samples)
@@ -75,24 +79,62 @@ def fold_batch_norm(model: Model) -> None:
     check(lib.tn_model_fold_batch_norm(model._handle))
 
 
+def quantizer_options(
+    *,
+    overrides: Mapping[str, tuple[int, int]] | None = None,
+    scheme: str = "auto",
+    percentile: float | None = None,
+    samples: int | None = None,
+    **fields: Any,
+) -> Struct:
+    listed = [
+        {"glob": glob, "weight_bits": weights, "activation_bits": activations}
+        for glob, (weights, activations) in (overrides or {}).items()
+    ]
+    return Struct(
+        "tn_quantize_options",
+        overrides=listed,
+        override_count=len(listed),
+        calibration=calibration_options(scheme, percentile, samples),
+        **fields,
+    )
+
+
+def place_quantizers(model: Model, data: Any, samples: int = SAMPLES, **fields: Any) -> None:
+    """That step alone, for the calls that stand in for other tools'."""
+    options = quantizer_options(samples=samples, **fields)
+    loader = sample_loader(model, data, samples)
+    check(lib.tn_model_quantize(model._handle, handle_of(loader), options.pointer))
+
+
 def quantize(
     model: Model,
     data: Any = None,
     *,
-    weight_bits: int = 8,
-    activation_bits: int = 8,
+    max_drop: float | None = None,
+    weight_bits: int | None = None,
+    activation_bits: int | None = None,
     overrides: Mapping[str, tuple[int, int]] | None = None,
     scheme: str = "auto",
     percentile: float | None = None,
-    samples: int = SAMPLES,
+    samples: int | None = None,
     config: StrPath | None = None,
     load_encodings: StrPath | None = None,
+    encodings: StrPath | None = None,
     per_tensor: bool = False,
     full_range: bool = False,
     keep_batch_norm: bool = False,
+    keep_quantizers: bool = False,
     learn_ranges: bool = False,
+    equalize: bool = False,
+    adaround: bool = False,
+    adaround_iterations: int | None = None,
+    correct_biases: bool = False,
+    seed: int = 0,
+    **settings: Unpack[TuningSettings],
 ) -> Quantization:
-    """Folds batch norm, places quantizers and calibrates them on the first `samples` of the data.
+    """As `thinnet quantize`: folds batch norm, places quantizers and calibrates them on `samples`
+    of the data. With `epochs` or `steps` it then trains.
 
     `overrides` maps a shell pattern to the bits of those layers' weights and outputs. `config` and
     `load_encodings` name AIMET's files.
@@ -100,30 +142,41 @@ def quantize(
     if config or load_encodings:
         refuse_unused("beside AIMET's files", per_tensor=per_tensor, full_range=full_range)
     if load_encodings:
-        widths = {"weight_bits": weight_bits != 8, "activation_bits": activation_bits != 8}
-        refuse_unused("beside load_encodings", config=config, overrides=overrides, **widths)
-    listed = [
-        {"glob": glob, "weight_bits": weights, "activation_bits": activations}
-        for glob, (weights, activations) in (overrides or {}).items()
-    ]
-    options = Struct(
-        "tn_quantize_options",
+        widths = {"weight_bits": weight_bits, "activation_bits": activation_bits}
+        unusual = {name: bits not in (None, 8) for name, bits in widths.items()}
+        refuse_unused("beside load_encodings", config=config, overrides=overrides, **unusual)
+    options = quantizer_options(
         weight_bits=weight_bits,
         activation_bits=activation_bits,
-        overrides=listed,
-        override_count=len(listed),
+        overrides=overrides,
+        scheme=scheme,
+        percentile=percentile,
+        samples=samples,
         config=config,
         load_encodings=load_encodings,
         per_tensor=per_tensor,
         full_range=full_range,
-        keep_batch_norm=keep_batch_norm,
+        keep_batch_norm=keep_batch_norm or settings.get("simulation"),
         learn_ranges=learn_ranges,
-        calibration=calibration_options(scheme, percentile, samples),
     )
-    loader = sample_loader(model, data, samples)
-    check(lib.tn_model_quantize(model._handle, handle_of(loader), options.pointer))
+    method = Struct(
+        "tn_quantize_method",
+        quantizers=options,
+        max_drop=max_drop,
+        keep_quantizers=keep_quantizers,
+        equalize=equalize,
+        adaround=adaround,
+        adaround_iterations=adaround_iterations,
+        correct_biases=correct_biases,
+        encodings=encodings,
+    )
+    trains = settings.get("epochs") or settings.get("steps")
+    needed = None if trains else options.pointer.calibration.samples
+    job = tune(lib.tn_job_quantize, model, method, data, seed, settings, needed)
+    done = job.result
+    raised = [read(Finding, done.raised_layers[i]) for i in range(done.raised_layer_count)]
     found = create("tn_quantization", lib.tn_quantization_new, model._handle)
-    result: Quantization = read(Quantization, found)
+    result: Quantization = read(Quantization, found, raised_layers=raised, **job.shared())
     return result
 
 

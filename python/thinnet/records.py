@@ -1,6 +1,7 @@
 """Plain copies of what the library reports. The C headers describe the fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 Shape = tuple[int | None, ...]
 
@@ -37,6 +38,44 @@ class Metrics:
     accuracy: float | None
     mean_absolute_error: float | None
     root_mean_squared_error: float | None
+    # From `evaluate`: the metric that suits the model and its data, and its value.
+    metric: str | None = field(default=None, compare=False)
+    score: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class TargetError:
+    before: float
+    after: float
+    drop: float
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """How far a model is from its original, in the points of `max_drop`."""
+
+    output: str
+    metric: str
+    labelled: bool
+    samples: int
+    drop: float
+    margin: float
+    not_finite: int
+    before: float | None
+    after: float | None
+    agreement: float | None
+    targets: list[TargetError]
+    outputs: list["Fidelity"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Of a whole job. `summary` and `details` are what the command line prints, the latter with
+    --json. `fidelity` is None if nothing was measured."""
+
+    fidelity: Fidelity | None = field(default=None, compare=False)
+    summary: str = field(default="", compare=False, repr=False)
+    details: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -154,7 +193,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class FitResult:
+class FitResult(Result):
     steps: int
     epochs: int
     stopped_early: bool

@@ -5,23 +5,20 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
+from ._jobs import check_keywords, run_job
 from ._loading import as_loader
 from ._native import StrPath, check, create, encode, ffi, lib
 from ._structs import Struct, read
 from ._tensors import Floats, as_array, floats_for, pointer_to
+from ._tuning import trainer_options
 from .data import Loader
-from .errors import MismatchError
-from .fitting import FitSettings, fitting
+from .errors import ArgumentError, MismatchError
 from .losses import LossLike, loss_options
 from .model import Model, Parameter
 from .optimizers import Optimizer, OptimizerLike, optimizer_options
 from .pruning import Pruning, as_pruning
 from .records import FitResult, Metrics, TrainerState
-
-
-def trainer_options(optimizer: OptimizerLike, loss: LossLike, **fields: Any) -> Struct:
-    chosen = optimizer_options(optimizer)
-    return Struct("tn_trainer_options", optimizer=chosen, loss=loss_options(loss), **fields)
+from .settings import JobSettings
 
 
 class Trainer:
@@ -99,14 +96,15 @@ class Trainer:
         """Makes the next `steps` steps a run, over which the rate's schedule starts again."""
         check(lib.tn_trainer_set_run(self._handle, steps))
 
-    def fit(self, data: Any, **settings: Unpack[FitSettings]) -> FitResult:
-        """Trains on a Dataset, a path, a tuple of whole arrays, or anything that yields batches."""
+    def fit(self, data: Any, **settings: Unpack[JobSettings]) -> FitResult:
+        """Trains on a Dataset, a path, a tuple of whole arrays, or anything that yields batches,
+        as `thinnet train` does."""
+        check_keywords(settings, JobSettings)
+        if settings.get("epochs") == 0 or settings.get("steps") == 0:
+            raise ArgumentError("epochs and steps must be at least 1")
         self._follow_schedule()
-        out = ffi.new("tn_fit_result *")
-        with fitting(self.model, data, self._seed, settings) as run:
-            check(lib.tn_model_remember_names(self.model._handle, run.loader._handle))
-            check(lib.tn_fit(self._handle, run.loader._handle, run.options.pointer, out))
-        result: FitResult = read(FitResult, out)
+        job = run_job(lib.tn_job_fit, [self._handle], self.model, data, settings)
+        result: FitResult = read(FitResult, job.result.fit, **job.shared())
         return result
 
     def step(self, batch: Any) -> float:

@@ -151,6 +151,8 @@ void describe_trainer(description *d, const tn_trainer *trainer) {
     describe(d, "seed", "%" PRIu64, trainer->seed);
     describe(d, "dropout", "%s", on_or_off(trainer->mode.dropout));
     describe(d, "freezing of statistics", "%s", on_or_off(trainer->mode.fixed_statistics));
+    if (trainer->is_led_by_job)
+        describe(d, LED_BY_JOB, "yes");
     describe_losses(d, &trainer->goal);
     describe_optimizer(d, &trainer->optimizer);
     describe_pruning(d, &trainer->pruner);
@@ -200,6 +202,12 @@ static const char *find_value(const char *text, size_t length, const char *line,
             return at + prefix;
         }
     return NULL;
+}
+
+const char *description_find(const description *d, const char *name) {
+    char line[LONGEST_VALUE];
+    int length = snprintf(line, sizeof line, "%s: ", name), said_length;
+    return d->text ? find_value(d->text, d->length, line, (size_t)length, &said_length) : NULL;
 }
 
 tn_status description_compare(const description *now, const char *earlier, size_t length) {

@@ -28,6 +28,12 @@ void describe_loader(description *d, const char *role, const tn_loader *loader);
 void describe_fit(description *d, const tn_fit_options *options);
 void description_release(description *d);
 
+/* The name that only a job's runs have. */
+#define LED_BY_JOB "choice of data by a job"
+
+/* Where that name's value starts, or NULL. */
+const char *description_find(const description *d, const char *name);
+
 /* TN_ERROR_MISMATCH for the first name that has another value in the `length` bytes of `earlier`.
  * Names that only one of them has do not count. */
 tn_status description_compare(const description *now, const char *earlier, size_t length);

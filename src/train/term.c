@@ -155,6 +155,8 @@ static const tn_tensor *reconstructed_input(term *t, const tn_shape *scores,
 }
 
 const tn_tensor *term_targets(const term *t, const tn_batch *batch) {
+    if (t->ignores_labels)
+        return NULL;
     const char *name = t->options.target;
     const tn_tensor *found = tn_batch_get(batch, name ? name : t->tensor->name);
     return found || name || t->implied ? found : tn_batch_get(batch, TN_TARGET);

@@ -10,11 +10,12 @@ typedef struct term {
     /* With its own strings and arrays. An automatic kind is replaced as soon as it is known. */
     tn_loss_options options;
     tn_loss_kind asked_kind;
-    bool implied;       /* By the targets in the first batch, and not asked for. */
-    bool guessed;       /* The kind came from the first batch's targets. */
-    bool named;         /* The options chose the tensor. */
-    const edge *tensor; /* As the user knows it. */
-    const edge *scores; /* What the loss reads: the tensor, or the logits behind it. */
+    bool implied;        /* By the targets in the first batch, and not asked for. */
+    bool guessed;        /* The kind came from the first batch's targets. */
+    bool ignores_labels; /* Only its teacher counts. */
+    bool named;          /* The options chose the tensor. */
+    const edge *tensor;  /* As the user knows it. */
+    const edge *scores;  /* What the loss reads: the tensor, or the logits behind it. */
     /* An activation that the scores have been through, where its logits are out of reach. */
     final_activation undone;
     int class_axis;

@@ -21,6 +21,7 @@ struct tn_trainer {
     pruner pruner;
     variables variables;
     bool told_of_overrun;
+    bool is_led_by_job; /* A job chose its data, which one that resumes it can choose again. */
 
     plan_spec mode;
     plan_cache *plans;

@@ -38,5 +38,6 @@ def test_programs_and_public_headers_see_nothing_inside():
         for folder in ("include", "cli", "examples", "bench")
         for path, header in includes(folder)
         if header.split("/")[0] in FROM_THE_TOP or "src/" in header
+        if not (folder == "cli" and header.startswith("text/"))
     ]
     assert not inside

@@ -10,13 +10,13 @@
 
 enum {
     FEWEST_BITS = 2,
+    USUAL_BITS = 8,
     MOST_BITS = 16
 };
 
 static const tn_calibration_options calibration_defaults = {
     .size = sizeof calibration_defaults, .percentile = 99.99, .samples = 512};
-static const tn_quantize_options defaults = {
-    .size = sizeof defaults, .weight_bits = 8, .activation_bits = 8};
+static const tn_quantize_options defaults = {.size = sizeof defaults};
 
 void tn_calibration_options_init(tn_calibration_options *options, size_t size) {
     options_write_defaults(options, size, &calibration_defaults, sizeof calibration_defaults);
@@ -135,6 +135,8 @@ tn_status tn_model_quantize(tn_model *model, tn_loader *loader,
     chosen.calibration = &calibration;
     if (chosen.load_encodings)
         return quantize(model, loader, NULL, &chosen);
+    chosen.weight_bits = chosen.weight_bits ? chosen.weight_bits : USUAL_BITS;
+    chosen.activation_bits = chosen.activation_bits ? chosen.activation_bits : USUAL_BITS;
     TRY(check_options(&chosen));
     json_t *config = NULL;
     tn_status status = chosen.config ? config_load(&config, chosen.config) : TN_OK;

@@ -272,6 +272,32 @@ tn_status checkpoint_read(const char *path, const description *setup, tn_trainer
     return group_agree(context, TOPIC_FILE, status);
 }
 
+static tn_status copy_description(description *setup, const contents *c) {
+    setup->text = mem_alloc(c->description_length + 1, 1);
+    if (!setup->text)
+        return TN_ERROR_MEMORY;
+    setup->length = c->description_length;
+    memcpy(setup->text, c->description, setup->length);
+    return TN_OK;
+}
+
+tn_status checkpoint_peek(description *setup, const tn_context *context, const char *path) {
+    *setup = (description){0};
+    bool exists;
+    TRY(shared_file_exists(&exists, context, path));
+    if (!exists)
+        return TN_OK;
+    reader r = {.path = path};
+    bool is_sound =
+        shared_file_open(&r.source, context, path) == TN_OK &&
+        archive_open(&r.file, r.source.path, checkpoint_sections, SECTION_COUNT) == TN_OK &&
+        read_section_of(&r, SECTION_SETUP) == TN_OK;
+    tn_status status = is_sound ? copy_description(setup, &r.found) : TN_OK;
+    storage_release(&r.file.memory);
+    shared_file_close(&r.source);
+    return status;
+}
+
 static description describe_loop(const tn_trainer *trainer, const tn_loader *loader) {
     description setup = {0};
     describe_trainer(&setup, trainer);

@@ -12,4 +12,8 @@ tn_status checkpoint_write(const char *path, const description *setup, const tn_
 tn_status checkpoint_read(const char *path, const description *setup, tn_trainer *trainer,
                           tn_loader *loader, fit_state *fit);
 
+/* Fills only the description. It stays empty if there is no file or a damaged one, which is for
+ * checkpoint_read() to report. */
+tn_status checkpoint_peek(description *setup, const tn_context *context, const char *path);
+
 #endif

@@ -1,0 +1,49 @@
+"""Scoring a model against its labels, or against an original."""
+
+from typing import Any
+
+from typing_extensions import Unpack
+
+from ._jobs import check_keywords, run_job
+from ._native import lib
+from ._structs import read
+from ._tuning import trainer_options
+from .losses import LossLike
+from .model import Model
+from .records import Metrics, Result
+from .settings import MeasureSettings, MetricFunction
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    *,
+    loss: LossLike = None,
+    batch: int | None = None,
+    metric: str | MetricFunction | None = None,
+) -> Metrics:
+    """Scores one epoch: of a data set's test split, else its validation split, else all of it."""
+    settings, trainer = {"batch": batch, "metric": metric}, trainer_options(None, loss)
+    job = run_job(lib.tn_job_evaluate, [model._handle], model, data, settings, trainer=trainer)
+    details = job.shared()["details"]
+    found = {name: details[name] for name in ("metric", "score")}
+    metrics: Metrics = read(Metrics, job.result.after, **found)
+    return metrics
+
+
+def compare(
+    original: Model,
+    other: Model,
+    data: Any,
+    *,
+    loss: str | None = None,
+    batch: int | None = None,
+    **settings: Unpack[MeasureSettings],
+) -> Result:
+    """How far any model is from an original, on the samples that `evaluate` reads. Labels are
+    optional."""
+    check_keywords(settings, MeasureSettings)
+    models, trainer = [original._handle, other._handle], trainer_options(None, loss)
+    given = {**settings, "batch": batch}
+    job = run_job(lib.tn_job_compare, models, original, data, given, trainer=trainer)
+    return Result(**job.shared())

@@ -1,0 +1,130 @@
+/* The search within a budget, from the data's cut to the written file, all within a time limit. */
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/options.h"
+#include "jobs/inputs.h"
+#include "jobs/measure.h"
+#include "jobs/saving.h"
+#include "jobs/splits.h"
+#include "jobs/trials.h"
+
+/* Of the time limit, for scoring the original. */
+static const double SCORING_SHARE = 0.1;
+/* Kept back from the search for saving, and for scoring what was saved. */
+static const double SAVING_SECONDS = 1, SCORING_ALLOWANCE = 1.5;
+
+enum {
+    USUAL_SECONDS = 600,
+    SMALL_SET = 1000,
+    MIDDLING_SET = 3000,
+    MOST_HELD_OUT = 10000
+};
+
+static const tn_compress_method DEFAULTS = {
+    .size = sizeof DEFAULTS, .max_drop = 1, .time_limit = USUAL_SECONDS};
+
+void tn_compress_method_init(tn_compress_method *method, size_t size) {
+    options_write_defaults(method, size, &DEFAULTS, sizeof DEFAULTS);
+}
+
+typedef struct compression {
+    tn_job *job;
+    tn_compress_options options;
+} compression;
+
+static tn_status follow(const tn_compress_progress *now, void *payload) {
+    const compression *run = payload;
+    tn_job *job = run->job;
+    if (now->batch)
+        history_add_step(&job->history, now->batch->loss, now->batch->accuracy, now->sparsity);
+    if (!now->trial)
+        return job_advance(job, now->done);
+    TRY(keep_trial(job, now->trial));
+    if (now->best && now->trial->is_best)
+        save_interim(job, now->best);
+    job->progress.done = now->done;
+    return job_tell(job, as_trial(now->trial, run->options.goal).text);
+}
+
+/* The margin shrinks with the validation split, so it is cut larger than for early stopping. */
+static double share_to_hold_out(size_t samples) {
+    double share = samples < SMALL_SET ? 1.0 / 3 : samples < MIDDLING_SET ? 1.0 / 4 : 1.0 / 6;
+    return fmin(share, MOST_HELD_OUT / (double)MAX(samples, 1));
+}
+
+static tn_status open_data(compression *run) {
+    tn_job *job = run->job;
+    const tn_job_options *o = &job->options;
+    TRY(settle_inputs(job));
+    run->options.validation_was_seen = !o->validation && !split_size(job, TN_SPLIT_VALIDATION);
+    TRY(hold_out(job, share_to_hold_out(split_size(job, TN_SPLIT_TRAIN)), o->seed));
+    TRY(job_load_for_training(job, training_batch(job)));
+    if (!job->validation)
+        return FAIL(TN_ERROR_ARGUMENT, "the search needs validation data, or samples to hold out");
+    return job_load_samples(&job->validation, job, TN_SPLIT_VALIDATION, 2 * job->batch);
+}
+
+static tn_status search(compression *run, double seconds) {
+    tn_job *job = run->job;
+    tn_job_result *result = &job->result;
+    run->options.time_limit = fmax(seconds, 1e-9);
+    run->options.callback = follow;
+    run->options.payload = run;
+    double start = seconds_now();
+    TRY(job_begin_stage(job, TN_STAGE_IMPROVING, "searching"));
+    TRY(tn_compress(&job->made, job->model, job->training, job->validation, &run->options,
+                    &result->search));
+    job->model = job->made;
+    result->fit.steps = result->search.steps;
+    result->fit.epochs = result->search.steps / (int64_t)tn_loader_batch_count(job->training);
+    job->history.working_seconds = seconds_now() - start;
+    return TN_OK;
+}
+
+static tn_status read_method(compression *run, tn_compress_method *m, const void *given) {
+    const tn_job *job = run->job;
+    TRY(options_read(m, sizeof *m, given, "tn_compress_method"));
+    if (!(m->time_limit > 0))
+        return FAIL(TN_ERROR_ARGUMENT, "the time limit %g must be above 0", m->time_limit);
+    tn_compress_options *o = &run->options;
+    tn_compress_options_init(o, sizeof *o);
+    o->goal = m->goal;
+    o->max_drop = m->max_drop;
+    o->effort = m->effort != 0         ? m->effort
+                : isinf(m->time_limit) ? 1
+                                       : m->time_limit / USUAL_SECONDS;
+    o->loss = job->loss.kind;
+    o->seed = job->options.seed;
+    o->metric = job->options.metric;
+    o->metric_function = job->options.metric_function;
+    o->metric_payload = job->options.metric_payload;
+    return TN_OK;
+}
+
+static tn_status compress(tn_job *job, const void *given) {
+    compression run = {job};
+    tn_compress_method method = DEFAULTS;
+    TRY(read_method(&run, &method, given));
+    double deadline = job->history.started + method.time_limit - method.seconds_spent;
+    job->trains = true;
+    job->save.packed |= method.goal == TN_GOAL_SIZE;
+    TRY(open_data(&run));
+
+    double start = seconds_now();
+    TRY(measure_original(job, SCORING_SHARE * method.time_limit));
+    double now = seconds_now(), reserve = SAVING_SECONDS + SCORING_ALLOWANCE * (now - start);
+    TRY(search(&run, deadline - now - reserve));
+    if (job->result.search.ending != TN_COMPRESS_CANCELLED) {
+        TRY(save_model(job, NULL));
+        TRY(measure_saved(job));
+    } else if (job->result.search.best && !job->progress.has_written) {
+        TRY(save_model(job, NULL));
+    }
+    return summarize_search(job, &run.options);
+}
+
+tn_status tn_job_compress(tn_job **out, tn_model *model, const tn_compress_method *method,
+                          const tn_job_options *options) {
+    return run_job(out, JOB_COMPRESS, model, options, compress, method);
+}

@@ -1,0 +1,98 @@
+/* The inside of a tn_job. It owns what the steps make, so that any of them may return early. */
+#ifndef JOBS_JOB_H
+#define JOBS_JOB_H
+
+#include <thinnet/job.h>
+
+#include "base/checked.h"
+#include "base/context.h"
+#include "base/error.h"
+#include "data/dataset.h"
+#include "jobs/history.h"
+#include "metrics/baseline.h"
+#include "model/model.h"
+#include "text/json.h"
+
+typedef enum job_kind {
+    JOB_TRAIN,
+    JOB_PRUNE,
+    JOB_CLUSTER,
+    JOB_QUANTIZE,
+    JOB_COMPRESS,
+    JOB_LOTTERY,
+    JOB_EVALUATE,
+    JOB_COMPARE
+} job_kind;
+
+/* The original's outputs on one split, and its answers there. Zeroed, it is not open. */
+typedef struct reference {
+    outputs outputs;
+    baseline baseline;
+} reference;
+
+struct tn_job {
+    job_kind kind;
+    tn_context *context;
+    const char *name; /* Of the model that it was given. */
+    region memory;
+
+    /* Whole copies. The rest are reached through these, and not through `options`. */
+    tn_job_options options;
+    tn_trainer_options trainer_options;
+    tn_loss_options loss;
+    tn_fit_options fit;
+    tn_save_options save;
+    tn_shape input_shape;
+
+    tn_model *model;    /* The one that is worked on: the caller's, or `made`. */
+    tn_model *original; /* The job's own copy, if there is data. */
+    tn_model *made;     /* By a search or a lottery. */
+    tn_model *written;  /* As the file gives it back. */
+
+    tn_dataset data; /* A view of the caller's, with cuts of its own. See splits.h. */
+    tn_loader **loaders;
+    size_t loader_count, loader_capacity;
+    tn_loader *training, *validation;
+    size_t batch;
+    tn_split scored_split;
+
+    /* What is known of the model and its data. See inputs.h. */
+    bool is_untrained;
+    const char *preprocessing, *labels; /* For the summary; may be NULL. */
+
+    bool trains;
+    /* The run is set up by a loss of the caller's own, or by a checkpoint that no job wrote, so the
+     * job adapts nothing. */
+    bool is_prescribed;
+    tn_trainer *trainer, *own_trainer;
+
+    reference scored, checked; /* For the report, and for choices. */
+    bool is_scored_on_fitted;
+    comparison outcome;
+    history history;
+
+    tn_job_progress progress;
+    text_buffer summary, json;
+    tn_sensitivity *sensitivity;
+    tn_job_result result;
+};
+
+/* `method` is the public call's own. The steps end by filling `summary` and `json`. */
+typedef tn_status job_steps(tn_job *job, const void *method);
+tn_status run_job(tn_job **out, job_kind kind, tn_model *model, const tn_job_options *options,
+                  job_steps *steps, const void *method);
+
+/* As the command line spells it. */
+const char *job_name(const tn_job *job);
+
+/* These tell the caller. `label` must last. */
+tn_status job_begin_stage(tn_job *job, tn_stage kind, const char *label);
+tn_status job_advance(tn_job *job, double done);
+tn_status job_tell(tn_job *job, const char *news);
+/* A tn_fit_callback, which also keeps the curves and calls the caller's own. */
+tn_status job_follow_fit(const tn_fit_progress *now, void *job);
+
+#define JOB_NOTE(job, ...) context_log((job)->context, TN_LOG_NOTE, __VA_ARGS__)
+#define JOB_WARN(job, ...) context_log((job)->context, TN_LOG_WARNING, __VA_ARGS__)
+
+#endif

@@ -1,0 +1,154 @@
+#include "jobs/measure.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "data/loader.h"
+#include "jobs/splits.h"
+#include "metrics/glance.h"
+
+enum {
+    GLANCED_SAMPLES = 256,
+    GLANCED_BATCHES = 4,
+    MOST_CHECKED = 2000
+};
+
+static const double REPORTED_Z = 2;
+
+/* An untrained model's answers are worth nothing, nor are an autoencoder's that is to train. */
+static void keep_labelled(outputs *all, const tn_job *job) {
+    bool is_autoencoder = all->items[all->count - 1].reconstructs;
+    bool wants_only_those = job->kind == JOB_EVALUATE || (job->trains && job->is_untrained) ||
+                            (job->kind == JOB_TRAIN && is_autoencoder);
+    size_t kept = 0;
+    for (size_t i = 0; wants_only_those && i < all->count; i++)
+        if (all->items[i].target) {
+            all->items[kept] = all->items[i];
+            all->items[kept++].reconstructs = false;
+        }
+    all->count = kept ? kept : all->count;
+}
+
+tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader) {
+    *all = (outputs){0};
+    /* The caller's batches may come from a stream, which can give only its last one again. */
+    size_t batch = loader_options(loader)->batch;
+    size_t samples = loader_stored_form(loader, 0) == STORED_BATCHES
+                         ? 1
+                         : MIN(GLANCED_SAMPLES, GLANCED_BATCHES * MAX(batch, 16));
+    bool is_custom = job->loss.function || job->loss.tensor || job->loss.target;
+    output_request request = {job->options.metric, is_custom ? TN_LOSS_AUTO : job->loss.kind,
+                              is_custom || job->options.without_labels};
+    glance first;
+    tn_status status = glance_take(&first, job->original, loader, samples);
+    if (status == TN_OK)
+        status = outputs_describe(all, job->original, first.answers.batch, first.answers.original,
+                                  &request);
+    glance_release(&first);
+    if (status == TN_OK)
+        keep_labelled(all, job);
+    return status;
+}
+
+void reference_release(reference *r) {
+    baseline_release(&r->baseline);
+    outputs_release(&r->outputs);
+}
+
+/* The order does not depend on the seed, so that every job gives a model the same figures. */
+static tn_status reference_open(reference *r, tn_job *job, tn_split split, size_t samples) {
+    const tn_job_options *o = &job->options;
+    tn_loader *loader;
+    if (o->data && !(split == TN_SPLIT_VALIDATION && o->validation)) {
+        tn_shape shape;
+        tn_loader_options options = loading_for(job, split, &shape);
+        options.float64_targets = true;
+        TRY(job_load(&loader, job, &options));
+    } else {
+        TRY(job_load_samples(&loader, job, split, 0));
+    }
+    r->baseline = (baseline){
+        job->original, &r->outputs, loader, samples, {o->metric_function, o->metric_payload}};
+    return describe_outputs(&r->outputs, job, loader);
+}
+
+static bool has_validation(const tn_job *job) {
+    return job->options.validation || split_size(job, TN_SPLIT_VALIDATION);
+}
+
+tn_status job_open_checks(reference **out, tn_job *job) {
+    tn_split split = has_validation(job) ? TN_SPLIT_VALIDATION : fitted_split(job);
+    bool is_scored = job->scored.baseline.loader && split == job->scored_split;
+    *out = is_scored ? &job->scored : &job->checked;
+    return (*out)->baseline.loader ? TN_OK : reference_open(*out, job, split, MOST_CHECKED);
+}
+
+typedef struct watch {
+    tn_job *job;
+    double seen, samples, deadline;
+} watch;
+
+static tn_status watch_batch(const answers *a, bool ran, void *payload) {
+    watch *w = payload;
+    (void)ran;
+    w->seen += (double)a->samples;
+    TRY(job_advance(w->job, fmin(w->seen / w->samples, 1)));
+    return seconds_now() < w->deadline ? TN_OK : TN_END;
+}
+
+tn_status reference_compare(comparison *out, tn_job *job, reference *r, tn_model *model,
+                            double seconds) {
+    *out = (comparison){0};
+    baseline *b = &r->baseline;
+    watch w = {job, 0, (double)MIN(b->samples, tn_loader_sample_count(b->loader)),
+               seconds_now() + seconds};
+    TRY(job_begin_stage(job, TN_STAGE_WORKING, "measuring"));
+    confidence sure = {REPORTED_Z, job->kind == JOB_COMPRESS};
+    uint64_t epoch;
+    size_t place;
+    tn_loader_position(b->loader, &epoch, &place);
+    TRY(baseline_compare(out, b, model, sure, watch_batch, &w));
+    return tn_loader_seek(b->loader, epoch, place); /* It may be the caller's. */
+}
+
+static figures figures_of(const tn_model *model, const tn_metrics *metrics) {
+    return (figures){*metrics, tn_model_sparsity(model), NAN, tn_model_file_bytes(model)};
+}
+
+static tn_status choose_scored_split(tn_job *job) {
+    job->scored_split = split_size(job, TN_SPLIT_TEST) ? TN_SPLIT_TEST
+                        : has_validation(job)          ? TN_SPLIT_VALIDATION
+                                                       : TN_SPLIT_TRAIN;
+    /* Batches to train on may come only once. */
+    if (!job->options.data && !has_validation(job) && job->trains)
+        return TN_OK;
+    return reference_open(&job->scored, job, job->scored_split, SIZE_MAX);
+}
+
+tn_status measure_original(tn_job *job, double seconds) {
+    if (job_has_data(job) && !job->original)
+        TRY(tn_model_clone(&job->original, job->model));
+    if (job_has_data(job))
+        TRY(choose_scored_split(job));
+    if (job->scored.baseline.loader && job->kind != JOB_COMPARE) {
+        comparison_release(&job->outcome);
+        TRY(reference_compare(&job->outcome, job, &job->scored, job->original, seconds));
+        job->result.before = job->outcome.before;
+    }
+    figures before = figures_of(job->model, &job->result.before);
+    history_mark(&job->history.before, job->model, job->options.input_shape, &before);
+    return TN_OK;
+}
+
+tn_status measure_result(tn_job *job, tn_model *model) {
+    if (job->scored.baseline.loader) {
+        comparison_release(&job->outcome);
+        TRY(reference_compare(&job->outcome, job, &job->scored, model, INFINITY));
+        job->result.fidelity = &job->outcome.whole.shown;
+        job->history.before.figures.metrics = job->result.before = job->outcome.before;
+        job->result.after = job->outcome.after;
+    }
+    figures after = figures_of(model, &job->result.after);
+    history_mark(&job->history.after, model, job->options.input_shape, &after);
+    return TN_OK;
+}

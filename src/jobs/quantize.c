@@ -1,0 +1,205 @@
+/* Quantizing, with the refinements and the training that are asked for, in their order. */
+#include <math.h>
+#include <string.h>
+
+#include "base/options.h"
+#include "jobs/measure.h"
+#include "jobs/quantization.h"
+#include "jobs/saving.h"
+#include "jobs/splits.h"
+#include "jobs/tuning.h"
+
+enum {
+    CALIBRATION_BATCH = 32
+};
+
+static const double USUAL_MAX_DROP = 1;
+
+static const tn_quantize_method DEFAULTS = {.size = sizeof DEFAULTS, .max_drop = -1};
+
+void tn_quantize_method_init(tn_quantize_method *method, size_t size) {
+    options_write_defaults(method, size, &DEFAULTS, sizeof DEFAULTS);
+}
+
+/* Leaving a layer float gives it no width. */
+static bool gives_widths(const tn_quantize_options *o) {
+    for (size_t i = 0; o->overrides && i < o->override_count; i++)
+        if (o->overrides[i].weight_bits != TN_STAY_FLOAT || o->overrides[i].activation_bits)
+            return true;
+    return o->weight_bits || o->activation_bits || o->config || o->load_encodings;
+}
+
+static tn_status read_method(quantization *q, const tn_quantize_method *given) {
+    tn_quantize_method *m = &q->method;
+    *m = DEFAULTS;
+    tn_quantize_options_init(&q->options, sizeof q->options);
+    tn_calibration_options_init(&q->calibration, sizeof q->calibration);
+    TRY(options_read(m, sizeof *m, given, "tn_quantize_method"));
+    TRY(options_read(&q->options, sizeof q->options, m->quantizers, "tn_quantize_options"));
+    TRY(options_read(&q->calibration, sizeof q->calibration, q->options.calibration,
+                     "tn_calibration_options"));
+    q->options.calibration = &q->calibration;
+    if (isnan(m->max_drop))
+        return FAIL(TN_ERROR_ARGUMENT, "the budget is not a number");
+    if (m->max_drop < 0)
+        m->max_drop = gives_widths(&q->options) ? INFINITY : USUAL_MAX_DROP;
+    return TN_OK;
+}
+
+static tn_status count_quantizers(const tn_job *job, quantization *q) {
+    tn_quantization_free(q->found);
+    return tn_quantization_new(&q->found, job->model);
+}
+
+static bool calibrates(const quantization *q) {
+    return q->keeps ? q->calibration.scheme != TN_SCHEME_AUTO
+                    : !q->options.load_encodings && q->options.activation_bits != TN_STAY_FLOAT;
+}
+
+/* How many samples the quantizers are fitted to. */
+static size_t fitted_samples(const quantization *q) {
+    const tn_quantize_method *m = &q->method;
+    bool fits = calibrates(q) || m->equalize || m->adaround || m->correct_biases ||
+                (!q->keeps && isfinite(m->max_drop));
+    return !fits ? 0 : q->calibration.samples ? q->calibration.samples : SIZE_MAX;
+}
+
+static tn_status choose_course(tn_job *job, quantization *q) {
+    TRY(count_quantizers(job, q));
+    q->keeps = q->method.keep_quantizers && q->found->activation_count;
+    if (calibrates(q) && !job_has_data(job))
+        return FAIL(TN_ERROR_ARGUMENT,
+                    "quantize needs --data PATH to calibrate on; labels are optional.\n"
+                    "  With --activation-bits 32 it quantizes only the weights, and needs none.");
+    if (q->keeps)
+        JOB_NOTE(job, "%s is quantized already, and keeps its quantizers", job->model->label);
+    else if (q->found->activation_count || q->found->weight_count)
+        JOB_NOTE(job, "replacing the quantizers that %s has", job->model->label);
+    return TN_OK;
+}
+
+static tn_status follow(double done, const char *layer, void *job) {
+    (void)layer;
+    return job_advance(job, done);
+}
+
+static tn_status begin_refining(tn_job *job, quantization *q, tn_stage kind, const char *label) {
+    tn_refine_options *options = &q->refining;
+    tn_refine_options_init(options, sizeof *options);
+    options->samples = q->calibration.samples ? q->calibration.samples : SIZE_MAX;
+    if (q->method.adaround_iterations)
+        options->iterations = q->method.adaround_iterations;
+    options->seed = job->options.seed;
+    options->callback = follow;
+    options->payload = job;
+    return job_begin_stage(job, kind, label);
+}
+
+static bool is_input(const tn_model *model, const char *tensor) {
+    for (size_t i = 0; i < tn_model_input_count(model); i++)
+        if (strcmp(tn_model_input(model, i)->name, tensor) == 0)
+            return true;
+    return false;
+}
+
+/* Those that tn_model_quantize() would let learn. */
+static tn_status learn_ranges(tn_model *model) {
+    for (size_t i = 0, count = tn_model_quantizer_count(model); i < count; i++) {
+        tn_quantizer q = *tn_model_quantizer(model, i);
+        q.range = is_input(model, q.tensor) ? TN_RANGE_FIXED : TN_RANGE_LEARNED;
+        TRY(tn_model_set_quantizer(model, q.tensor, &q));
+    }
+    return TN_OK;
+}
+
+static tn_status keep_quantizers(const tn_job *job, const quantization *q) {
+    if (!q->options.keep_batch_norm)
+        TRY(tn_model_fold_batch_norm(job->model));
+    if (calibrates(q))
+        TRY(tn_model_calibrate(job->model, q->samples, &q->calibration));
+    return q->options.learn_ranges ? learn_ranges(job->model) : TN_OK;
+}
+
+static tn_status remove_quantizers(tn_model *model) {
+    for (const tn_quantizer *q; (q = tn_model_quantizer(model, 0));)
+        TRY(tn_model_set_quantizer(model, q->tensor, NULL));
+    return TN_OK;
+}
+
+static tn_status place_quantizers(tn_job *job, quantization *q) {
+    if (q->method.equalize) {
+        TRY(remove_quantizers(job->model));
+        TRY(begin_refining(job, q, TN_STAGE_WORKING, "equalizing"));
+        TRY(tn_model_equalize(job->model, q->samples, &q->refining, &q->equalized));
+    }
+    TRY(job_begin_stage(job, TN_STAGE_WORKING, "calibrating"));
+    return tn_model_quantize(job->model, q->samples, &q->options);
+}
+
+/* The layers that are done when it is cancelled leave a sound model, which is then written. */
+static tn_status round_adaptively(tn_job *job, quantization *q) {
+    TRY(begin_refining(job, q, TN_STAGE_IMPROVING, "AdaRound"));
+    save_interim(job, job->model);
+    tn_status status = tn_model_adaround(job->model, q->samples, &q->refining, &q->rounded);
+    if (status == TN_CANCELLED)
+        save_interim(job, job->model);
+    return status;
+}
+
+/* Sensitivity comes first, as AdaRound leaves no float weights to compare with. */
+static tn_status refine(tn_job *job, quantization *q) {
+    if (q->method.sensitivity) {
+        tn_loader *loader = q->samples;
+        if (split_size(job, TN_SPLIT_VALIDATION))
+            TRY(job_load_samples(&loader, job, TN_SPLIT_VALIDATION, CALIBRATION_BATCH));
+        TRY(begin_refining(job, q, TN_STAGE_WORKING, "sensitivity"));
+        TRY(tn_sensitivity_new(&job->sensitivity, job->model, loader, &q->refining));
+    }
+    if (q->method.adaround)
+        TRY(round_adaptively(job, q));
+    if (q->method.correct_biases) {
+        TRY(begin_refining(job, q, TN_STAGE_WORKING, "correcting biases"));
+        TRY(tn_model_correct_biases(job->model, q->samples, &q->refining, &q->corrected));
+    }
+    return TN_OK;
+}
+
+static void warn_of_result(const tn_job *job, const quantization *q) {
+    const tn_quantize_options *o = &q->options;
+    if (!q->found->weight_count && !q->found->activation_count)
+        JOB_WARN(job, "nothing in %s was quantized", job->model->label);
+    if (o->config && (!o->weight_bits || o->weight_bits == 8) &&
+        (!o->activation_bits || o->activation_bits == 8))
+        JOB_NOTE(job, "with --config weights use all 8 bits, which saturates ONNX Runtime on x86 "
+                      "without VNNI unless session.x64quantprecision is 1");
+}
+
+static tn_status take_steps(tn_job *job, quantization *q) {
+    job->trains = !job->options.without_training && (job->fit.epochs || job->fit.steps);
+    TRY(choose_course(job, q));
+    TRY(tuning_prepare(job, fitted_samples(q)));
+    if (job_has_data(job))
+        TRY(job_load_samples(&q->samples, job, fitted_split(job), CALIBRATION_BATCH));
+    TRY(q->keeps ? keep_quantizers(job, q) : place_quantizers(job, q));
+    TRY(refine(job, q));
+    TRY(count_quantizers(job, q));
+    warn_of_result(job, q);
+    TRY(tuning_new_trainer(job));
+    TRY(tuning_complete(job, q->method.encodings));
+    summarize_quantization(job, q);
+    return TN_OK;
+}
+
+static tn_status quantize(tn_job *job, const void *method) {
+    quantization q = {0};
+    tn_status status = read_method(&q, method);
+    if (status == TN_OK)
+        status = take_steps(job, &q);
+    tn_quantization_free(q.found);
+    return status;
+}
+
+tn_status tn_job_quantize(tn_job **out, tn_model *model, const tn_quantize_method *method,
+                          const tn_job_options *options) {
+    return run_job(out, JOB_QUANTIZE, model, options, quantize, method);
+}

@@ -1,0 +1,14 @@
+/* Text in a page. Markup goes in by buffer_add(), and whatever comes from a file or the user by
+ * these. */
+#ifndef JOBS_REPORT_HTML_H
+#define JOBS_REPORT_HTML_H
+
+#include "text/buffer.h"
+#include "text/phrase.h"
+
+/* Any bytes, so that they show as text. */
+void html_text(text_buffer *page, const char *text);
+/* The same inside an element. `attributes` is markup, and is empty or starts with a space. */
+void html_element(text_buffer *page, const char *tag, const char *attributes, const char *text);
+
+#endif
