@@ -72,6 +72,11 @@ TN_API tn_status tn_model_check(const tn_model *model);
  * one here, an output whose first size is not 1 gets a new first axis for the samples. */
 TN_API tn_status tn_model_run(tn_model *model, const tn_batch *inputs, const tn_batch **outputs);
 
+/* The same, but as ONNX Runtime computes the saved file by default, which rounds some tensors that
+ * the file leaves in float. One sample's outputs get their new first axis too. */
+TN_API tn_status tn_model_run_as_runtime(tn_model *model, const tn_batch *inputs,
+                                         const tn_batch **outputs);
+
 /* The file's metadata_props. A missing key reads as NULL, and setting NULL removes one. Keys that
  * start with "thinnet." belong to the library. */
 TN_API const char *tn_model_metadata(const tn_model *model, const char *key);

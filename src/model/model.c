@@ -13,8 +13,9 @@
 
 void model_rest(tn_model *model) {
     plan_cache_free(model->inference);
+    plan_cache_free(model->as_runtime);
     tn_batch_free(model->results);
-    model->inference = NULL;
+    model->inference = model->as_runtime = NULL;
     model->results = NULL;
 }
 

@@ -6,6 +6,7 @@
 #include "ops/layers/matmul.h"
 #include "ops/layers/norm.h"
 #include "ops/layers/pool.h"
+#include "ops/layers/round_blocks.h"
 #include "ops/movement.h"
 #include "ops/rebatch.h"
 #include "ops/reduce.h"
@@ -116,8 +117,9 @@ static bool runs_alongside(const builder *b, const batch_trace *trace, const ins
     if (what == &prim_max_pool || what == &prim_average_pool)
         return axis == 0;
     /* In training, batch norm is meant to measure the whole batch. */
-    return axis < last && (what == &prim_softmax || what == &prim_layer_norm ||
-                           what == &prim_affine || (what == &prim_batch_norm && b->training));
+    return axis < last &&
+           (what == &prim_softmax || what == &prim_layer_norm || what == &prim_affine ||
+            what == &prim_round_blocks || (what == &prim_batch_norm && b->training));
 }
 
 static batch_layout follow(const builder *b, const batch_trace *trace, const instruction *self) {

@@ -4,6 +4,7 @@
 #include "plan/compilation.h"
 #include "plan/fixed_batch.h"
 #include "plan/quantizers.h"
+#include "plan/runtime.h"
 
 typedef struct lowerer {
     builder *b;
@@ -13,6 +14,7 @@ typedef struct lowerer {
     value *const *declared; /* By edge index: the result of lowering so, if the two differ. */
     fixed_batch *batch;
     lowered_quantizer *quantizers; /* By edge index. */
+    const runtime_graph *runtime;  /* NULL unless the plan computes as that does. */
 } lowerer;
 
 static bool node_is_needed(const node *n, const bool *needed) {
@@ -104,15 +106,20 @@ static value *lower_range(const lowerer *l, parameter *p) {
 /* Gives the edge its value, through its quantizer. A pruned weight is quantized as survivors, so
  * that sparse kernels can take it. */
 static void define(const lowerer *l, const edge *e, value *v) {
+    batch_layout layout = batch_layout_of(&l->batch->trace, v);
+    const value *given = v;
+    if (l->runtime && !e->producer)
+        v = runtime_round_port(l->b, e, v);
     if (v && edge_is_quantized(e)) {
         lowered_quantizer *q = &l->quantizers[e->index];
         value *width = lower_range(l, e->quantizer->width);
-        batch_layout layout = batch_layout_of(&l->batch->trace, v);
         v = lower_quantizer(l->b, q, e, v, width, lower_range(l, e->quantizer->zero));
-        layout.pieces = NULL;
-        if (layout.state)
-            batch_layout_set(l->b, &l->batch->trace, v, layout);
     }
+    if (l->runtime && e->producer)
+        v = runtime_round_port(l->b, e, v);
+    layout.pieces = NULL;
+    if (layout.state && v != given)
+        batch_layout_set(l->b, &l->batch->trace, v, layout);
     l->c->edge_values[e->index] = spread(l->b, e->parameter, v);
 }
 
@@ -196,6 +203,8 @@ static void lower_node(const lowerer *l, const node *n) {
         needed[i] = n->outputs[i] && l->needed[n->outputs[i]->index];
     op.needed = needed;
     round_integer_bias(b, &op, l->quantizers);
+    if (l->runtime)
+        def = runtime_adapt(b, l->runtime, def, &op);
 
     if (l->declared)
         lower_beside_declared(l, def, &op);
@@ -290,6 +299,7 @@ static void move_statistics_last(builder *b) {
 void pass_lower(builder *b, compilation *c) {
     lowerer l = {.b = b, .c = c, .needed = find_needed_edges(b, c)};
     l.quantizers = build_alloc(b, c->spec->graph->edges.count, sizeof *l.quantizers);
+    l.runtime = c->spec->as_runtime ? runtime_survey(b, c->spec->graph) : NULL;
     b->training = c->spec->training && !c->spec->fixed_statistics;
     b->dropout = c->spec->dropout;
     program_limit_work(b->program, c->spec->graph, WORK_PER_WEIGHT);

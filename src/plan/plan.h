@@ -26,7 +26,8 @@ typedef struct plan_spec {
     size_t tap_count;
     bool training; /* Has a backward pass, and batch norm may use the batch's statistics. */
     bool dropout;
-    bool fixed_statistics;      /* Batch norm uses its running statistics even while training. */
+    bool fixed_statistics; /* Batch norm uses its running statistics even while training. */
+    bool as_runtime; /* Computes what ONNX Runtime would of the saved file. Not for training. */
     uint64_t quantizer_version; /* The cache's own: the graph's, when its plans were made. */
 } plan_spec;
 

@@ -1,0 +1,39 @@
+#include "ops/layers/round_blocks.h"
+
+#include <math.h>
+
+#include "ops/elementwise.h"
+
+enum {
+    BLOCK = 32,
+    STEPS = 127
+};
+
+/* Adding this leaves no bits for a fraction. Unlike rintf(), that vectorizes on every processor. */
+static const float ROUNDER = 0x1.8p23f;
+
+static void round_block(float *y, const float *x, size_t count) {
+    float largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (size_t i = 0; i < count; i++)
+        largest = MAX(largest, fabsf(x[i]));
+    float step = largest / STEPS, gain = isnormal(step) ? STEPS / largest : 0;
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        y[i] = (x[i] * gain + ROUNDER - ROUNDER) * step;
+}
+
+static tn_status round_blocks_reference(const kernel_call *call) {
+    const float *x = call->in->data;
+    float *y = call->out->data;
+    size_t width = (size_t)shape_last(&call->in->shape), count = tn_shape_count(&call->in->shape);
+    for (size_t row = 0; row < count; row += width)
+        for (size_t i = 0; i < width; i += BLOCK)
+            round_block(y + row + i, x + row + i, MIN(width - i, (size_t)BLOCK));
+    return TN_OK;
+}
+
+const primitive prim_round_blocks = {.name = "round_blocks",
+                                     .infer = infer_float_map,
+                                     .reference = round_blocks_reference,
+                                     .overwrites = 1};

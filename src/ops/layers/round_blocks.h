@@ -1,0 +1,11 @@
+/* Dynamic quantization in blocks, as ONNX Runtime's MatMulNBits applies it to its input. */
+#ifndef OPS_LAYERS_ROUND_BLOCKS_H
+#define OPS_LAYERS_ROUND_BLOCKS_H
+
+#include "ir/builder.h"
+
+/* (x) -> y. Each 32 elements of the last axis are rounded, halves to even, to steps of 1/127 of
+ * their largest magnitude. It has no gradient. */
+extern const primitive prim_round_blocks;
+
+#endif
