@@ -63,8 +63,15 @@ VEC_INLINE void multiply_lanes(accumulators sums, const float *const pixels[TILE
     }
 }
 
+/* The bias comes after the products, each of which a large one would round away. */
 VEC_INLINE void finish(const layer *l, const tile *t, int64_t channel, accumulators sums, int rows,
                        int vectors, int lanes) {
+    if (l->bias)
+        UNROLLED (v, vectors) {
+            vec bias = load_lanes(l->bias + channel, v, lanes);
+            UNROLLED (row, rows)
+                sums[row][v] += bias;
+        }
     if (l->residual) {
         const float *residual = l->residual + channel;
         UNROLLED (row, rows)
@@ -119,11 +126,9 @@ VEC_INLINE void compute(const layer *l, const block *b, int rows, int vectors, i
         UNROLLED (row, rows)
             pixels[row] = opaque_pointer(source + b->tile->source[row]);
         accumulators sums;
-        UNROLLED (v, vectors) {
-            vec bias = l->bias ? load_lanes(l->bias + channel, v, lanes) : (vec){0};
+        UNROLLED (v, vectors)
             UNROLLED (row, rows)
-                sums[row][v] = bias;
-        }
+                sums[row][v] = (vec){0};
         if (!depthwise)
             prefetch_next_tile(l, b, pixels, i, rows);
         for (const tap_run *run = runs; run < end; run++)

@@ -82,28 +82,27 @@ static void contract(const conv_params *p, unknown target, float *x, float *w, f
     }
 }
 
-static float *start_from_addends(const kernel_call *call) {
-    const float *bias = call->in[CONV_BIAS].data, *residual = call->in[CONV_RESIDUAL].data;
+static float *start_from_residual(const kernel_call *call) {
+    const float *residual = call->in[CONV_RESIDUAL].data;
     float *out = call->out[0].data;
-    size_t count = tn_shape_count(&call->out[0].shape);
-    size_t channels = (size_t)shape_last(&call->out[0].shape);
-    for (size_t i = 0; i < count; i++)
-        out[i] = (residual ? residual[i] : 0) + (bias ? bias[i % channels] : 0);
+    for (size_t i = 0, count = tn_shape_count(&call->out[0].shape); i < count; i++)
+        out[i] = residual ? residual[i] : 0;
     return out;
 }
 
 static tn_status conv_reference(const kernel_call *call) {
     const conv_params *p = call->params;
-    float *y = start_from_addends(call);
+    const float *bias = call->in[CONV_BIAS].data;
+    float *y = start_from_residual(call);
     contract(p, SOLVE_FOR_Y, call->in[CONV_X].data, call->in[CONV_W].data, y,
              call->in[CONV_SCALE].data);
     for (size_t i = 0, count = tn_shape_count(&call->out[0].shape); i < count; i++)
-        y[i] = clamp_apply(p->clamp, y[i]);
+        y[i] = clamp_apply(p->clamp, y[i] + (bias ? bias[i % (size_t)p->out_channels] : 0));
     return TN_OK;
 }
 
 static tn_status grad_input_reference(const kernel_call *call) {
-    contract(call->params, SOLVE_FOR_X, start_from_addends(call), call->in[CONV_W].data,
+    contract(call->params, SOLVE_FOR_X, start_from_residual(call), call->in[CONV_W].data,
              call->in[CONV_X].data, call->in[CONV_SCALE].data);
     return TN_OK;
 }
@@ -117,7 +116,7 @@ static tn_status grad_weights_reference(const kernel_call *call) {
 static tn_status grads_reference(const kernel_call *call) {
     float *dy = call->in[CONV_X].data;
     contract(call->params, SOLVE_FOR_W, call->in[CONV_GRADS_X].data, call->out[1].data, dy, NULL);
-    contract(call->params, SOLVE_FOR_X, start_from_addends(call), call->in[CONV_W].data, dy, NULL);
+    contract(call->params, SOLVE_FOR_X, start_from_residual(call), call->in[CONV_W].data, dy, NULL);
     return TN_OK;
 }
 
