@@ -34,7 +34,7 @@ typedef struct unary_params {
 extern const primitive prim_unary;
 /* (dy, saved) -> dx. `saved` is y for CLAMP, SIGMOID, HARD_SIGMOID, TANH, EXP, SQRT and
  * RECIPROCAL, so that x need not be kept, and x for the rest. CLAMP passes dy where
- * alpha < y < beta. */
+ * alpha < y < beta. dx is 0 wherever dy is, and for the SQRT of 0, as for a norm's subgradient. */
 extern const primitive prim_unary_grad;
 
 typedef enum binary_kind {
@@ -43,6 +43,10 @@ typedef enum binary_kind {
     BINARY_MUL,
     BINARY_DIV,
     BINARY_POW,
+    /* For the chain rule: 0 where `a` is, even if `b` would give NaN. What does not reach the loss,
+     * as in the branch that a Where drops, then gets no gradient. */
+    BINARY_MUL_NONZERO,
+    BINARY_DIV_NONZERO,
     BINARY_MIN,
     BINARY_MAX
 } binary_kind;

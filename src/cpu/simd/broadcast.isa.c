@@ -110,6 +110,8 @@ static void combine(const kernel_call *call, void *out, const void *const *in, i
     case BINARY_MUL: MAP(a * b);
     case BINARY_DIV: MAP(a / b);
     case BINARY_POW: MAP(power_by_lanes(a, b));
+    case BINARY_MUL_NONZERO: MAP(vec_keep(a != 0, a * b));
+    case BINARY_DIV_NONZERO: MAP(vec_keep(a != 0, a / b));
     case BINARY_MIN: MAP(vec_min_or_nan(a, b));
     case BINARY_MAX: MAP(vec_max_or_nan(a, b));
     }

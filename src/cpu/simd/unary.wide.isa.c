@@ -78,7 +78,7 @@ static void forward(const kernel_call *call, share mine) {
     FOR_EACH_VECTOR(mine.begin, mine.end, {                                                        \
         vec dy = vec_load_first(gradient + at, lanes);                                             \
         __attribute__((unused)) vec x = vec_load_first(saved + at, lanes), y = x;                  \
-        vec_store_first(to + at, expression, lanes);                                               \
+        vec_store_first(to + at, vec_keep(dy != 0, expression), lanes);                            \
     });                                                                                            \
     break
 
@@ -104,7 +104,7 @@ static void backward(const kernel_call *call, share mine) {
     case UNARY_ERF: MAP_BACKWARD(dy * (float)M_2_SQRTPI * vec_exp(-x * x));
     case UNARY_EXP: MAP_BACKWARD(dy * y);
     case UNARY_LOG: MAP_BACKWARD(dy / x);
-    case UNARY_SQRT: MAP_BACKWARD(0.5f * dy / y);
+    case UNARY_SQRT: MAP_BACKWARD(vec_keep(y != 0, 0.5f * dy / y));
     case UNARY_RECIPROCAL: MAP_BACKWARD(-dy * y * y);
     case UNARY_NEG: MAP_BACKWARD(-dy);
     case UNARY_ABS: MAP_BACKWARD(vec_keep(x > 0, dy) - vec_keep(x < 0, dy));

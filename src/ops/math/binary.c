@@ -1,4 +1,6 @@
 /* Arithmetic on two broadcast operands. */
+#include <math.h>
+
 #include "ops/math/broadcast.h"
 #include "ops/reduce.h"
 
@@ -14,7 +16,8 @@ static tn_status binary_reference(const kernel_call *call) {
     return map_pairs(call, apply);
 }
 
-/* Where the base is 0, a zero exponent and the logarithm would otherwise give 0 * inf. */
+/* Where the base is 0, a zero exponent and the logarithm would otherwise give 0 * inf. A root's
+ * infinite slope there counts as 0, like that of UNARY_SQRT. */
 static value *power_slope(builder *b, const instruction *forward, int side) {
     value *base = forward->inputs[0], *exponent = forward->inputs[1];
     if (side == 1) {
@@ -22,8 +25,9 @@ static value *power_slope(builder *b, const instruction *forward, int side) {
         return build_binary(b, BINARY_MUL, forward->outputs[0], log);
     }
     value *lowered = build_with_number(b, BINARY_SUB, exponent, 1);
-    lowered = build_fill_where(b, build_is(b, exponent, 0), 0, lowered);
-    return build_binary(b, BINARY_MUL, build_binary(b, BINARY_POW, base, lowered), exponent);
+    value *power = build_binary(b, BINARY_POW, base, lowered);
+    power = build_fill_where(b, build_is(b, build_magnitude(b, power), INFINITY), 0, power);
+    return build_binary(b, BINARY_MUL, power, exponent);
 }
 
 /* The operand that was chosen gets dy, and a tie is shared. */
@@ -42,15 +46,19 @@ static value *side_gradient(builder *b, const instruction *forward, value *dy, i
         if (side == 1)
             return build_unary(b, UNARY_NEG, build_sum_to(b, dy, &own->shape));
         break;
-    case BINARY_MUL: dy = build_binary(b, BINARY_MUL, dy, other); break;
+    case BINARY_MUL_NONZERO:
+    case BINARY_MUL: dy = build_binary(b, BINARY_MUL_NONZERO, dy, other); break;
+    case BINARY_DIV_NONZERO:
     case BINARY_DIV:
         if (side == 1) {
-            value *sum = build_sum_to(b, build_binary(b, BINARY_MUL, dy, y), &own->shape);
-            return build_unary(b, UNARY_NEG, build_binary(b, BINARY_DIV, sum, own));
+            value *sum = build_sum_to(b, build_binary(b, BINARY_MUL_NONZERO, dy, y), &own->shape);
+            return build_unary(b, UNARY_NEG, build_binary(b, BINARY_DIV_NONZERO, sum, own));
         }
-        dy = build_binary(b, BINARY_DIV, dy, other);
+        dy = build_binary(b, BINARY_DIV_NONZERO, dy, other);
         break;
-    case BINARY_POW: dy = build_binary(b, BINARY_MUL, dy, power_slope(b, forward, side)); break;
+    case BINARY_POW:
+        dy = build_binary(b, BINARY_MUL_NONZERO, dy, power_slope(b, forward, side));
+        break;
     case BINARY_MIN:
     case BINARY_MAX: dy = chosen_share(b, dy, own, other, y); break;
     }

@@ -68,7 +68,7 @@ static tn_status reduce_reference(const kernel_call *call) {
 /* Elements that tie for the extreme share dy. */
 static value *extreme_gradient(builder *b, value *dy, value *x, value *y, unsigned axes) {
     value *hits = build_cast(b, build_compare(b, COMPARE_EQUAL, x, y), x->dtype);
-    value *share = build_binary(b, BINARY_DIV, dy, build_reduce(b, REDUCE_SUM, hits, axes));
+    value *share = build_binary(b, BINARY_DIV_NONZERO, dy, build_reduce(b, REDUCE_SUM, hits, axes));
     return build_binary(b, BINARY_MUL, hits, share);
 }
 

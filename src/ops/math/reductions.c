@@ -38,11 +38,8 @@ static value *sum_square_of(builder *b, value *x, unsigned axes) {
     return sum_of(b, build_binary(b, BINARY_MUL, x, x), axes);
 }
 
-/* The root is kept away from 0, where its slope is infinite; the gradient there is 0. */
 static value *l2_of(builder *b, value *x, unsigned axes) {
-    value *squares = sum_square_of(b, build_real(b, x), axes), *zero = build_is(b, squares, 0);
-    return build_fill_where(b, zero, 0,
-                            build_unary(b, UNARY_SQRT, build_fill_where(b, zero, 1, squares)));
+    return build_unary(b, UNARY_SQRT, sum_square_of(b, build_real(b, x), axes));
 }
 
 static value *log_sum_of(builder *b, value *x, unsigned axes) {

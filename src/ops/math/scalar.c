@@ -10,6 +10,8 @@ static double combine_reals(binary_kind kind, double a, double b) {
     case BINARY_MUL: return a * b;
     case BINARY_DIV: return a / b;
     case BINARY_POW: return pow(a, b);
+    case BINARY_MUL_NONZERO: return a == 0 ? 0 : a * b;
+    case BINARY_DIV_NONZERO: return a == 0 ? 0 : a / b;
     case BINARY_MIN: return a < b || isnan(a) ? a : b;
     case BINARY_MAX: return a > b || isnan(a) ? a : b;
     }
@@ -42,7 +44,9 @@ static int64_t combine_integers(binary_kind kind, tn_dtype dtype, int64_t a, int
     switch (kind) {
     case BINARY_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
     case BINARY_SUB: return (int64_t)((uint64_t)a - (uint64_t)b);
+    case BINARY_MUL_NONZERO:
     case BINARY_MUL: return (int64_t)((uint64_t)a * (uint64_t)b);
+    case BINARY_DIV_NONZERO:
     case BINARY_DIV: return integer_quotient(dtype, a, b);
     case BINARY_POW: return integer_power(dtype, a, b);
     case BINARY_MIN: return integer_less(dtype, a, b) ? a : b;

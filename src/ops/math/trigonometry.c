@@ -16,7 +16,7 @@ static void sinusoid_gradient(builder *b, const gradient_call *call) {
     const instruction *forward = call->forward;
     bool cosine = *(const bool *)forward->params;
     value *other = EMIT(b, forward->primitive, &(bool){!cosine}, forward->inputs[0]);
-    value *dx = build_binary(b, BINARY_MUL, call->dy[0], other);
+    value *dx = build_binary(b, BINARY_MUL_NONZERO, call->dy[0], other);
     call->dx[0] = cosine ? build_negation(b, dx) : dx;
 }
 

@@ -70,7 +70,7 @@ static double slope(const unary_params *p, double v) {
     case UNARY_ERF: return two_over_root_pi * exp(-v * v);
     case UNARY_EXP: return v;
     case UNARY_LOG: return 1 / v;
-    case UNARY_SQRT: return 0.5 / v;
+    case UNARY_SQRT: return v == 0 ? 0 : 0.5 / v;
     case UNARY_RECIPROCAL: return -v * v;
     case UNARY_NEG: return -1;
     case UNARY_ABS: return (v > 0) - (v < 0);
@@ -105,7 +105,7 @@ static void unary_gradient(builder *b, const gradient_call *call) {
 
 static scalar chain(const void *params, tn_dtype dtype, scalar dy, scalar saved) {
     double rate = slope(params, saved.real);
-    return rate == 0 ? scalar_of(dtype, 0) : (scalar){.real = dy.real * rate};
+    return rate == 0 || dy.real == 0 ? scalar_of(dtype, 0) : (scalar){.real = dy.real * rate};
 }
 
 static tn_status unary_grad_reference(const kernel_call *call) {
