@@ -1,5 +1,6 @@
-/* Pruning by magnitude, of single weights, blocks or whole channels. The zeros always meet the
- * target, ties go to the lower index, and masks only shrink. Frozen weights are pruned too. */
+/* Pruning by magnitude, of single weights, blocks or whole channels. The zeros meet the target
+ * unless that would erase a layer, ties go to the lower index, and masks only shrink. Frozen
+ * weights are pruned too. */
 #ifndef THINNET_PRUNE_H
 #define THINNET_PRUNE_H
 

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "constrain/rank.h"
 
-/* Under a global threshold, a tensor keeps at least this share of the average density. */
+/* A tensor keeps at least this share of the density that was asked for, and at least one weight. */
 static const double LEAST_RELATIVE_DENSITY = 0.1;
 
 size_t survivors_allowed(size_t count, double sparsity) {
@@ -19,8 +19,20 @@ size_t survivors_allowed(size_t count, double sparsity) {
     return count - zeros;
 }
 
+static size_t least_survivors(const parameter *p, double sparsity) {
+    double least = (1 - sparsity) * LEAST_RELATIVE_DENSITY * (double)p->info.count;
+    return MIN(p->info.survivors, MAX((size_t)least, (size_t)1));
+}
+
+static size_t survivors_due(const selection *group, double sparsity) {
+    size_t least = 0;
+    for (size_t t = 0; t < group->count; t++)
+        least += least_survivors(group->items[t], sparsity);
+    return MAX(survivors_allowed(selection_elements(group), sparsity), least);
+}
+
 bool magnitude_is_pruned(const selection *chosen, double sparsity) {
-    return selection_survivors(chosen) <= survivors_allowed(selection_elements(chosen), sparsity);
+    return selection_survivors(chosen) <= survivors_due(chosen, sparsity);
 }
 
 static bool is_structured(const selection *group) {
@@ -62,22 +74,20 @@ static tn_status apply_cutoff(store *s, parameter *p, uint32_t *keys, cutoff *c)
     return store_keep_survivors(s, p, keys, kept);
 }
 
-static size_t least_survivors(const selection *group, size_t t, double sparsity) {
-    const parameter *p = group->items[t];
-    double least = (1 - sparsity) * LEAST_RELATIVE_DENSITY * (double)p->info.count;
-    size_t unit = is_structured(group) ? group->pattern.outputs * group->pattern.inputs : 1;
-    return MIN(p->info.survivors, round_up(MAX((size_t)least, (size_t)1), unit));
+static size_t count_kept(const selection *group, size_t t, const uint32_t *keys, cutoff *c) {
+    if (group->pattern.kind == TN_PRUNE_BLOCKS)
+        return pattern_count_kept(keys, &group->pattern, &group->layouts[t], c);
+    size_t kept = 0;
+    for (size_t i = 0, count = key_count(group, t); i < count; i++)
+        kept += cutoff_keeps(c, keys[i]);
+    return kept;
 }
 
 static const parameter *find_starved(const selection *group, const uint32_t *keys, cutoff c,
                                      double sparsity) {
-    for (size_t t = 0; t < group->count; t++) {
-        size_t kept = 0;
-        for (size_t i = 0, count = key_count(group, t); i < count; i++)
-            kept += cutoff_keeps(&c, *keys++);
-        if (kept < least_survivors(group, t, sparsity))
+    for (size_t t = 0; t < group->count; keys += key_count(group, t++))
+        if (count_kept(group, t, keys, &c) < least_survivors(group->items[t], sparsity))
             return group->items[t];
-    }
     return NULL;
 }
 
@@ -91,10 +101,12 @@ static tn_status write_relative_keys(uint32_t *keys, const selection *group, siz
         squares += (double)p->values[i] * p->values[i];
     TRY(write_keys(keys, group, t, (float)(1 / fmax(sqrt(squares), 1e-30))));
     size_t count = key_count(group, t);
-    cutoff best = cutoff_find(keys, count, least_survivors(group, t, sparsity));
+    cutoff best = cutoff_find(keys, count, least_survivors(p, sparsity));
     for (size_t i = 0; i < count; i++)
         if (cutoff_keeps(&best, keys[i]))
             keys[i] = UINT32_MAX;
+    if (is_structured(group))
+        pattern_protect_blocks(keys, &group->pattern, &group->layouts[t]);
     return TN_OK;
 }
 
@@ -108,12 +120,15 @@ static tn_status write_group_keys(uint32_t *keys, const selection *group, double
 
 static tn_status rank_and_cut(store *s, const selection *group, double sparsity, uint32_t *keys,
                               size_t count, const parameter **starved) {
-    size_t keep = survivors_allowed(selection_elements(group), sparsity);
+    size_t keep = survivors_due(group, sparsity);
     TRY(write_group_keys(keys, group, sparsity, false));
     cutoff c = cutoff_find(keys, count, keep);
-    if (group->count > 1 && group->pattern.kind != TN_PRUNE_N_OF_M)
-        *starved = find_starved(group, keys, c, sparsity);
-    if (*starved) {
+    /* One unstructured tensor has its least survivors in `keep`, and N:M has them in each tile. */
+    bool may_starve =
+        is_structured(group) ? group->pattern.kind == TN_PRUNE_BLOCKS : group->count > 1;
+    const parameter *found = may_starve ? find_starved(group, keys, c, sparsity) : NULL;
+    if (found) {
+        *starved = group->count > 1 ? found : NULL;
         TRY(write_group_keys(keys, group, sparsity, true));
         c = cutoff_find(keys, count, keep);
     }

@@ -114,6 +114,28 @@ tn_status pattern_write_keys(uint32_t *keys, const mask_pattern *shape, const we
     return TN_OK;
 }
 
+void pattern_protect_blocks(uint32_t *keys, const mask_pattern *shape,
+                            const weight_layout *layout) {
+    for (tile t = {0}; next_tile(&t, shape, layout); keys += t.size)
+        for (size_t i = 1; keys[0] == UINT32_MAX && i < t.size; i++)
+            keys[i] = UINT32_MAX;
+}
+
+static bool keeps_block(cutoff *c, const uint32_t *keys, size_t count) {
+    bool whole = true;
+    for (size_t i = 0; i < count; i++)
+        whole &= cutoff_keeps(c, keys[i]);
+    return whole || keys[0] == UINT32_MAX;
+}
+
+size_t pattern_count_kept(const uint32_t *keys, const mask_pattern *shape,
+                          const weight_layout *layout, cutoff *c) {
+    size_t kept = 0;
+    for (tile t = {0}; next_tile(&t, shape, layout); keys += t.size)
+        kept += keeps_block(c, keys, t.size) ? t.size : 0;
+    return kept;
+}
+
 tn_status pattern_apply(store *s, const mask_pattern *shape, const weight_layout *layout,
                         uint32_t *keys, cutoff *c) {
     parameter *p = layout->parameter;
@@ -121,15 +143,12 @@ tn_status pattern_apply(store *s, const mask_pattern *shape, const weight_layout
     if (!passes)
         return TN_ERROR_MEMORY;
     const uint32_t *key = keys;
-    for (tile t = {0}; next_tile(&t, shape, layout);) {
-        bool whole = true;
-        for (size_t i = 0; i < t.size; i++, key++) {
-            bool keeps = cutoff_keeps(c, *key);
-            passes[place_in(&t, layout, i)] = keeps || *key == UINT32_MAX;
-            whole &= keeps;
-        }
-        for (size_t i = 0; shape->kind == TN_PRUNE_BLOCKS && !whole && i < t.size; i++)
-            passes[place_in(&t, layout, i)] = false;
+    for (tile t = {0}; next_tile(&t, shape, layout); key += t.size) {
+        bool is_block = shape->kind == TN_PRUNE_BLOCKS,
+             whole = is_block && keeps_block(c, key, t.size);
+        for (size_t i = 0; i < t.size; i++)
+            passes[place_in(&t, layout, i)] =
+                is_block ? whole : cutoff_keeps(c, key[i]) || key[i] == UINT32_MAX;
     }
     size_t kept = 0;
     for (size_t i = 0; i < p->info.survivors; i++)

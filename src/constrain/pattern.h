@@ -27,8 +27,13 @@ tn_status pattern_read(mask_pattern *out, const tn_prune_options *options);
  * N:M, the N largest of a tile have the highest key. */
 tn_status pattern_write_keys(uint32_t *keys, const mask_pattern *shape, const weight_layout *layout,
                              float scale);
-/* Shrinks the mask to whole blocks that pass the cutoff, or to no fewer than N of M. It overwrites
- * `keys`. */
+/* Gives the highest key to all of each block that starts with it. */
+void pattern_protect_blocks(uint32_t *keys, const mask_pattern *shape, const weight_layout *layout);
+/* The elements of the blocks that pattern_apply() would keep. */
+size_t pattern_count_kept(const uint32_t *keys, const mask_pattern *shape,
+                          const weight_layout *layout, cutoff *c);
+/* Shrinks the mask to whole blocks that pass the cutoff or have the highest key, or to no fewer
+ * than N of M. It overwrites `keys`. */
 tn_status pattern_apply(store *s, const mask_pattern *shape, const weight_layout *layout,
                         uint32_t *keys, cutoff *c);
 

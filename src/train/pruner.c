@@ -187,6 +187,14 @@ static tn_status prune_part(pruner *p, size_t first, double due) {
                     "measures each weight against the norm of its own tensor",
                     starved->info.name);
     p->told_of_starving |= starved != NULL;
+    if (part.pattern.kind == TN_PRUNE_BLOCKS && due == p->options.sparsity &&
+        !magnitude_is_pruned(&part, p->targets[first]) && !p->told_of_shortfall) {
+        p->told_of_shortfall = true;
+        context_log(p->model->context, TN_LOG_NOTE,
+                    "layers with too few blocks of %zux%zu, such as \"%s\", stay below the "
+                    "sparsity, as nothing would be left of them; smaller blocks would reach it",
+                    part.pattern.outputs, part.pattern.inputs, part.items[0]->info.name);
+    }
     return TN_OK;
 }
 

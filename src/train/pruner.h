@@ -23,7 +23,7 @@ typedef struct pruner {
     sparsity_schedule schedule;
     int64_t due_step; /* The pruning step that `due` is for, or -1. */
     double due;
-    bool told_of_starving;
+    bool told_of_starving, told_of_shortfall;
 } pruner;
 
 tn_status pruner_init(pruner *p, tn_model *model, const tn_prune_options *options);

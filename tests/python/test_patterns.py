@@ -117,6 +117,49 @@ def test_global_blocks_leave_a_faint_layer_some():
     assert 0.8 <= 1 - np.concatenate(kept).mean() / 4 < 0.803
 
 
+PATTERNS = {
+    "weights": {},
+    "1:1024": {"pattern": lib.TN_PRUNE_N_OF_M, "n": 1, "m": 1024},
+    **{
+        f"{o}x{i}": {"pattern": lib.TN_PRUNE_BLOCKS, "block_outputs": o, "block_inputs": i}
+        for o, i in [(128, 128), (32, 32), (47, 39), (1, 1024), (1024, 1)]
+    },
+}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("scope", [lib.TN_PRUNE_PER_LAYER, lib.TN_PRUNE_GLOBAL])
+@pytest.mark.parametrize("sparsity", [0.01, 0.5, 0.9, 0.99999])
+@pytest.mark.parametrize("gradually", [False, True])
+def test_no_layer_is_erased(pattern, scope, sparsity, gradually):
+    model = Network((40,), "dense:48,relu,dense:130,relu,dense:130,relu,dense:4")
+    fields = {"scope": scope, "sparsity": sparsity, "include": ["*"], **PATTERNS[pattern]}
+    if gradually:
+        trainer = Trainer(model)
+        trainer.call("prune", pruning(trainer.keep, end_step=3, frequency=1, **fields))
+        for _ in range(4):
+            trainer.step(blobs(8))
+        assert not trainer.state.pruning
+    else:
+        prune(model, **fields)
+    least = 0 if pattern == "1:1024" else (1 - sparsity) / 10
+    for name in weight_names(model):
+        mask = model.mask(name)
+        assert mask.sum() >= max(1, int(least * mask.size))
+
+
+def test_other_layers_make_up_for_one_that_is_a_single_block():
+    def pruned_in(scope):
+        model = Network((40,), "dense:48,relu,dense:512,relu,dense:512")
+        prune(model, scope=scope, **PATTERNS["128x128"])
+        return [model.mask(name) for name in weight_names(model)], model.context.messages
+
+    masks, (message,) = pruned_in(lib.TN_PRUNE_PER_LAYER)
+    assert [mask.mean() for mask in masks] == [1, 0.5, 0.5] and "smaller blocks" in message
+    masks, _ = pruned_in(lib.TN_PRUNE_GLOBAL)
+    assert masks[0].all() and 0.44 < np.concatenate(masks, None).mean() <= 0.5
+
+
 @pytest.mark.parametrize("pattern", [lib.TN_PRUNE_UNSTRUCTURED, lib.TN_PRUNE_BLOCKS])
 @pytest.mark.parametrize("scope", [lib.TN_PRUNE_PER_LAYER, lib.TN_PRUNE_GLOBAL])
 def test_each_tensor_reaches_its_own_target_on_one_schedule(pattern, scope):
