@@ -142,6 +142,8 @@ const flag flags[] = {
     {FLAG_INCLUDE, PRUNE | LOTTERY, "include", TEXTS, "GLOB",
      "Also prune these tensors or layers; may be repeated"},
     {FLAG_EXCLUDE, PRUNE | LOTTERY, "exclude", TEXTS, "GLOB", "Leave these dense; may be repeated"},
+    {FLAG_EMBEDDINGS, PRUNE | LOTTERY, "embeddings", SWITCH, NULL,
+     "Also prune embedding tables, which saves size but no time"},
     {FLAG_SCHEDULE, PRUNE, "schedule", CHOICE, "polynomial|constant",
      "Rise to the sparsity (default), or take it at once"},
     {FLAG_INITIAL_SPARSITY, PRUNE, "initial-sparsity", NUMBER, "S",

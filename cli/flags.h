@@ -35,6 +35,7 @@ typedef enum flag_id {
     FLAG_DECAY_STEPS,
     FLAG_DROP_MASKS,
     FLAG_EFFORT,
+    FLAG_EMBEDDINGS,
     FLAG_ENCODINGS,
     FLAG_END_STEP,
     FLAG_EPOCHS,

@@ -59,6 +59,7 @@ static outcome run(job *work) {
     selection.include_count = c->values[FLAG_INCLUDE].text_count;
     selection.exclude = c->values[FLAG_EXCLUDE].texts;
     selection.exclude_count = c->values[FLAG_EXCLUDE].text_count;
+    selection.embeddings = given(c, FLAG_EMBEDDINGS);
 
     tn_lottery_options options;
     tn_lottery_options_init(&options, sizeof options);

@@ -17,6 +17,7 @@ static tn_prune_options prune_options(const call *c) {
     options.include_count = c->values[FLAG_INCLUDE].text_count;
     options.exclude = c->values[FLAG_EXCLUDE].texts;
     options.exclude_count = c->values[FLAG_EXCLUDE].text_count;
+    options.embeddings = given(c, FLAG_EMBEDDINGS);
     options.schedule = (tn_prune_schedule)integer_or(c, FLAG_SCHEDULE, options.schedule);
     options.initial_sparsity = number_or(c, FLAG_INITIAL_SPARSITY, options.initial_sparsity);
     options.begin_step = signed_or(c, FLAG_BEGIN_STEP, options.begin_step);
@@ -58,6 +59,8 @@ static outcome read_pattern(const call *c, tn_prune_options *o) {
                       text);
     if (o->pattern != TN_PRUNE_CHANNELS)
         TRY(refuse_idle(c, FLAG_CHANNEL_MULTIPLE, "without --pattern channels"));
+    else
+        TRY(refuse_idle(c, FLAG_EMBEDDINGS, "with --pattern channels"));
     if (o->pattern != TN_PRUNE_N_OF_M)
         return given(c, FLAG_SPARSITY) ? DONE : REFUSE("prune needs --sparsity S");
     o->sparsity = (double)(o->m - o->n) / o->m;

@@ -21,7 +21,7 @@ typedef struct tn_lottery_options {
     /* In [0, 1): a rate of their own for the weights that come last before an output, however few
      * they are. Negative, the default, treats them like the others. */
     double output_rate;
-    /* Of these, only the scope and the patterns that select tensors are read. */
+    /* Of these, only the scope, `embeddings` and the patterns that select tensors are read. */
     const tn_prune_options *selection;
     tn_rewind rewind;
     /* Later rounds begin at this step of round 0, and take the rest of the run. Default 0. */

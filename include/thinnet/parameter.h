@@ -27,7 +27,8 @@ typedef struct tn_parameter_info {
     size_t count;     /* Elements in all. */
     size_t survivors; /* Elements that the mask keeps; `count` without a mask. */
     bool frozen;
-    /* Why pruning passes over this weight unless told to include it; NULL if it does not. */
+    /* Why pruning passes over this weight unless told to include it; NULL if it does not. An
+     * embedding also has to be asked for. */
     const char *dense_reason;
     float l1, l2; /* Penalties l1 * sum(|w|) + l2 * sum(w^2), added to the training loss. */
     /* The most distinct values that it takes, or 0 if it is not clustered. Once its channels were

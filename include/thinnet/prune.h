@@ -47,7 +47,7 @@ typedef struct tn_prune_options {
     double sparsity; /* The share of zeros in the selected tensors, in [0, 1). Default 0.5. */
     tn_prune_scope scope;
 
-    /* Weights and embeddings with no `dense_reason` are selected. These shell patterns, on a
+    /* Weights with no `dense_reason` are selected. These shell patterns, on a
      * parameter's or its layer's name, add and remove others. Where both kinds match, the one
      * with more literal characters wins, and `exclude` wins a tie. Each must match something. */
     const char *const *include;
@@ -85,6 +85,9 @@ typedef struct tn_prune_options {
     tn_loader *calibration;
     /* One sample's shape, for an input that leaves sizes open. NULL tries some usual ones. */
     const tn_shape *input_shape;
+
+    /* Selects embedding tables too. Their zeros make a packed file smaller, but save no time. */
+    bool embeddings;
 } tn_prune_options;
 
 TN_API void tn_prune_options_init(tn_prune_options *options, size_t size);

@@ -43,16 +43,18 @@ class Lottery:
         scope: str = "layer",
         include: str | Sequence[str] = (),
         exclude: str | Sequence[str] = (),
+        embeddings: bool = False,
         rewind: str = "weights",
         rewind_step: int = 0,
         seed: int = 0,
         log_dir: StrPath | None = None,
     ) -> None:
+        chosen = Pruning(scope=scope, include=include, exclude=exclude, embeddings=embeddings)
         options = Struct(
             "tn_lottery_options",
             rate=rate,
             output_rate=output_rate,
-            selection=Pruning(scope=scope, include=include, exclude=exclude)._options(model),
+            selection=chosen._options(model),
             rewind=rewind,
             rewind_step=rewind_step,
             seed=seed,

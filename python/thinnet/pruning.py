@@ -47,6 +47,7 @@ class Pruning:
     scope: str = "layer"
     include: str | Sequence[str] = ()
     exclude: str | Sequence[str] = ()
+    embeddings: bool = False
     targets: Mapping[str, float] = field(default_factory=dict)
     schedule: str | Schedule | None = None
     initial_sparsity: float | None = None

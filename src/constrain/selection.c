@@ -51,10 +51,18 @@ const char *verdict_reason(const verdict *v, const char *otherwise) {
     return v->excluded ? "excluded" : otherwise;
 }
 
+static const char UNASKED[] = "an embedding table, whose zeros save no time";
+
 const char *selection_dense_reason(const parameter *p, const tn_prune_options *options) {
     verdict v = {0};
     verdict_add(&v, p, options);
-    return verdict_reason(&v, p->info.dense_reason);
+    bool is_unasked = p->info.kind == TN_PARAMETER_EMBEDDING && !options->embeddings;
+    const char *own = p->info.dense_reason;
+    return verdict_reason(&v, !own && is_unasked ? UNASKED : own);
+}
+
+bool selection_lacks_embedding(const parameter *p, const tn_prune_options *options) {
+    return selection_dense_reason(p, options) == UNASKED;
 }
 
 tn_status selection_check_glob(const store *s, const char *glob, const char *list) {

@@ -44,6 +44,8 @@ void selection_release(selection *chosen);
 
 /* Why checked options leave a prunable parameter dense, or NULL if they select it. */
 const char *selection_dense_reason(const parameter *p, const tn_prune_options *options);
+/* Whether they would select it if they asked for embeddings, and only then. */
+bool selection_lacks_embedding(const parameter *p, const tn_prune_options *options);
 
 size_t selection_elements(const selection *chosen);
 size_t selection_survivors(const selection *chosen);

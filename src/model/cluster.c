@@ -101,7 +101,8 @@ tn_status tn_model_cluster(tn_model *model, const tn_cluster_options *options) {
     tn_prune_options patterns = {.include = o.include,
                                  .include_count = o.include_count,
                                  .exclude = o.exclude,
-                                 .exclude_count = o.exclude_count};
+                                 .exclude_count = o.exclude_count,
+                                 .embeddings = true};
     TRY(check_selection(model, &patterns, o.clusters));
     for (size_t i = 0; i < model->store.count; i++) {
         parameter *p = model->store.items[i];

@@ -17,6 +17,18 @@ enum {
     LONGEST_VALUE = 256
 };
 
+static void forget(description *d, const char *name) {
+    size_t length = strlen(name);
+    for (char *line = d->text, *next; line && *line; line = next) {
+        next = strchr(line, '\n') + 1;
+        if (strncmp(line, name, length) == 0 && line[length] == ':') {
+            memmove(line, next, strlen(next) + 1);
+            d->length -= (size_t)(next - line);
+            return;
+        }
+    }
+}
+
 void describe(description *d, const char *name, const char *format, ...) {
     char said[LONGEST_VALUE];
     va_list arguments;
@@ -24,6 +36,8 @@ void describe(description *d, const char *name, const char *format, ...) {
     (void)plain_vsnprintf(said, sizeof said, format, arguments);
     va_end(arguments);
     size_t room = strlen(name) + strlen(said) + sizeof ": \n";
+    if (d->status == TN_OK)
+        forget(d, name);
     if (d->status == TN_OK)
         d->status = mem_reserve(&d->text, &d->capacity, d->length + room, 1);
     if (d->status == TN_OK)
@@ -125,7 +139,7 @@ static void describe_optimizer(description *d, const optimizer *chosen) {
     describe(d, "rate decay", "%g every %" PRId64, o->decay_factor, o->decay_steps);
 }
 
-static void describe_pruning(description *d, const pruner *p) {
+void describe_pruning(description *d, const pruner *p) {
     const tn_prune_options *o = &p->options;
     uint32_t chosen = 0;
     for (size_t i = 0; i < p->chosen.count; i++)

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+struct pruner;
+
 /* Zeroed, it is empty. Check `status` once it is filled. */
 typedef struct description {
     char *text; /* Ends in a NUL, after `length` bytes. */
@@ -16,10 +18,13 @@ typedef struct description {
 /* Of the operators and the parameters' shapes. */
 uint32_t digest_network(const tn_model *model);
 
-/* The name follows "its" in a message, and the value is short and on one line. */
+/* The name follows "its" in a message, and the value is short and on one line. It takes
+ * the place of any that the name had. */
 PRINTF_LIKE(3) void describe(description *d, const char *name, const char *format, ...);
 /* What stays as it is while training: graph, losses, optimizer and pruning, but not the length. */
 void describe_trainer(description *d, const tn_trainer *trainer);
+/* The last of those alone. */
+void describe_pruning(description *d, const struct pruner *p);
 /* What training may change: values, masks, clusters, frozen parameters and penalties. */
 void describe_start(description *d, const tn_model *model);
 /* `role` is such as "training data". The loader may be NULL. */

@@ -54,7 +54,50 @@ static tn_status select_weights(pruner *p, const mask_pattern *tiles) {
         return TN_ERROR_MEMORY;
     p->options.sparsity = assign_targets(p);
     p->chosen.pattern = *tiles;
-    return tiles->kind == TN_PRUNE_UNSTRUCTURED ? TN_OK : selection_lay_out(&p->chosen, p->model);
+    return TN_OK;
+}
+
+static tn_status lay_out(pruner *p) {
+    bool needs_none = p->chosen.pattern.kind == TN_PRUNE_UNSTRUCTURED || p->chosen.layouts;
+    return needs_none ? TN_OK : selection_lay_out(&p->chosen, p->model);
+}
+
+static tn_status select_with_embeddings(pruner *p, const mask_pattern *tiles) {
+    const store *s = &p->model->store;
+    bool lacks_some = false;
+    for (size_t i = 0; i < s->count; i++)
+        lacks_some |= selection_lacks_embedding(s->items[i], &p->options);
+    if (!lacks_some)
+        return TN_OK;
+    p->other = mem_alloc(1, sizeof *p->other);
+    if (!p->other)
+        return TN_ERROR_MEMORY;
+    *p->other = (pruner){.model = p->model, .options = p->options};
+    p->other->options.embeddings = true;
+    return select_weights(p->other, tiles);
+}
+
+static tn_status select_tensors(pruner *p, const mask_pattern *tiles) {
+    TRY(selection_check(&p->model->store, &p->options));
+    TRY(select_with_embeddings(p, tiles));
+    TRY(select_weights(p, tiles));
+    return lay_out(p);
+}
+
+static void take_selection(pruner *p, const pruner *from) {
+    p->chosen = from->chosen;
+    p->targets = from->targets;
+    p->pooled = from->pooled;
+    p->options.sparsity = from->options.sparsity;
+    p->applied = 0;
+}
+
+tn_status pruner_toggle_embeddings(pruner *p) {
+    TRY(lay_out(p->other));
+    pruner before = *p;
+    take_selection(p, p->other);
+    take_selection(p->other, &before);
+    return TN_OK;
 }
 
 static tn_status select_channels(pruner *p) {
@@ -74,7 +117,7 @@ static tn_status set_up(pruner *p, const tn_prune_options *given) {
     tn_prune_options from_zero = *o;
     from_zero.initial_sparsity = 0;
     TRY(schedule_check(&from_zero));
-    TRY(removes_channels(p) ? select_channels(p) : select_weights(p, &tiles));
+    TRY(removes_channels(p) ? select_channels(p) : select_tensors(p, &tiles));
     o->include = o->exclude = NULL;
     o->targets = NULL;
     o->input_shape = NULL;
@@ -91,6 +134,9 @@ tn_status pruner_init(pruner *p, tn_model *model, const tn_prune_options *option
 }
 
 void pruner_release(pruner *p) {
+    if (p->other)
+        pruner_release(p->other);
+    mem_free(p->other);
     selection_release(&p->chosen);
     mem_free(p->targets);
     thinner_release(&p->channels);

@@ -15,6 +15,8 @@ typedef struct pruner {
     selection chosen;         /* Empty for channels. */
     double *targets;          /* Of each chosen tensor. */
     size_t pooled;            /* The first so many of them share one threshold. */
+    /* The selection that asking for embeddings would give, or NULL if that is the same. */
+    struct pruner *other;
     thinner channels;
     /* Blocks and N:M take long to verify: the masks of this version are known to meet `applied`. */
     double applied;
@@ -28,6 +30,8 @@ typedef struct pruner {
 
 tn_status pruner_init(pruner *p, tn_model *model, const tn_prune_options *options);
 void pruner_release(pruner *p);
+/* Exchanges the selection with that of `other`. It cannot fail on the way back. */
+tn_status pruner_toggle_embeddings(pruner *p);
 
 /* Fits what is left of the schedule to a run. `run_end` is -1 if it is unknown. */
 tn_status pruner_fit(pruner *p, int64_t now, int64_t run_end);

@@ -75,14 +75,17 @@ tn_status cuts_init(cuts *c, const tn_model *model, const tn_lottery_options *op
         const parameter *p = s->items[i];
         if (parameter_is_prunable(p) && p->info.count && !selection_dense_reason(p, &choice))
             c->kinds[i] = CUT_AT_RATE;
+        else if (selection_lacks_embedding(p, &choice))
+            c->kinds[i] = CUT_NOT_ASKED_FOR;
     }
     if (c->output_rate >= 0)
         TRY(mark_output_layers(c, model));
     for (size_t i = 0; i < s->count; i++)
-        if (c->kinds[i] != CUT_NEVER)
+        if (c->kinds[i] >= CUT_AT_RATE)
             return TN_OK;
     return FAIL(TN_ERROR_MISMATCH,
-                "%s: nothing to prune, as no weight is selected; small ones are left dense unless "
+                "%s: nothing to prune, as no weight is selected; small ones and embeddings are "
+                "left dense unless "
                 "a pattern such as '*' includes them",
                 model->label);
 }
@@ -90,6 +93,26 @@ tn_status cuts_init(cuts *c, const tn_model *model, const tn_lottery_options *op
 void cuts_release(cuts *c) {
     mem_free(c->kinds);
     *c = (cuts){0};
+}
+
+bool cuts_lack_embeddings(const cuts *c, const tn_model *model) {
+    for (size_t i = 0; i < model->store.count; i++)
+        if (c->kinds[i] == CUT_NOT_ASKED_FOR)
+            return true;
+    return false;
+}
+
+void cuts_follow(cuts *c, const tn_model *model, const tn_model *next) {
+    const store *s = &model->store;
+    bool pruned = false;
+    for (size_t i = 0; i < s->count; i++) {
+        const parameter *later = store_find(&next->store, s->items[i]->info.name);
+        pruned |= c->kinds[i] == CUT_NOT_ASKED_FOR && later &&
+                  later->info.survivors < s->items[i]->info.survivors;
+    }
+    for (size_t i = 0; pruned && i < s->count; i++)
+        if (c->kinds[i] == CUT_NOT_ASKED_FOR)
+            c->kinds[i] = CUT_AT_RATE;
 }
 
 /* One threshold for the group, which keeps a weight for each of its tensors at least. */
@@ -132,7 +155,7 @@ tn_status cuts_apply(const cuts *c, tn_model *model) {
 double cuts_remaining(const cuts *c, const tn_model *model) {
     size_t elements = 0, survivors = 0;
     for (size_t i = 0; i < model->store.count; i++)
-        if (c->kinds[i] != CUT_NEVER) {
+        if (c->kinds[i] >= CUT_AT_RATE) {
             elements += model->store.items[i]->info.count;
             survivors += model->store.items[i]->info.survivors;
         }

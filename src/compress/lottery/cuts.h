@@ -8,6 +8,7 @@
 
 typedef enum cut_kind {
     CUT_NEVER,
+    CUT_NOT_ASKED_FOR, /* An embedding table. */
     CUT_AT_RATE,
     CUT_AT_OUTPUT_RATE
 } cut_kind;
@@ -22,6 +23,10 @@ typedef struct cuts {
 /* Release them whatever this returns. */
 tn_status cuts_init(cuts *c, const tn_model *model, const tn_lottery_options *options);
 void cuts_release(cuts *c);
+
+bool cuts_lack_embeddings(const cuts *c, const tn_model *model);
+/* Takes in the embedding tables if `next`, a later round than `model`, has pruned one of them. */
+void cuts_follow(cuts *c, const tn_model *model, const tn_model *next);
 
 /* Removes the rates' share of the survivors, those of least magnitude. */
 tn_status cuts_apply(const cuts *c, tn_model *model);

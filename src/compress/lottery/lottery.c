@@ -88,6 +88,17 @@ static tn_status rewind_ticket(const tn_lottery *lottery, tn_model *ticket) {
     return status;
 }
 
+/* A lottery that prunes embedding tables goes on doing so. */
+static tn_status follow_folder(tn_lottery *lottery, const round_order *order) {
+    tn_model *earlier = NULL;
+    if (order->index == 1 && cuts_lack_embeddings(&lottery->cuts, lottery->start))
+        TRY(round_load_earlier(&earlier, order));
+    if (earlier)
+        cuts_follow(&lottery->cuts, lottery->start, earlier);
+    tn_model_free(earlier);
+    return TN_OK;
+}
+
 static tn_status draw_ticket(tn_lottery *lottery, round_order *order, tn_model **ticket) {
     const tn_model *trained = lottery->last.public.model;
     TRY(tn_model_clone(ticket, trained ? trained : lottery->start));
@@ -98,6 +109,7 @@ static tn_status draw_ticket(tn_lottery *lottery, round_order *order, tn_model *
     }
     order->index = lottery->last.public.index + 1;
     order->first_step = lottery->options.rewind_step;
+    TRY(follow_folder(lottery, order));
     TRY(cuts_apply(&lottery->cuts, *ticket));
     return lottery->options.rewind == TN_REWIND_WEIGHTS ? rewind_ticket(lottery, *ticket) : TN_OK;
 }

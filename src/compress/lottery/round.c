@@ -274,6 +274,28 @@ tn_status round_play(lottery_round *round, const round_order *order) {
     return status;
 }
 
+static tn_status load_earlier(tn_model **out, playing *p) {
+    TRY(read_options(p));
+    const char *const kinds[] = {"ticket", "round"};
+    for (size_t i = 0; p->fit.resume && i < COUNT_OF(kinds); i++) {
+        const char *path;
+        bool is_there;
+        TRY(name_file(&path, p, kinds[i], p->order->index));
+        TRY(exists(&is_there, p, path));
+        if (is_there && tn_model_load(out, p->order->start->context, path) == TN_OK)
+            break;
+    }
+    return TN_OK;
+}
+
+tn_status round_load_earlier(tn_model **out, const round_order *order) {
+    *out = NULL;
+    region paths = {0};
+    tn_status status = load_earlier(out, &(playing){.paths = &paths, .order = order});
+    region_release(&paths);
+    return status;
+}
+
 void round_release(lottery_round *round) {
     tn_model_free(round->public.model);
     region_release(&round->paths);

@@ -27,6 +27,9 @@ typedef struct round_order {
 
 /* The round's model goes in as the ticket, and comes out trained. */
 tn_status round_play(lottery_round *round, const round_order *order);
+/* A model with the masks that the run being resumed had in this round, or NULL. A damaged file is
+ * for round_play() to report. */
+tn_status round_load_earlier(tn_model **out, const round_order *order);
 void round_release(lottery_round *round);
 
 #endif

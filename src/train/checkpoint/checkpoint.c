@@ -105,6 +105,7 @@ typedef struct reader {
     tn_trainer *trainer;
     tn_loader *loader;
     fit_state *fit;
+    bool took_embeddings;
 } reader;
 
 static bool has(const reader *r, int wanted) {
@@ -122,6 +123,25 @@ static tn_status check_run(const reader *r, const description *setup) {
     if (r->loader && !has(r, SECTION_DATA))
         return FAIL(TN_ERROR_MISMATCH, "it was saved without a loader");
     return description_compare(setup, r->found.description, r->found.description_length);
+}
+
+/* A run that prunes embedding tables goes on doing so, as their zeros cannot be undone. */
+static tn_status follow_selection(reader *r, description *setup) {
+    pruner *p = &r->trainer->pruner;
+    if (!p->other)
+        return TN_OK;
+    description wider = {0};
+    describe_pruning(&wider, p->other);
+    bool fits =
+        description_compare(&wider, r->found.description, r->found.description_length) == TN_OK;
+    description_release(&wider);
+    if (!fits)
+        return TN_OK;
+    TRY(pruner_toggle_embeddings(p));
+    r->took_embeddings = true;
+    r->found.pruner = *p;
+    describe_pruning(setup, p);
+    return TN_OK;
 }
 
 static tn_status read_fit(reader *r) {
@@ -158,10 +178,11 @@ static tn_status read_best(reader *r) {
     return snapshot_own(found->best);
 }
 
-/* Changes only the reader, until the file has proved whole and of this run. */
-static tn_status read_all(reader *r, const description *setup) {
+/* Changes only the reader and the selection, until the file has proved whole and of this run. */
+static tn_status read_all(reader *r, description *setup) {
     TRY(archive_open(&r->file, r->source.path, checkpoint_sections, SECTION_COUNT));
     TRY(read_section_of(r, SECTION_SETUP));
+    TRY(follow_selection(r, setup));
     tn_status status = check_run(r, setup);
     if (status != TN_OK)
         return FAIL_WITHIN(status, "%s is of another run", r->path);
@@ -254,7 +275,7 @@ static tn_status restore(reader *r) {
     return r->loader ? tn_loader_seek(r->loader, c->epoch, c->batch) : TN_OK;
 }
 
-tn_status checkpoint_read(const char *path, const description *setup, tn_trainer *trainer,
+tn_status checkpoint_read(const char *path, description *setup, tn_trainer *trainer,
                           tn_loader *loader, fit_state *fit) {
     reader r = {.path = path, .trainer = trainer, .loader = loader, .fit = fit};
     const tn_context *context = trainer->state.model->context;
@@ -265,6 +286,8 @@ tn_status checkpoint_read(const char *path, const description *setup, tn_trainer
         status = read_all(&r, setup);
     if (status == TN_OK)
         status = restore(&r);
+    else if (r.took_embeddings)
+        (void)pruner_toggle_embeddings(&trainer->pruner);
     tn_snapshot_free(r.found.fit.best);
     release(&r.found);
     storage_release(&r.file.memory);
