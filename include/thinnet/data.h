@@ -22,8 +22,8 @@ typedef struct tn_dataset_options {
     size_t size;
     /* A path for one split, which takes the place of that split of the main path. */
     const char *train_path, *validation_path, *test_path;
-    /* A CSV's label column, by name or by number from 0. NULL: the one called label, target,
-     * class or y, else the one with words, else the last. */
+    /* A table's label column, by name or by number from 0. NULL: the one that the model stores,
+     * else the one that the headings, the cells and the model's input single out. */
     const char *label_column;
     /* Columns that are neither inputs nor the label, named in the same way. */
     const char *const *ignored_columns;
@@ -47,6 +47,31 @@ TN_API tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *conte
  * copied, and must outlive the set. */
 TN_API tn_status tn_dataset_new(tn_dataset **out, tn_context *context, const tn_batch *train,
                                 const tn_batch *validation, const tn_batch *test);
+
+/* It gains no fields. */
+typedef struct tn_column {
+    const char *heading; /* May be NULL. */
+    const double *cells; /* NaN where there is no value. */
+    /* For a column of text, whose cells are indices into these. */
+    const char *const *words;
+    size_t word_count;
+} tn_column;
+
+typedef struct tn_table {
+    size_t size;
+    const tn_column *columns;
+    size_t column_count, row_count;
+    /* Labels that are not among the columns, as tn_dataset_new() takes them; or NULL. */
+    const tn_batch *targets;
+} tn_table;
+
+TN_API void tn_table_init(tn_table *table, size_t size);
+/* A set of tables, whose columns are chosen as a CSV's are. Any split may be NULL. The columns are
+ * copied, and the targets are not. The paths in `options` are not used. */
+TN_API tn_status tn_dataset_new_tables(tn_dataset **out, tn_context *context, const tn_table *train,
+                                       const tn_table *validation, const tn_table *test,
+                                       const tn_dataset_options *options);
+
 /* Free its loaders first. */
 TN_API void tn_dataset_free(tn_dataset *dataset);
 
@@ -54,7 +79,7 @@ TN_API void tn_dataset_free(tn_dataset *dataset);
  * nothing if there is one. Loaders that exist already are not affected. */
 TN_API tn_status tn_dataset_cut_validation(tn_dataset *dataset, double share, uint64_t seed);
 
-/* 0 if there is no such split. */
+/* 0 if there is no such split. Broken photos and incomplete rows count too. */
 TN_API size_t tn_dataset_sample_count(const tn_dataset *dataset, tn_split split);
 /* The split to report on: test, else validation, else train. */
 TN_API tn_split tn_dataset_eval_split(const tn_dataset *dataset);
@@ -115,6 +140,9 @@ TN_API tn_status tn_loader_next_whole(tn_loader *loader, const tn_batch **batch)
 
 /* Whether its batches have targets. False for a custom loader, whose batches are not known. */
 TN_API bool tn_loader_has_labels(const tn_loader *loader);
+/* The array that the labels come from, or the table's column: its heading, or else its number from
+ * 0. NULL for folders of photos, and without labels. */
+TN_API const char *tn_loader_label_name(const tn_loader *loader);
 
 /* In each epoch. */
 TN_API size_t tn_loader_batch_count(const tn_loader *loader);
@@ -129,14 +157,17 @@ TN_API tn_status tn_loader_seek(tn_loader *loader, uint64_t epoch, size_t batch)
 /* The names behind the class indices: the model's if it has them, else the data set's. There
  * may be none where folders are named by index. */
 TN_API const tn_classes *tn_loader_classes(const tn_loader *loader);
-/* Stores those, and a table's headings, in the model. Later loaders then number the classes alike,
- * and refuse columns in another order. */
+/* Stores those in the model, and which columns of a table were its inputs, its label and left out.
+ * Later loaders then number the classes alike, and find the columns by name. */
 TN_API tn_status tn_model_remember_names(tn_model *model, const tn_loader *loader);
 /* The file that a row of the last batch came from, or NULL past its end. `index`, which may be
  * NULL, gets the sample's place in that file. */
 TN_API const char *tn_loader_source(const tn_loader *loader, size_t row, size_t *index);
-/* How many different photos have been left out so far. */
+/* How many rows of tables, and how many different photos so far, have been left out. */
 TN_API size_t tn_loader_skipped_count(const tn_loader *loader);
+/* The rows that are left out because they lack a value, as rising places in the split, from 0.
+ * They are in no batch, and not in the loader's count of samples. NULL if there are none. */
+TN_API const size_t *tn_loader_incomplete_rows(const tn_loader *loader, size_t *count);
 
 #ifdef __cplusplus
 }

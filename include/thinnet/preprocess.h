@@ -56,6 +56,8 @@ typedef struct tn_classes {
 
 /* The count is 0 if the model stores none. */
 TN_API tn_status tn_classes_new(tn_classes **out, const tn_model *model);
+/* In the same form, the headings of the columns that the model takes from a table, in its order. */
+TN_API tn_status tn_columns_new(tn_classes **out, const tn_model *model);
 TN_API void tn_classes_free(tn_classes *classes);
 /* NULL, or a count of 0, removes them. */
 TN_API tn_status tn_model_set_classes(tn_model *model, const tn_classes *classes);

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ._frames import has_columns
 from ._native import create, lib
 from ._structs import Struct
 from ._tensors import Array, NativeBatch, name_parts
@@ -85,8 +86,9 @@ def as_dataset(model: Model, data: Any) -> Dataset | None:
     """None for data that comes in batches."""
     if isinstance(data, Dataset):
         return data
-    if isinstance(data, tuple) and len(model.inputs) > 1:
-        data = name_parts(data, [port.name for port in model.inputs])
+    inputs = [port.name for port in model.inputs]
+    if isinstance(data, tuple) and len(inputs) > 1 and not has_columns(data[0], inputs):
+        data = name_parts(data, inputs)
     is_whole = isinstance(data, str | os.PathLike | tuple | Mapping) or hasattr(data, "__array__")
     return Dataset(data, context=model.context) if is_whole else None
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._frames import in_stored_order, is_frame
 from ._native import check, create, decode, encode, ffi, lib
 from ._structs import shape_fields
 from .errors import MismatchError
@@ -92,11 +93,13 @@ def name_parts(batch: Any, inputs: list[str]) -> dict[str, Any]:
     return parts
 
 
-def feed(batch: Any, inputs: Mapping[str, np.dtype[Any]]) -> NativeBatch:
-    """One batch in the model's types. Fractions are never cut off to fit an integer input."""
+def feed(batch: Any, inputs: Mapping[str, np.dtype[Any]], model: Any) -> NativeBatch:
+    """One batch in the types of the tn_model's inputs. Fractions are never cut off to fit an
+    integer input. A frame's columns go by their names."""
     arrays = {}
     for name, part in name_parts(batch, list(inputs)).items():
-        array = as_array(part)
+        by_name = name in inputs and len(inputs) == 1 and is_frame(part)
+        array = as_array(in_stored_order(part, model) if by_name else part)
         if name in inputs and np.can_cast(array.dtype, inputs[name], "same_kind"):
             arrays[name] = array.astype(inputs[name], copy=False)
         elif name in inputs or name == TARGET or array.dtype in NUMBERS:

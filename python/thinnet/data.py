@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ._frames import as_table, is_frame, is_named_column
 from ._native import check, create, decode, encode, ffi, lib
 from ._structs import Struct, enum_number, enum_words
-from ._tensors import Array, NativeBatch, as_array, copy_batch, name_parts
+from ._tensors import TARGET, Array, NativeBatch, as_array, copy_batch, name_parts
 from .context import Context, default_context
 from .errors import ArgumentError, refuse_unused
 from .model import Model
@@ -28,7 +29,8 @@ class Dataset:
 
     `source` is a path, as the command line's --data takes, or arrays whose first axis counts
     samples: x, (x, y), or a mapping from the model's input names and "y". The other arguments are
-    single splits in the same form. Arrays are not copied.
+    single splits in the same form. Arrays are not copied. x may be a pandas DataFrame, whose
+    columns go by their names, as a CSV's do: `label` and `ignore` name some of them.
     """
 
     def __init__(
@@ -53,21 +55,35 @@ class Dataset:
                 **column_options(label, ignore),
             )
             path = ffi.NULL if source is None else encode(source)
-            arguments: list[Any] = [
-                lib.tn_dataset_open,
-                self.context._handle,
-                path,
-                options.pointer,
-            ]
-        else:
-            refuse_unused("on arrays", label=label, ignore=ignore)
-            if train is not None:
-                refuse_unused("beside the arrays of `train`", source=source)
-            splits = (source if train is None else train, validation, test)
-            self._arrays = [None if split is None else whole_split(split) for split in splits]
-            handles = (split.handle if split else ffi.NULL for split in self._arrays)
-            arguments = [lib.tn_dataset_new, self.context._handle, *handles]
-        self._handle = create("tn_dataset", *arguments)
+            self._handle = create(
+                "tn_dataset", lib.tn_dataset_open, self.context._handle, path, options.pointer
+            )
+            return
+        if train is not None:
+            refuse_unused("beside the arrays of `train`", source=source)
+        splits = [parts_of(s) for s in (source if train is None else train, validation, test)]
+        if any(is_frame(parts.get("x")) for parts in splits):
+            self._handle = self._of_tables(splits, column_options(label, ignore))
+            return
+        refuse_unused("on arrays", label=label, ignore=ignore)
+        self._arrays = [native_batch(parts) for parts in splits]
+        handles = (split.handle if split else ffi.NULL for split in self._arrays)
+        self._handle = create("tn_dataset", lib.tn_dataset_new, self.context._handle, *handles)
+
+    def _of_tables(self, splits: list[dict[str, Any]], columns: dict[str, Any]) -> Any:
+        frames = [parts.pop("x", None) for parts in splits]
+        labels = [None] * len(splits)
+        if columns["label_column"] is None and all(map(is_label_column, frames, splits)):
+            labels = [parts.pop(TARGET, None) for parts in splits]
+            columns["label_column"] = next(label.name for label in labels if label is not None)
+        self._arrays = [native_batch(parts) for parts in splits]
+        tables = [
+            None if frame is None else as_table(frame, label, targets.handle if targets else None)
+            for frame, label, targets in zip(frames, labels, self._arrays, strict=True)
+        ]
+        options = Struct("tn_dataset_options", **columns)
+        pointers = (struct.pointer if struct else ffi.NULL for struct in [*tables, options])
+        return create("tn_dataset", lib.tn_dataset_new_tables, self.context._handle, *pointers)
 
     def count(self, split: str = "train") -> int:
         """The samples of a split; 0 if there is no such split."""
@@ -123,10 +139,22 @@ class Dataset:
         return enum_words(ffi.typeof("tn_split"))[lib.tn_dataset_eval_split(self._handle)]
 
 
-def whole_split(arrays: Any) -> NativeBatch:
-    if isinstance(arrays, str | os.PathLike):
+def parts_of(split: Any) -> dict[str, Any]:
+    if isinstance(split, str | os.PathLike):
         raise ArgumentError("the splits of a data set must be all paths or all arrays")
-    return NativeBatch({name: as_array(x) for name, x in name_parts(arrays, ["x"]).items()})
+    return {} if split is None else name_parts(split, ["x"])
+
+
+def is_label_column(frame: Any, parts: dict[str, Any]) -> bool:
+    """Whether a split's labels can join its frame, where they keep their name and may be words."""
+    labels: Any = parts.get(TARGET)
+    return frame is None or (
+        is_frame(frame) and is_named_column(labels) and labels.name not in frame.columns
+    )
+
+
+def native_batch(parts: dict[str, Any]) -> NativeBatch | None:
+    return NativeBatch({name: as_array(x) for name, x in parts.items()}) if parts else None
 
 
 class Loader:
@@ -144,9 +172,20 @@ class Loader:
         return bool(lib.tn_loader_has_labels(self._handle))
 
     @property
+    def label(self) -> str | None:
+        """The column or the array that the labels come from."""
+        name = lib.tn_loader_label_name(self._handle)
+        return decode(name) if name else None
+
+    @property
     def skipped(self) -> int:
-        """How many different photos could not be read, and were left out, so far."""
+        """How many incomplete rows, and different unreadable photos so far, were left out."""
         return int(lib.tn_loader_skipped_count(self._handle))
+
+    def _incomplete_rows(self) -> list[int]:
+        count = ffi.new("size_t *")
+        places = lib.tn_loader_incomplete_rows(self._handle, count)
+        return ffi.unpack(places, count[0]) if places else []
 
     def _epoch(self, next_batch: Any) -> Iterator[Any]:
         batch = ffi.new("const tn_batch **")

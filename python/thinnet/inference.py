@@ -7,41 +7,59 @@ from typing import Any
 
 import numpy as np
 
-from ._loading import as_loader
+from ._frames import is_frame
+from ._loading import as_dataset, as_loader
 from ._native import StrPath, create, encode, ffi, lib
+from ._structs import Struct
 from ._tensors import Array
-from .data import Dataset, Loader
-from .errors import MismatchError
+from .data import Columns, Dataset, Loader, column_options
+from .errors import MismatchError, refuse_unused
 from .model import Model
 
 
-def open_inputs(model: Model, files: Sequence[StrPath]) -> Dataset:
+def open_inputs(model: Model, files: Sequence[StrPath], ignore: Columns | None) -> Dataset:
     paths = [ffi.new("char[]", encode(file)) for file in files]
+    options = Struct("tn_dataset_options", **column_options(None, ignore))
+    arguments = model.context._handle, paths, len(paths), options.pointer
     dataset = Dataset.__new__(Dataset)
     dataset.context = model.context
-    dataset._handle = create(
-        "tn_dataset", lib.tn_dataset_open_inputs, model.context._handle, paths, len(paths)
-    )
+    dataset._handle = create("tn_dataset", lib.tn_dataset_open_inputs_with, *arguments)
     return dataset
 
 
-def input_loader(model: Model, data: Any, batch: int | None) -> Loader:
+def input_loader(model: Model, data: Any, batch: int | None, ignore: Columns | None) -> Loader:
     if isinstance(data, str | os.PathLike):
         # What does not fit as inputs alone may do so as a data set, without its labels.
         with contextlib.suppress(MismatchError):
-            return input_loader(model, [data], batch)
-    elif isinstance(data, list) and data and all(isinstance(x, str | os.PathLike) for x in data):
-        data = open_inputs(model, data)
+            return input_loader(model, [data], batch, ignore)
+    if isinstance(data, list) and data and all(isinstance(x, str | os.PathLike) for x in data):
+        data = open_inputs(model, data, ignore)
+    elif isinstance(data, str | os.PathLike) or is_frame(data):
+        data = Dataset(data, ignore=ignore, context=model.context)
+    else:
+        refuse_unused("unless the data is a path or a DataFrame", ignore=ignore)
+    if dataset := as_dataset(model, data):
+        split = dataset._scoring_split()
+        return dataset.loader(model, split, batch=batch, shuffle=False, without_labels=True)
     return as_loader(model, data, None, batch=batch)
 
 
-def predict(model: Model, data: Any, *, batch: int | None = None) -> Array:
-    """The main output for every sample, in order. Paths, one or a list, need hold no labels."""
-    loader = input_loader(model, data, batch)
+def predict(
+    model: Model, data: Any, *, batch: int | None = None, ignore: Columns | None = None
+) -> Array:
+    """The main output for every sample, in order. Paths, one or a list, need hold no labels.
+
+    A table's row that lacks an input keeps its place, with NaN, or -1 in an integer output.
+    """
+    loader = input_loader(model, data, batch, ignore)
     epoch, place = loader._position()
     loader._seek(epoch, 0)
     try:
         parts, output = loader._epoch(lib.tn_loader_next_whole), model.main_output.name
-        return np.concatenate([model._run(part)[output] for part in parts])
+        found = np.concatenate([model._run(part)[output] for part in parts])
     finally:
         loader._seek(epoch, place)
+    if gaps := loader._incomplete_rows():
+        blank = np.array(np.nan if found.dtype.kind == "f" else -1).astype(found.dtype)
+        found = np.insert(found, gaps - np.arange(len(gaps)), blank, axis=0)
+    return found

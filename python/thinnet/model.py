@@ -182,7 +182,8 @@ class Model:
 
     def _feed(self, batch: Any) -> NativeBatch:
         ports = self._ports(lib.tn_model_input_count, lib.tn_model_input)
-        return feed(batch, {decode(p.name): DTYPES.get(p.dtype, np.dtype("V")) for p in ports})
+        types = {decode(p.name): DTYPES.get(p.dtype, np.dtype("V")) for p in ports}
+        return feed(batch, types, self._handle)
 
     def _run(self, batch: Any) -> dict[str, Array]:
         outputs = ffi.new("const tn_batch **")

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "data/columns/table.h"
 
 enum {
     MOST_WORKERS = 16,
@@ -27,11 +28,15 @@ static uint64_t stream_key(const tn_loader *loader, uint64_t epoch, int stream) 
 
 /* Shuffled samples lie far apart, and waiting for memory would take longer than converting. */
 static void prefetch_row(const batch_row *r) {
-    for (size_t i = 0; i < r->bound->feed_count; i++) {
-        const feed *f = &r->bound->feeds[i];
+    for (const feed *f = r->bound->feeds; f < r->bound->feeds + r->bound->feed_count; f++) {
+        const uint8_t *start = f->array ? f->array->tensor.data : NULL;
         size_t bytes = f->count * tn_dtype_size(f->stored_dtype);
-        for (size_t at = 0; f->array && at < MIN(bytes, PREFETCHED_BYTES); at += CACHE_LINE)
-            __builtin_prefetch((const uint8_t *)f->array->tensor.data + r->index * bytes + at);
+        if (!start && f->array && f->array->table) {
+            start = (const uint8_t *)f->array->table->cells;
+            bytes = f->array->table->width * sizeof *f->array->table->cells;
+        }
+        for (size_t at = 0; start && at < MIN(bytes, PREFETCHED_BYTES); at += CACHE_LINE)
+            __builtin_prefetch(start + r->index * bytes + at);
     }
 }
 
@@ -140,7 +145,7 @@ static tn_status excuse(tn_loader *loader, const batch_row *r) {
     bool is_news = !*skipped;
     *skipped = true;
     loader->skipped_count += is_news;
-    if (loader->skipped_count == loader->sample_count)
+    if (loader->skipped_count == loader->sample_count + loader->incomplete_count)
         return FAIL(r->status, "%s%s", r->message,
                     loader->sample_count > 1 ? "; no other photo can be read either" : "");
     if (is_news)

@@ -4,6 +4,7 @@
 
 #include "data/binding.h"
 #include "data/crew.h"
+#include "data/preprocess.h"
 
 typedef struct position {
     uint64_t epoch;
@@ -36,6 +37,7 @@ struct tn_loader {
     storage store;
     tn_classes *stored_classes;
     class_order classes;
+    column_names columns;
 
     bound_source *sources;
     size_t source_count;
@@ -56,6 +58,8 @@ struct tn_loader {
 
     bool *skipped; /* By sample number; NULL if there are no photos. */
     size_t skipped_count;
+    size_t *incomplete; /* The places in the split of the rows that `chosen` leaves out. */
+    size_t incomplete_count;
 };
 
 /* Sets up the order, the memory and the threads, once the sources are bound and the sizes set. */

@@ -177,8 +177,8 @@ tn_status join_input_files(const binder *b, split_view *view) {
     size_t inputs = tn_model_input_count(b->model);
     bool joins = inputs > 1 && view->source_count == inputs, by_name = true;
     for (size_t i = 0; joins && i < inputs; i++)
-        joins =
-            view->sources[i].arrays && !view->sources[i].arrays->next && !view->sources[i].photos;
+        joins = view->sources[i].arrays && !view->sources[i].arrays->next &&
+                !view->sources[i].photos && !view->sources[i].table;
     if (!joins)
         return TN_OK;
     source *joined = region_copy(b->memory, view->sources, 1, sizeof *joined);

@@ -57,12 +57,17 @@ static bool holds_classes(const stored_array *array, size_t samples, int64_t wid
     return true;
 }
 
-static tn_status check_range(const stored_array *array, size_t samples, int64_t width) {
+static tn_status check_range(const source *s, const stored_array *array, int64_t width) {
     int64_t limit = width == UNKNOWN_WIDTH ? MOST_ELEMENTS : class_room_of(width);
-    for (size_t i = 0; i < samples; i++) {
+    for (size_t i = 0; i < s->count; i++) {
         double label = stored_element(array, i);
         if (label >= 0 && label < (double)limit)
             continue;
+        if (array->table)
+            return FAIL(TN_ERROR_MISMATCH,
+                        "%s: the label %.0f is out of range: the model's classes are numbered from "
+                        "0 to %" PRId64 ". If another column is the label, name it with --label",
+                        sample_place(s, array, i).text, label, limit - 1);
         if (width == UNKNOWN_WIDTH)
             return FAIL(TN_ERROR_MISMATCH,
                         "%s: the label %.0f of sample %zu is out of range for a class",
@@ -91,7 +96,7 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
     if (s->words.count)
         return classes_of_words(&f->class_of_word, b->memory, b->classes, s, class_room_of(width));
     if (holds_classes(array, s->count, width))
-        return check_range(array, s->count, width);
+        return check_range(s, array, width);
     f->kind = FEED_VALUES;
     f->dtype = b->target_dtype;
     f->fit.shape = sample_shape_of(&array->tensor.shape);

@@ -27,6 +27,8 @@ static tn_status count_samples(const class_order *order, region *scratch, const 
     }
     const stored_array *labels = source_find_role(s, ROLE_LABEL);
     for (size_t i = 0; s->words.count && i < s->count; i++) {
+        if (s->gaps && s->gaps[i])
+            continue;
         spelling *one = of_word[(size_t)stored_element(labels, i)];
         if (!one->samples++) {
             one->first_source = s;
@@ -192,7 +194,9 @@ tn_status classes_order(class_order *order, region *memory, const source *source
 static tn_status at_spelling(tn_status status, const spelling *one) {
     if (!one->samples)
         return FAIL_WITHIN(status, "%s", one->first_source->path);
-    return FAIL_WITHIN(status, "%s", label_place(one->first_source, one->first_sample).text);
+    const stored_array *labels = source_find_role(one->first_source, ROLE_LABEL);
+    return FAIL_WITHIN(status, "%s",
+                       sample_place(one->first_source, labels, one->first_sample).text);
 }
 
 /* A slip of the pen is most likely among the rarest classes. */

@@ -8,6 +8,8 @@
 #include "base/options.h"
 #include "base/random.h"
 #include "data/classes.h"
+#include "data/columns/selection.h"
+#include "data/columns/table.h"
 
 static const tn_dataset_options DEFAULTS = {.size = sizeof DEFAULTS};
 static const char IN_MEMORY[] = "the data in memory";
@@ -39,14 +41,6 @@ static tn_status keep_if_fine(tn_dataset **out, tn_status status) {
     return status;
 }
 
-static tn_status check_same_columns(const source *a, const source *b) {
-    for (size_t i = 0; i < MIN(a->columns.count, b->columns.count); i++)
-        if (strcmp(a->columns.names[i], b->columns.names[i]) != 0)
-            return FAIL(TN_ERROR_MISMATCH, "%s has the column \"%s\" where %s has \"%s\"", b->path,
-                        b->columns.names[i], a->path, a->columns.names[i]);
-    return TN_OK;
-}
-
 static void join_sources(source *sources, size_t count) {
     for (size_t i = 0; i < count; i++) {
         sources[i].siblings = sources;
@@ -54,12 +48,26 @@ static void join_sources(source *sources, size_t count) {
     }
 }
 
+/* As far as they show without a model. A loader will say what keeps a table from having a label. */
+static tn_status list_classes(tn_dataset *dataset, const source sources[SPLIT_COUNT]) {
+    static const tn_classes none = {0};
+    storage scratch = {0};
+    selection chosen = {.stored_classes = &none, .needs_labels = true, .store = &scratch};
+    class_order order = {0};
+    tn_status status = select_columns(&chosen, sources, SPLIT_COUNT);
+    if (status == TN_OK)
+        status = classes_order(&order, &scratch.small, chosen.sources, SPLIT_COUNT, &none, 0);
+    if (status != TN_ERROR_MEMORY)
+        status = copy_names(&dataset->classes, &dataset->store.small, order.names, "class");
+    storage_release(&scratch);
+    return status;
+}
+
 static tn_status adopt_splits(tn_dataset *dataset, const source found[SPLIT_COUNT]) {
     source *kept = region_copy(&dataset->store.small, found, SPLIT_COUNT, sizeof *found);
     if (!kept)
         return TN_ERROR_MEMORY;
     for (int split = 0; split < SPLIT_COUNT; split++) {
-        TRY(check_same_columns(&kept[split], &kept[(split + 1) % SPLIT_COUNT]));
         if (kept[split].path)
             dataset->splits[split] = (split_view){&kept[split], 1, kept[split].count, NULL};
         if (!dataset->label)
@@ -68,24 +76,23 @@ static tn_status adopt_splits(tn_dataset *dataset, const source found[SPLIT_COUN
     if (!dataset->label)
         return FAIL(TN_ERROR_ARGUMENT, "a data set needs data for at least one split");
     join_sources(kept, SPLIT_COUNT);
-    class_order order;
-    TRY(classes_order(&order, &dataset->store.small, kept, SPLIT_COUNT, &(tn_classes){0}, 0));
-    dataset->classes = order.names;
-    return TN_OK;
+    return list_classes(dataset, kept);
 }
 
 static tn_status start_reading(tn_dataset *dataset, const tn_dataset_options *options, reading *r) {
-    tn_classes ignored = {options->ignored_column_count, options->ignored_columns};
-    for (size_t i = 0; i < ignored.count; i++)
-        if (!ignored.names || !ignored.names[i])
-            return FAIL(TN_ERROR_ARGUMENT, "ignored column %zu is NULL", i);
-    *r = (reading){dataset->context, &dataset->store, options->label_column, ignored};
-    return TN_OK;
+    region *memory = &dataset->store.small;
+    *r = (reading){dataset->context, &dataset->store};
+    if (options->label_column &&
+        !(r->label_column = region_copy_text(memory, options->label_column)))
+        return TN_ERROR_MEMORY;
+    return copy_names(&r->ignored, memory,
+                      (tn_classes){options->ignored_column_count, options->ignored_columns},
+                      "ignored column");
 }
 
 static tn_status check_options_apply(const reading *r, const source *sources, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (sources[i].columns.names)
+        if (sources[i].table)
             return TN_OK;
     if (r->label_column)
         return FAIL(TN_ERROR_ARGUMENT,
@@ -166,21 +173,23 @@ tn_status tn_dataset_open_inputs(tn_dataset **out, tn_context *context, const ch
     return tn_dataset_open_inputs_with(out, context, paths, count, NULL);
 }
 
+static tn_status borrow_split(tn_dataset *dataset, const tn_batch *batch, source *s) {
+    for (size_t i = 0; i < tn_batch_tensor_count(batch); i++) {
+        const char *name = tn_batch_name(batch, i);
+        name_parts parts = parse_array_name(strcmp(name, TN_TARGET) == 0 ? "y" : name);
+        snprintf(parts.stem, sizeof parts.stem, "%s", name);
+        stored_array *array = source_add(s, &dataset->store, &parts, IN_MEMORY, name);
+        if (!array)
+            return TN_ERROR_MEMORY;
+        array->tensor = *tn_batch_tensor(batch, i);
+    }
+    return source_finish(s);
+}
+
 static tn_status borrow_arrays(tn_dataset *dataset, const tn_batch *const batches[SPLIT_COUNT]) {
     source found[SPLIT_COUNT] = {0};
-    for (int split = 0; split < SPLIT_COUNT; split++) {
-        for (size_t i = 0; i < tn_batch_tensor_count(batches[split]); i++) {
-            const char *name = tn_batch_name(batches[split], i);
-            name_parts parts = parse_array_name(strcmp(name, TN_TARGET) == 0 ? "y" : name);
-            snprintf(parts.stem, sizeof parts.stem, "%s", name);
-            stored_array *array =
-                source_add(&found[split], &dataset->store, &parts, IN_MEMORY, name);
-            if (!array)
-                return TN_ERROR_MEMORY;
-            array->tensor = *tn_batch_tensor(batches[split], i);
-        }
-        TRY(source_finish(&found[split]));
-    }
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        TRY(borrow_split(dataset, batches[split], &found[split]));
     return adopt_splits(dataset, found);
 }
 
@@ -191,6 +200,38 @@ tn_status tn_dataset_new(tn_dataset **out, tn_context *context, const tn_batch *
     REQUIRE_ARGUMENT(context);
     TRY(begin(out, context));
     return keep_if_fine(out, borrow_arrays(*out, (const tn_batch *[]){train, validation, test}));
+}
+
+static tn_status copy_tables(tn_dataset *dataset, const tn_table *const tables[SPLIT_COUNT],
+                             const tn_dataset_options *options) {
+    reading r;
+    TRY(start_reading(dataset, options, &r));
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        if (!tables[split])
+            continue;
+        tn_table given = {0};
+        TRY(options_read(&given, sizeof given, tables[split], "tn_table"));
+        if (given.targets && r.label_column)
+            return FAIL(TN_ERROR_ARGUMENT,
+                        "the label column \"%s\" has no effect: the labels come as an array",
+                        r.label_column);
+        TRY(table_copy(&r, &r.found[split], IN_MEMORY, &given));
+        TRY(borrow_split(dataset, given.targets, &r.found[split]));
+    }
+    return adopt_splits(dataset, r.found);
+}
+
+tn_status tn_dataset_new_tables(tn_dataset **out, tn_context *context, const tn_table *train,
+                                const tn_table *validation, const tn_table *test,
+                                const tn_dataset_options *options) {
+    REQUIRE_ARGUMENT(out);
+    *out = NULL;
+    REQUIRE_ARGUMENT(context);
+    tn_dataset_options full = DEFAULTS;
+    TRY(options_read(&full, sizeof full, options, "tn_dataset_options"));
+    TRY(begin(out, context));
+    return keep_if_fine(out,
+                        copy_tables(*out, (const tn_table *[]){train, validation, test}, &full));
 }
 
 void shuffle_numbers(size_t *items, size_t count, uint64_t key) {

@@ -1,6 +1,7 @@
 /* Works out what a path holds, and hands it to the readers. */
 #include "base/memory.h"
 #include "base/path.h"
+#include "data/columns/table.h"
 #include "data/folder.h"
 #include "data/photo/photo.h"
 #include "data/source.h"
@@ -265,24 +266,17 @@ static bool found_any(const reading *r) {
     return false;
 }
 
-/* It may be a split under a name that is not known here, or one without labels. */
+/* It may be a split under a name that is not known here. */
 static void note_unused_folders(const reading *r, const folder_listing *listing) {
     for (size_t i = 0; i < listing->count; i++) {
         const folder_entry *entry = &listing->entries[i];
         int split = parse_file_name(entry->name).split;
-        if (entry->is_folder && (split == UNSPLIT || !r->found[split].path))
+        if (entry->is_folder && (split == UNSPLIT || !r->found[split].path) &&
+            !is_named_as_part(entry))
             context_log(r->context, TN_LOG_NOTE, "%s is not used: %s", entry->path,
                         split == UNSPLIT ? "its name is not that of a split"
                                          : "it has no folder for each class");
     }
-}
-
-/* Competitions keep the labels of their test split to themselves, so it can score nothing. */
-static void drop_unlabelled_splits(reading *r) {
-    for (int split = TN_SPLIT_VALIDATION; split < SPLIT_COUNT; split++)
-        if (r->found[TN_SPLIT_TRAIN].words.count && r->found[split].photos &&
-            !r->found[split].words.count)
-            r->found[split] = (source){0};
 }
 
 /* Finds the one folder that has the data: images/ beside labels/ as YOLO has it, or what an archive
@@ -316,7 +310,6 @@ static tn_status read_folder(reading *r, const char *path, bool may_have_splits)
     TRY(read_array_files(r, &listing));
     if (may_have_splits && !found_any(r)) {
         TRY(read_named_splits(r, &listing, true));
-        drop_unlabelled_splits(r);
         if (found_any(r))
             note_unused_folders(r, &listing);
     }
@@ -350,9 +343,30 @@ static tn_status read_any(reading *r, const char *path, bool may_have_splits) {
     return TN_OK;
 }
 
+/* Whether it has all the columns of `train` but one. */
+static bool lacks_one_column(const data_table *t, const data_table *train) {
+    size_t same = 0;
+    for (size_t i = 0; i < train->width && same < t->width; i++)
+        same += strcmp(train->columns[i].heading, t->columns[same].heading) == 0;
+    return same == t->width && same + 1 == train->width;
+}
+
+/* Competitions keep the labels of their test split to themselves, so it can score nothing. */
+static void drop_unlabelled_splits(reading *r) {
+    const source *train = &r->found[TN_SPLIT_TRAIN];
+    for (source *s = &r->found[TN_SPLIT_VALIDATION]; s < r->found + SPLIT_COUNT; s++)
+        if (s->table && train->table ? lacks_one_column(s->table, train->table)
+                                     : s->photos && !s->words.count && train->words.count) {
+            context_log(r->context, TN_LOG_NOTE, "%s is not used: it has no labels", s->path);
+            *s = (source){0};
+        }
+}
+
 tn_status read_path(reading *r, const char *path) {
     path = region_copy_text(&r->store->small, path);
-    return path ? read_any(r, path, true) : TN_ERROR_MEMORY;
+    TRY(path ? read_any(r, path, true) : TN_ERROR_MEMORY);
+    drop_unlabelled_splits(r);
+    return TN_OK;
 }
 
 tn_status read_split(const reading *settings, const char *path, tn_split split, source *out) {

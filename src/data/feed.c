@@ -186,12 +186,12 @@ static tn_status fetch(const feed *f, const source *s, size_t index, const trans
         return photo_load(&scratch->photo, s->photos[index], &f->fit.image, how->preprocess,
                           how->random_crop ? &crop_key : NULL, scratch->stored.data);
     }
-    size_t size = tn_dtype_size(f->stored_dtype), bytes = f->count * size;
-    const uint8_t *stored = (const uint8_t *)f->array->tensor.data + index * bytes;
-    if ((uintptr_t)stored % size)
-        memcpy(scratch->stored.data, stored, bytes);
+    size_t size = tn_dtype_size(f->stored_dtype);
+    const uint8_t *stored = f->array->tensor.data;
+    if (stored && (uintptr_t)stored % size == 0)
+        *elements = stored + index * f->count * size;
     else
-        *elements = stored;
+        stored_read(f->array, index * f->count, f->count, scratch->stored.data);
     return TN_OK;
 }
 
@@ -212,8 +212,6 @@ tn_status feed_sample(const feed *f, const source *s, size_t index, const transf
     }
     tn_status status = dtype_is_float(f->dtype) ? convert_to_reals(f, elements, scratch, to)
                                                 : convert_to_integers(f, elements, to);
-    if (status == TN_OK)
-        return TN_OK;
-    return f->array ? FAIL_WITHIN(status, "%s: sample %zu", f->array->origin, index)
-                    : FAIL_WITHIN(status, "%s", s->photos[index]);
+    return status == TN_OK ? TN_OK
+                           : FAIL_WITHIN(status, "%s", sample_place(s, f->array, index).text);
 }

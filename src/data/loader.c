@@ -7,7 +7,8 @@
 #include "base/options.h"
 #include "base/path.h"
 #include "data/batches.h"
-#include "data/preprocess.h"
+#include "data/columns/selection.h"
+#include "data/columns/table.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -22,15 +23,70 @@ void tn_loader_options_init(tn_loader_options *options, size_t size) {
     options_write_defaults(options, size, &DEFAULTS, sizeof DEFAULTS);
 }
 
-static tn_status bind_sources(tn_loader *loader, const tn_model *model, const split_view *view) {
+/* Gives the view the sources in which tables have become arrays, and orders the classes. */
+static tn_status select_samples(tn_loader *loader, const tn_model *model, bool wants_labels,
+                                split_view *view) {
+    const source *siblings = view->sources->siblings;
+    size_t count = view->sources->sibling_count;
+    selection chosen = {
+        model,        loader->stored_classes, class_room(model), loader->dataset->unlabelled,
+        wants_labels, &loader->store};
+    TRY(select_columns(&chosen, siblings, count));
+    loader->columns = chosen.names;
+    view->sources = chosen.sources + (view->sources - siblings);
+    loader->classes.names = *loader->stored_classes;
+    if (!wants_labels)
+        return TN_OK;
+    return classes_order(&loader->classes, &loader->store.small, chosen.sources, count,
+                         loader->stored_classes, chosen.class_room);
+}
+
+/* A table that is one sample has no row to spare. */
+static bool is_incomplete(batch_row r) {
+    const source *s = r.bound->source;
+    return s->gaps && r.bound->count == s->count && s->gaps[r.index];
+}
+
+static tn_status leave_out_incomplete_rows(tn_loader *loader) {
+    size_t total = loader->sample_count, left_out = 0, kept = 0;
+    for (size_t rank = 0; loader->columns.uses && rank < total; rank++)
+        left_out += is_incomplete(batches_locate(loader, rank));
+    if (!left_out)
+        return TN_OK;
+    if (left_out == total) {
+        batch_row first = batches_locate(loader, 0);
+        const source *s = first.bound->source;
+        return FAIL(TN_ERROR_FORMAT,
+                    "%s: every row of the %s split lacks a value, as at %s. Fill them in, or leave "
+                    "the column out with --ignore",
+                    s->path, split_name(loader->options.split),
+                    cell_place(s->table, first.index, s->gaps[first.index] - 1).text);
+    }
+    size_t *chosen = storage_alloc(&loader->store, total, sizeof *chosen);
+    if (!chosen)
+        return TN_ERROR_MEMORY;
+    loader->incomplete = chosen + total - left_out;
+    for (size_t rank = 0; rank < total; rank++) {
+        batch_row r = batches_locate(loader, rank);
+        if (is_incomplete(r))
+            loader->incomplete[loader->incomplete_count++] = rank;
+        else
+            chosen[kept++] = r.bound->first + r.index;
+    }
+    loader->chosen = chosen;
+    loader->sample_count = kept;
+    loader->skipped_count = left_out;
+    for (size_t i = 0; i < loader->source_count; i++)
+        warn_of_incomplete_rows(loader->context, loader->sources[i].source);
+    return TN_OK;
+}
+
+static tn_status bind_sources(tn_loader *loader, const tn_model *model, split_view view) {
     const tn_dataset *dataset = loader->dataset;
     TRY(tn_preprocess_new(&loader->how.preprocess, model));
     TRY(tn_classes_new(&loader->stored_classes, model));
     bool wants_labels = !dataset->unlabelled && !loader->options.without_labels;
-    loader->classes.names = *loader->stored_classes;
-    if (wants_labels)
-        TRY(classes_order(&loader->classes, &loader->store.small, view->sources->siblings,
-                          view->sources->sibling_count, loader->stored_classes, class_room(model)));
+    TRY(select_samples(loader, model, wants_labels, &view));
     binder b = {dataset,
                 model,
                 loader->how.preprocess,
@@ -38,30 +94,26 @@ static tn_status bind_sources(tn_loader *loader, const tn_model *model, const sp
                 &loader->classes,
                 &loader->store.small,
                 loader->options.float64_targets ? TN_FLOAT64 : TN_FLOAT32};
-    split_view joined = *view;
-    TRY(join_input_files(&b, &joined));
-    view = &joined;
-    loader->sources = region_alloc(b.memory, view->source_count, sizeof *loader->sources);
+    TRY(join_input_files(&b, &view));
+    loader->sources = region_alloc(b.memory, view.source_count, sizeof *loader->sources);
     if (!loader->sources)
         return TN_ERROR_MEMORY;
     size_t total = 0;
     bool photos = false;
-    for (size_t i = 0; i < view->source_count; i++) {
+    for (size_t i = 0; i < view.source_count; i++) {
         bound_source *bound = &loader->sources[i];
-        if (view->sources[i].columns.count)
-            TRY(model_check_columns(model, view->sources[i].path, &view->sources[i].columns));
-        TRY(bind_inputs(&b, &view->sources[i], i ? loader->sources : NULL, bound));
+        TRY(bind_inputs(&b, &view.sources[i], i ? loader->sources : NULL, bound));
         if (wants_labels)
             TRY(bind_targets(&b, bound));
         bound->first = total;
         total += bound->count;
         photos |= bound->source->photos != NULL;
     }
-    loader->source_count = view->source_count;
-    loader->chosen = view->chosen;
-    loader->sample_count = view->chosen ? view->count : total;
+    loader->source_count = view.source_count;
+    loader->chosen = view.chosen;
+    loader->sample_count = view.chosen ? view.count : total;
     loader->skipped = photos ? region_alloc(b.memory, total, sizeof *loader->skipped) : NULL;
-    return photos && !loader->skipped ? TN_ERROR_MEMORY : TN_OK;
+    return photos && !loader->skipped ? TN_ERROR_MEMORY : leave_out_incomplete_rows(loader);
 }
 
 static void warn_of_idle_augmentation(const tn_loader *loader) {
@@ -78,7 +130,7 @@ static tn_status prepare(tn_loader *loader, const tn_model *model) {
     tn_loader_options *options = &loader->options;
     loader->how.flip = options->flip;
     loader->how.random_crop = options->random_crop;
-    TRY(bind_sources(loader, model, &loader->dataset->splits[options->split]));
+    TRY(bind_sources(loader, model, loader->dataset->splits[options->split]));
     warn_of_idle_augmentation(loader);
     size_t count = loader->sample_count;
     loader->part_size = MAX(MIN(options->batch, count), 1);
@@ -174,6 +226,14 @@ bool tn_loader_has_labels(const tn_loader *loader) {
     return loader && first_target(loader);
 }
 
+const char *tn_loader_label_name(const tn_loader *loader) {
+    const feed *target = loader ? first_target(loader) : NULL;
+    if (!target || loader->sources->source->photos)
+        return NULL;
+    const char *heading = loader->sources->source->label_heading;
+    return heading ? heading : target->array->name;
+}
+
 size_t tn_loader_batch_count(const tn_loader *loader) {
     return loader ? loader->batch_count : 0;
 }
@@ -207,8 +267,7 @@ tn_status tn_model_remember_names(tn_model *model, const tn_loader *loader) {
     REQUIRE_ARGUMENT(loader);
     if (loader->classes.names.count)
         TRY(tn_model_set_classes(model, &loader->classes.names));
-    const tn_classes *headings = loader->sources ? &loader->sources->source->columns : NULL;
-    return headings && headings->count ? model_set_columns(model, headings) : TN_OK;
+    return loader->columns.uses ? model_set_columns(model, &loader->columns) : TN_OK;
 }
 
 const char *tn_loader_source(const tn_loader *loader, size_t row, size_t *index) {
@@ -225,6 +284,12 @@ size_t tn_loader_skipped_count(const tn_loader *loader) {
     return loader ? loader->skipped_count : 0;
 }
 
+const size_t *tn_loader_incomplete_rows(const tn_loader *loader, size_t *count) {
+    if (count)
+        *count = loader ? loader->incomplete_count : 0;
+    return loader ? loader->incomplete : NULL;
+}
+
 const tn_loader_options *loader_options(const tn_loader *loader) {
     return &loader->options;
 }
@@ -235,7 +300,7 @@ stored_form loader_stored_form(const tn_loader *loader, size_t input) {
     const feed *f = &loader->sources->feeds[input];
     if (!f->array)
         return STORED_PHOTOS;
-    if (loader->sources->source->columns.names)
+    if (loader->sources->source->table)
         return STORED_TABLE;
     if (f->stored_dtype == TN_UINT8)
         return STORED_BYTES;
@@ -249,14 +314,6 @@ size_t loader_channels(const tn_loader *loader, size_t input) {
     return image->height > 1 && image->channels <= MOST_COLOURS ? (size_t)image->channels : 0;
 }
 
-const char *loader_label_name(const tn_loader *loader) {
-    const feed *target = first_target(loader);
-    if (!target || loader->sources->source->photos)
-        return NULL;
-    const char *heading = loader->sources->source->label_heading;
-    return heading ? heading : target->array->name;
-}
-
 bool loader_classes_are_guessed(const tn_loader *loader) {
     return loader->classes.is_guessed;
 }
@@ -265,12 +322,8 @@ static uint32_t digest_row(uint32_t digest, batch_row r) {
     if (r.bound->source->photos)
         digest = digest_text(digest, path_name(r.bound->source->photos[r.index]));
     for (const feed *f = r.bound->feeds; f < r.bound->feeds + r.bound->feed_count; f++) {
-        if (!f->array)
-            continue;
-        const tn_tensor *stored = &f->array->tensor;
-        size_t bytes = (size_t)shape_product(&stored->shape, 1, stored->shape.rank) *
-                       tn_dtype_size(stored->dtype);
-        digest = digest_bytes(digest, (const uint8_t *)stored->data + r.index * bytes, bytes);
+        if (f->array)
+            digest = stored_digest(digest, f->array, r.index);
     }
     return digest;
 }

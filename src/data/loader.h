@@ -23,9 +23,6 @@ stored_form loader_stored_form(const tn_loader *loader, size_t input);
 /* The colour channels of an image; else 0. */
 size_t loader_channels(const tn_loader *loader, size_t input);
 
-/* The array that the labels come from, or the table's column: its heading, or else its number from
- * 0. NULL for folders of photos, and without labels. */
-const char *loader_label_name(const tn_loader *loader);
 /* Whether the order of the classes comes from sorting their names, and not from the model or from
  * names that can only be indices. */
 bool loader_classes_are_guessed(const tn_loader *loader);

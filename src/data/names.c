@@ -118,6 +118,20 @@ message_part list_names(const tn_classes *names) {
     return list;
 }
 
+tn_status copy_names(tn_classes *copy, region *memory, tn_classes names, const char *kind) {
+    const char **list = region_alloc(memory, names.count, sizeof *list);
+    if (!list)
+        return TN_ERROR_MEMORY;
+    for (size_t i = 0; i < names.count; i++) {
+        if (!names.names || !names.names[i])
+            return FAIL(TN_ERROR_ARGUMENT, "%s %zu is NULL", kind, i);
+        if (!(list[i] = region_copy_text(memory, names.names[i])))
+            return TN_ERROR_MEMORY;
+    }
+    *copy = (tn_classes){names.count, list};
+    return TN_OK;
+}
+
 int compare_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }

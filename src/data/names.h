@@ -4,6 +4,8 @@
 
 #include <thinnet/data.h>
 
+#include "base/region.h"
+
 enum {
     SPLIT_COUNT = 3,
     UNSPLIT = SPLIT_COUNT,
@@ -42,6 +44,9 @@ typedef struct message_part {
 
 /* The first few, in quotation marks. */
 message_part list_names(const tn_classes *names);
+
+/* Fails for a name that is NULL, calling it a `kind`. */
+tn_status copy_names(tn_classes *copy, region *memory, tn_classes names, const char *kind);
 
 /* For qsort() and bsearch() on arrays of strings, or of structs that start with one. */
 int compare_names(const void *a, const void *b);

@@ -246,21 +246,22 @@ typedef struct owned_classes {
     region memory;
 } owned_classes;
 
-static tn_status unpack_names(const json_t *list, const char *key, owned_classes *owned) {
+static tn_status unpack_names(tn_classes *out, region *memory, const json_t *list,
+                              const char *key) {
     if (!json_is_array(list))
         return damaged(key);
     size_t count = json_array_size(list);
-    const char **names = region_alloc(&owned->memory, count, sizeof *names);
+    const char **names = region_alloc(memory, count, sizeof *names);
     if (!names)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
         const char *name = json_string_value(json_array_get(list, i));
         if (!name)
             return damaged(key);
-        if (!(names[i] = region_copy_text(&owned->memory, name)))
+        if (!(names[i] = region_copy_text(memory, name)))
             return TN_ERROR_MEMORY;
     }
-    owned->classes = (tn_classes){count, names};
+    *out = (tn_classes){count, names};
     return TN_OK;
 }
 
@@ -270,7 +271,7 @@ static tn_status load_names(tn_classes **out, const tn_model *model, const char 
     owned_classes *owned = mem_alloc(1, sizeof *owned);
     tn_status status = owned ? TN_OK : TN_ERROR_MEMORY;
     if (owned && root)
-        status = unpack_names(json_object_get(root, "names"), key, owned);
+        status = unpack_names(&owned->classes, &owned->memory, json_object_get(root, "names"), key);
     json_decref(root);
     if (status == TN_OK)
         *out = &owned->classes;
@@ -286,6 +287,13 @@ tn_status tn_classes_new(tn_classes **out, const tn_model *model) {
     return load_names(out, model, CLASSES_KEY);
 }
 
+tn_status tn_columns_new(tn_classes **out, const tn_model *model) {
+    REQUIRE_ARGUMENT(out);
+    *out = NULL;
+    REQUIRE_ARGUMENT(model);
+    return load_names(out, model, COLUMNS_KEY);
+}
+
 void tn_classes_free(tn_classes *classes) {
     if (!classes)
         return;
@@ -293,18 +301,17 @@ void tn_classes_free(tn_classes *classes) {
     mem_free(classes);
 }
 
-static tn_status store_names(tn_model *model, const char *key, const tn_classes *names) {
-    json_t *list = json_array();
+static tn_status pack_names(json_t **list, const tn_classes *names, const char *kind) {
+    *list = json_array();
     for (size_t i = 0; i < names->count; i++) {
         json_t *name = json_string(names->names[i]);
         if (!name) {
-            json_decref(list);
-            return FAIL(TN_ERROR_ARGUMENT, "the name of %s %zu is not UTF-8 text",
-                        key == CLASSES_KEY ? "class" : "column", i);
+            json_decref(*list);
+            return FAIL(TN_ERROR_ARGUMENT, "the name of %s %zu is not UTF-8 text", kind, i);
         }
-        list = append(list, name);
+        *list = append(*list, name);
     }
-    return store_json(model, key, json_pack("{si so}", "version", FORMAT_VERSION, "names", list));
+    return TN_OK;
 }
 
 tn_status tn_model_set_classes(tn_model *model, const tn_classes *classes) {
@@ -312,28 +319,45 @@ tn_status tn_model_set_classes(tn_model *model, const tn_classes *classes) {
     if (!classes || !classes->count)
         return tn_model_set_metadata(model, CLASSES_KEY, NULL);
     REQUIRE_ARGUMENT(classes->names);
-    return store_names(model, CLASSES_KEY, classes);
+    json_t *list;
+    TRY(pack_names(&list, classes, "class"));
+    return store_json(model, CLASSES_KEY,
+                      json_pack("{si so}", "version", FORMAT_VERSION, "names", list));
 }
 
-tn_status model_set_columns(tn_model *model, const tn_classes *headings) {
-    return store_names(model, COLUMNS_KEY, headings);
+tn_status model_set_columns(tn_model *model, const column_names *names) {
+    json_t *inputs, *ignored;
+    TRY(pack_names(&inputs, &names->inputs, "column"));
+    tn_status status = pack_names(&ignored, &names->ignored, "ignored column");
+    if (status != TN_OK) {
+        json_decref(inputs);
+        return status;
+    }
+    return store_json(model, COLUMNS_KEY,
+                      json_pack("{si so so ss* ss*}", "version", FORMAT_VERSION, "names", inputs,
+                                "ignored", ignored, "label", names->label, "uses", names->uses));
 }
 
-tn_status model_check_columns(const tn_model *model, const char *path, const tn_classes *headings) {
-    tn_classes *stored;
-    TRY(load_names(&stored, model, COLUMNS_KEY));
-    name_map known = {0};
-    tn_status status = TN_OK;
-    for (size_t i = 0; status == TN_OK && i < stored->count; i++)
-        status = name_map_put(&known, stored->names[i], stored);
-    for (size_t i = 0; status == TN_OK && i < MIN(headings->count, stored->count); i++)
-        if (strcmp(headings->names[i], stored->names[i]) != 0 &&
-            name_map_get(&known, headings->names[i]))
-            status = FAIL(TN_ERROR_MISMATCH,
-                          "%s has the column \"%s\" where the model was trained on \"%s\"; put "
-                          "the columns in the same order",
-                          path, headings->names[i], stored->names[i]);
-    name_map_release(&known);
-    tn_classes_free(stored);
+/* `text` is NULL if there is none. */
+static tn_status unpack_text(const char **text, region *memory, const json_t *item) {
+    *text = json_is_string(item) ? region_copy_text(memory, json_string_value(item)) : NULL;
+    return *text || !item ? TN_OK : json_is_string(item) ? TN_ERROR_MEMORY : damaged(COLUMNS_KEY);
+}
+
+static tn_status unpack_columns(const json_t *root, region *memory, column_names *names) {
+    TRY(unpack_names(&names->inputs, memory, json_object_get(root, "names"), COLUMNS_KEY));
+    const json_t *ignored = json_object_get(root, "ignored");
+    if (ignored)
+        TRY(unpack_names(&names->ignored, memory, ignored, COLUMNS_KEY));
+    TRY(unpack_text(&names->label, memory, json_object_get(root, "label")));
+    return unpack_text(&names->uses, memory, json_object_get(root, "uses"));
+}
+
+tn_status model_columns(const tn_model *model, region *memory, column_names *names) {
+    *names = (column_names){0};
+    json_t *root;
+    TRY(load_json(model, COLUMNS_KEY, &root));
+    tn_status status = root ? unpack_columns(root, memory, names) : TN_OK;
+    json_decref(root);
     return status;
 }

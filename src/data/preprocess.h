@@ -4,15 +4,28 @@
 
 #include <thinnet/preprocess.h>
 
+#include "base/region.h"
+
 /* What is wrong with it, or NULL. */
 const char *preprocess_fault(const tn_preprocess *preprocess);
 /* Whether the model stores a scale, a mean or a std. Settings for resizing alone do not count. */
 bool model_has_preprocess(const tn_model *model);
 bool model_has_classes(const tn_model *model);
 
-/* The headings of the table that it was trained on. */
-tn_status model_set_columns(tn_model *model, const tn_classes *headings);
-/* Fails if a heading that the model knows stands in another place. Renamed columns pass. */
-tn_status model_check_columns(const tn_model *model, const char *path, const tn_classes *headings);
+enum {
+    USE_INPUT = 'x',
+    USE_LABEL = 'y',
+    USE_NONE = '-'
+};
+
+/* Of the table that a model was trained on. Any part may be empty or NULL. */
+typedef struct column_names {
+    tn_classes inputs, ignored;
+    const char *label;
+    const char *uses; /* A letter for each column, in order, for a table without a header. */
+} column_names;
+
+tn_status model_columns(const tn_model *model, region *memory, column_names *names);
+tn_status model_set_columns(tn_model *model, const column_names *names);
 
 #endif

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/digest.h"
+#include "data/columns/table.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -80,7 +82,7 @@ static const stored_array *leading_array(const source *s) {
 }
 
 tn_status source_finish(source *s) {
-    if (!s->arrays || s->photos)
+    if (!s->arrays || s->photos || s->table)
         return TN_OK;
     const stored_array *leader = leading_array(s);
     s->count = (size_t)length_of(leader);
@@ -94,9 +96,44 @@ double stored_element(const stored_array *array, size_t index) {
     return element_get_real(array->tensor.dtype, &aligned, 0);
 }
 
-message_part label_place(const source *s, size_t sample) {
+void stored_read(const stored_array *array, size_t first, size_t count, void *to) {
+    size_t size = tn_dtype_size(array->tensor.dtype);
+    if (array->tensor.data) {
+        memcpy(to, (const uint8_t *)array->tensor.data + first * size, count * size);
+        return;
+    }
+    size_t width = (size_t)array->tensor.shape.dims[1];
+    float *next = to;
+    for (size_t row = first / width; row < (first + count) / width; row++)
+        for (size_t i = 0; i < width; i++)
+            *next++ = (float)table_cell(array->table, row, array->columns[i]);
+}
+
+uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample) {
+    const tn_tensor *stored = &array->tensor;
+    size_t count = (size_t)shape_product(&stored->shape, 1, stored->shape.rank);
+    size_t bytes = count * tn_dtype_size(stored->dtype);
+    if (stored->data)
+        return digest_bytes(digest, (const uint8_t *)stored->data + sample * bytes, bytes);
+    for (size_t i = 0; i < count; i++) {
+        float cell = (float)table_cell(array->table, sample, array->columns[i]);
+        digest = digest_bytes(digest, &cell, sizeof cell);
+    }
+    return digest;
+}
+
+message_part sample_place(const source *s, const stored_array *array, size_t sample) {
     message_part place;
-    snprintf(place.text, sizeof place.text, "%s", s->photos ? s->photos[sample] : s->path);
+    const data_table *t = array ? array->table : NULL;
+    if (s->photos || !array)
+        snprintf(place.text, sizeof place.text, "%s", s->photos ? s->photos[sample] : s->path);
+    else if (t && array->role == ROLE_LABEL)
+        snprintf(place.text, sizeof place.text, "%s: %s", s->path,
+                 cell_place(t, sample, array->columns[0]).text);
+    else if (t && t->lines)
+        snprintf(place.text, sizeof place.text, "%s: line %zu", s->path, t->lines[sample]);
+    else
+        snprintf(place.text, sizeof place.text, "%s: sample %zu", array->origin, sample);
     return place;
 }
 

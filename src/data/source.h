@@ -16,6 +16,9 @@ typedef struct stored_array {
     bool bare; /* The name says only the role, as "labels" does and "input_ids" does not. */
     tn_tensor tensor;
     const char *problem; /* Why it has no tensor. This only matters if the array is wanted. */
+    /* The cells that it stands for. If the tensor has no data, they are gathered as float32. */
+    const struct data_table *table;
+    const size_t *columns;
 } stored_array;
 
 /* Samples that were stored together. */
@@ -25,8 +28,9 @@ typedef struct source {
     stored_array *arrays;
     const char *const *photos; /* If set, the input of each sample is the file named here. */
     tn_classes words;          /* If there are any, the labels are indices into them. */
+    struct data_table *table;  /* Its arrays are only made for a loader, with the next two. */
     const char *label_heading;
-    tn_classes columns;            /* The headings of a table's inputs. */
+    uint32_t *gaps; /* By row: 0 if it is complete, and else 1 + a column that has no value. */
     const struct source *siblings; /* All that were opened together, this one too. */
     size_t sibling_count;
 } source;
@@ -61,8 +65,12 @@ const stored_array *source_find_role(const source *s, array_role role);
 tn_status source_check_array(const source *s, const stored_array *array);
 /* An element of an array, which may not be aligned. */
 double stored_element(const stored_array *array, size_t index);
-/* Where a sample's label is written. */
-message_part label_place(const source *s, size_t sample);
+/* Copies `count` elements from `first` on, which are whole samples. */
+void stored_read(const stored_array *array, size_t first, size_t count, void *to);
+/* Goes on from `digest` with the bytes of one sample. */
+uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample);
+/* The file, and the place of a sample in it. */
+message_part sample_place(const source *s, const stored_array *array, size_t sample);
 
 /* The formats. Except for folders, their messages leave naming the file to the caller. */
 bool is_idx(byte_span start);

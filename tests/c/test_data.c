@@ -210,16 +210,19 @@ TEST(spellings_of_numbers) {
                    {"1234,567", 1234.567}, {"1.234.567", 1234567},
                    {"1,234.5", 1234.5},    {"1 234,5", 1234.5},
                    {"1'000", 1000},        {"1,234E-2", 0.01234},
-                   {"\u22123", -3},        {"1.2345", 1.2345}};
+                   {"\u22123", -3},        {"1.2345", 1.2345},
+                   {"$209400", 209400},    {"-$1,200.5", -1200.5},
+                   {"\u00a3-2", -2},       {"1 234,5\u00a0\u20ac", 1234.5}};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         cell_form form = cell_examine(numbers[i].text);
         CHECK(form.kind == CELL_NUMBER && form.doubtful == numbers[i].doubtful &&
                   cell_value(numbers[i].text, form.mark) == numbers[i].value,
               "%s is misread", numbers[i].text);
     }
-    static const char *const words[] = {".", "e5", "1e", "1,2,3", "1.234.5", "12 34", "0x1", "5%"};
+    static const char *const words[] = {".",     "e5",  "1e", "1,2,3", "1.234.5",
+                                        "12 34", "0x1", "5%", "$",     "--1"};
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        CHECK(cell_examine(words[i]).kind == CELL_TEXT, "%s passes for a number", words[i]);
+        CHECK(cell_examine(words[i]).kind != CELL_NUMBER, "%s passes for a number", words[i]);
 }
 
 int main(void) {

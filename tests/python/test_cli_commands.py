@@ -181,7 +181,7 @@ def test_regression_on_a_table(thinnet, tmp_path, out):
     assert result["mean_absolute_error"] < 0.3
 
     np.savetxt(table, np.c_[y, x[:, ::-1]], delimiter=",", header="price,c,b,a", comments="")
-    assert '"c" where the model was trained on "a"' in thinnet("eval", out, *flags, status=1).stderr
+    assert thinnet.json("eval", out, "--data", table)["loss"] == result["loss"]
 
 
 def test_predict_on_arrays(thinnet, trained, tmp_path):

@@ -6,8 +6,8 @@ import io
 
 import numpy as np
 import pytest
-from binding import ThinnetError
-from loading import TEST, Dataset, ports
+from binding import TARGET, ThinnetError, lib
+from loading import TEST, Dataset, Loader, ports
 from numpy.testing import assert_array_equal
 
 HEADER = ["länge", "mass, in g", 'the "rest"', "label"]
@@ -56,6 +56,13 @@ FORMS = {
     "index": written([["", *HEADER], *([i, *row] for i, row in enumerate(BODY))]),
     "label first": written([[row[3], *row[:3]] for row in ROWS]),
     "words first, no header": written([[row[3], *row[:3]] for row in BODY]),
+    "units": written([HEADER, ["cm", "g", "-", "-"], *BODY]),
+    "units of dashes": written([HEADER, ["-"] * 4, *BODY]),
+    "groups": written([["body", "body", "other", "other"], *ROWS]),
+    "money": written(respelled("${:,}".format)),
+    "euros": written(respelled(lambda number: german(number) + " €"), delimiter=";"),
+    "totals": written([*ROWS, ["Total", 2.75, 1239]]),
+    "r's row names": written([HEADER, *([f"r{i}", *row] for i, row in enumerate(BODY))]),
     "gzip": gzip.compress(written()),
 } | {
     encoding: written(encoding=encoding)
@@ -88,8 +95,8 @@ def test_numbers_read_back_exactly(tmp_path):
 
 def test_a_long_line_counts_once(tmp_path):
     row = b"1.25," * 30_000
-    with pytest.raises(ThinnetError, match="line 3, column 30001"):
-        read(tmp_path, (row + b"0\r\n") * 2 + row + b"NA\r\n", 30_000)
+    with pytest.raises(ThinnetError, match="line 3, column 30000"):
+        read(tmp_path, row + b"0\r\n" + row + b"1\r\n" + row + b"1x\r\n", 30_000)
 
 
 def test_a_row_of_units_does_not_hide_the_label(tmp_path):
@@ -110,6 +117,37 @@ def test_a_class_may_be_called_target(tmp_path, heading):
     assert read(tmp_path, contents, 2, 2)[1].tolist() == [1, 1, 0]
 
 
+@pytest.mark.parametrize("seed", range(25))
+def test_incomplete_rows_are_skipped_and_counted(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    cells = np.column_stack([random.integers(-99, 99, (30, 3)) / 4, np.arange(30) % 3])
+    gaps = random.random(cells.shape) < 0.12
+    spelled = np.where(
+        gaps, random.choice(["", "NA", "?", "nan", "n/a"], gaps.shape), cells.astype(str)
+    )
+    (tmp_path / "t.csv").write_bytes(written([HEADER] * (seed % 2) + spelled.tolist()))
+    dataset = Dataset(tmp_path / "t.csv", label_column="3")
+    for _ in range(2):
+        loader = Loader(dataset, ports([3], 3), batch=4)
+        epoch = loader.epoch()
+        assert_array_equal(np.column_stack([epoch["input"], epoch[TARGET]]), cells[~gaps.any(1)])
+        assert lib.tn_loader_skipped_count(loader.handle) == gaps.any(1).sum()
+    (message,) = dataset.context.messages
+    assert f"skipped {gaps.any(1).sum()} of 30 rows" in message
+
+
+@pytest.mark.parametrize("width, labels", [(2, [0, 1]), (10, [0, 1]), (3, [1, 0, 2])])
+def test_none_is_a_class_if_the_model_has_a_score_for_it(tmp_path, width, labels):
+    contents = b"a,disorder\n1,apnea\n2,None\n3,insomnia\n"
+    assert read(tmp_path, contents, 1, width)[1].tolist() == labels
+
+
+def test_a_word_that_is_typed_wrong_is_shown(tmp_path):
+    contents = b"a,kind\n1,setosa\n2,iris\n3,setsoa\n4,iris\n5,setosa\n"
+    with pytest.raises(ThinnetError, match='line 4, column "kind": "setsoa" is the rarest'):
+        read(tmp_path, contents, 1, 2)
+
+
 @pytest.mark.parametrize("column", ["Kind", "1"])
 def test_the_label_column_by_name_or_number(tmp_path, column):
     inputs, labels, _ = read(tmp_path, b"a,Kind,b\n5,1,TRUE\n6,2.0,false\n", 2, label_column=column)
@@ -120,16 +158,10 @@ def test_the_label_column_by_name_or_number(tmp_path, column):
 @pytest.mark.parametrize(
     "contents, message",
     [
-        (b"a,b,label\n1,2,0\n3,,1\n", 'line 3, column "b": the cell is empty'),
-        (b"a,b,label\n1,2,0\n3,4\n", 'line 3, column "label": the cell is empty'),
-        (b"1,,0\n3,4,1\n5,6,1\n", "column 2: the column is empty at line 1"),
-        (b"a,b,label\n1,NA,0\n3,4,1\n", 'line 2, column "b": "NA" is not a finite number'),
-        (b"a,b,kind\nNA,NA,cat\n3,4,dog\n", 'line 2, column "a": "NA" is not a finite number'),
-        (b"a,b,kind\n,,cat\n3,4,dog\n", 'line 2, column "a": the cell is empty'),
-        (b"label,a,b\ncat,,\ndog,3,4\n", 'line 2, column "a": the cell is empty'),
-        (b"a,b,label\n1,cat\n3,4,dog\n", 'line 2, column "label": the cell is empty'),
-        (b"NaN,NaN,cat\n3,4,dog\n", 'line 1, column 1: "NaN" is not a finite number'),
-        (b"a,b,label\n1,2,0\n3,4,NaN\n", 'line 3, column "label": "NaN"'),
+        (b"a,b,label\n1,,0\n3,,1\n", 'every row .* lacks a value, as at line 2, column "b"'),
+        (b"a,b,label\n#DIV/0!,2,0\n3,4,1\n", 'line 2, column "a": "#DIV/0!" is not a number'),
+        (b"#REF!,2,0\n3,4,1\n", 'line 1, column 0 .from 0.: "#REF!" is not a number'),
+        (b"a,b,label\n1,2,0\n3,4,12\n", 'line 3, column "label": the label 12 is out of range'),
         (b"a,b,label\n1,2,0\n1,2,1\n3,4,1x\n", 'line 4, column "label": "1x" is not a number'),
         (b"a,b,label\n1,red,0\n", '"red" is not a number'),
         (b"a,b,label\n1,01.02.2024,0\n", '"01.02.2024" is not a number'),
@@ -150,11 +182,6 @@ def test_refusals_name_the_place(tmp_path, contents, message):
 @pytest.mark.parametrize(
     "contents, message",
     [
-        ("a,b,label\n1,2,cat\n3,4,NA\n5,6,dog\n", '"NA" counts as a class'),
-        ("400,410,kind\n" + "1,2,cat\n" * 9, 'line 1 counts as the one sample of "kind"'),
-        ("7,2,target\n3,4,other\n5,6,target\n", 'line 1 counts as the header, though "target"'),
-        ("n,a,label\n" + "".join(f"{i},5,0\n" for i in range(10)), "column 1 only counts the rows"),
-        ("".join(f"5,{i},0\n" for i in range(1, 11)), "column 2 only counts the rows"),
         ("0,1,2\n5,6,1\n", "line 1 as a sample, not a header"),
         ("0,1,2,3\n5,6,7,1\n", "line 1 as the header"),
     ],
@@ -190,5 +217,7 @@ def test_splits_share_classes_and_columns(tmp_path):
     (tmp_path / "test.csv").write_text("a,b,class\n5,6,dog\n")
     assert list(Dataset(tmp_path).load(ports([2], 2), split=TEST)[1]) == [1]
     (tmp_path / "test.csv").write_text("b,a,class\n5,6,dog\n")
-    with pytest.raises(ThinnetError, match=r'column "a" where .* has "b"'):
-        Dataset(tmp_path)
+    assert Dataset(tmp_path).load(ports([2], 2), split=TEST)[0].tolist() == [[6, 5]]
+    (tmp_path / "test.csv").write_text("b,c,class\n5,6,dog\n")
+    with pytest.raises(ThinnetError, match=r'test\.csv: there is no column "a"'):
+        Dataset(tmp_path).load(ports([2], 2))

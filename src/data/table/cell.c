@@ -5,14 +5,13 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "data/names.h"
+#include "data/columns/table.h"
 
 enum {
     LONGEST_NUMBER = 400,
     LARGEST_EXPONENT = 9999
 };
 
-static const char MISSING_WORDS[] = "na n/a nan null none ? - #n/a <na> inf -inf infinity";
 static const char DIGITS[] = "0123456789";
 
 static bool take(const char **text, const char *prefix) {
@@ -26,6 +25,30 @@ static bool take(const char **text, const char *prefix) {
 /* Whether the number is negative. */
 static bool take_sign(const char **text) {
     return !take(text, "+") && (take(text, "-") || take(text, "\u2212"));
+}
+
+static void take_spaces(const char **text) {
+    while (take(text, " ") || take(text, "\u00a0") || take(text, "\u202f"))
+        continue;
+}
+
+/* With the spaces around it. */
+static void take_currency(const char **text) {
+    static const char *const signs[] = {"$", "\u20ac", "\u00a3", "\u00a5", "\u20b9"};
+    if (!**text || (**text >= '0' && **text <= '9'))
+        return;
+    take_spaces(text);
+    for (size_t i = 0; i < COUNT_OF(signs) && !take(text, signs[i]); i++)
+        continue;
+    take_spaces(text);
+}
+
+/* What may stand before the digits. Gives whether the number is negative. */
+static bool take_prefix(const char **text) {
+    const char *start = *text;
+    bool negative = take_sign(text), has_sign = *text != start;
+    take_currency(text);
+    return has_sign ? negative : take_sign(text);
 }
 
 /* Gives '.', ',', or ' ' for what only ever sets off thousands; 0 if there is none. */
@@ -44,15 +67,18 @@ static size_t take_digits(const char **text) {
 }
 
 static bool is_exponent_or_end(const char *text) {
-    if (!take(&text, "e") && !take(&text, "E"))
-        return !*text;
-    take_sign(&text);
-    return take_digits(&text) && !*text;
+    if (take(&text, "e") || take(&text, "E")) {
+        take_sign(&text);
+        if (!take_digits(&text))
+            return false;
+    }
+    take_currency(&text);
+    return !*text;
 }
 
 /* Digits, groups of three that one kind of separator sets off, a fraction and an exponent. */
 static cell_form examine_number(const char *text) {
-    take_sign(&text);
+    take_prefix(&text);
     bool may_group = *text != '0';
     size_t digits = take_digits(&text), groups = 0;
     may_group = may_group && digits >= 1 && digits <= 3;
@@ -71,7 +97,9 @@ static cell_form examine_number(const char *text) {
         form.doubtful = groups == 1 && !*text;
         form.mark = (grouping == '.') == (groups == 1) ? '.' : ',';
     }
-    return digits && is_exponent_or_end(text) ? form : (cell_form){CELL_TEXT};
+    if (!digits)
+        return (cell_form){CELL_TEXT};
+    return is_exponent_or_end(text) ? form : (cell_form){CELL_QUANTITY};
 }
 
 cell_form cell_examine(const char *text) {
@@ -79,11 +107,15 @@ cell_form cell_examine(const char *text) {
     if (!length)
         return (cell_form){CELL_EMPTY};
     cell_form form = length < LONGEST_NUMBER ? examine_number(text) : (cell_form){CELL_TEXT};
-    if (form.kind == CELL_TEXT && is_among(text, length, MISSING_WORDS))
-        form.kind = CELL_MISSING;
-    if (form.kind == CELL_TEXT && is_among(text, length, "true false"))
-        form.kind = CELL_TRUTH;
-    return form;
+    if (form.kind != CELL_TEXT)
+        return form;
+    if (means_missing(text))
+        return (cell_form){CELL_MISSING};
+    if (means_error(text))
+        return (cell_form){CELL_ERROR};
+    if (is_among(text, length, "true false"))
+        return (cell_form){CELL_TRUTH};
+    return text[0] == '(' && strspn(text + 1, DIGITS) ? (cell_form){CELL_QUANTITY} : form;
 }
 
 /* strtod() gets "12345e-3" for "12.345", which every locale reads alike. */
@@ -92,7 +124,7 @@ double cell_value(const char *text, char mark) {
         return is_among(text, 1, "t");
     char plain[LONGEST_NUMBER + 16];
     size_t length = 0;
-    plain[length++] = take_sign(&text) ? '-' : '+';
+    plain[length++] = take_prefix(&text) ? '-' : '+';
     long exponent = 0;
     for (bool in_fraction = false; *text && *text != 'e' && *text != 'E'; text++) {
         in_fraction |= *text == mark;

@@ -6,10 +6,13 @@
 
 typedef enum cell_kind {
     CELL_EMPTY,
-    CELL_MISSING, /* Such as "NA". */
-    CELL_TRUTH,   /* "true" or "false". */
-    CELL_NUMBER,
-    CELL_TEXT
+    CELL_MISSING,  /* Such as "NA". */
+    CELL_ERROR,    /* Such as "#DIV/0!". */
+    CELL_TRUTH,    /* "true" or "false". */
+    CELL_NUMBER,   /* With or without the sign of a currency. */
+    CELL_QUANTITY, /* Text that starts like a number, such as "12 kg" or a date. */
+    CELL_TEXT,
+    CELL_KIND_COUNT
 } cell_kind;
 
 typedef struct cell_form {

@@ -1,25 +1,18 @@
-/* Where a table's data starts, and what each column is for. */
+/* Where a table's header is, and where its data starts. */
 #ifndef DATA_TABLE_LAYOUT_H
 #define DATA_TABLE_LAYOUT_H
 
 #include "data/source.h"
 #include "data/table/rows.h"
 
-typedef enum column_use {
-    COLUMN_INPUT,
-    COLUMN_LABEL,
-    COLUMN_INDEX, /* It numbers the rows. */
-    COLUMN_BLANK
-} column_use;
-
 typedef struct table_layout {
     table_dialect dialect;
     size_t first_line; /* Of the data. */
     table_row header;  /* Its width is 0 if there is none. */
-    column_use *uses;  /* dialect.width of them. */
-    size_t input_count;
+    bool has_names;    /* The header does more than number the columns. */
 } table_layout;
 
-tn_status table_find_layout(reading *r, const char *path, byte_span text, table_layout *layout);
+tn_status table_find_layout(const reading *r, const char *path, byte_span text,
+                            table_layout *layout);
 
 #endif

@@ -20,7 +20,7 @@ typedef struct walk {
     void *payload;
     char delimiter;
     tn_status status;
-    size_t line;
+    size_t line, empty_rows;
     byte_buffer text; /* The row's cells so far, each with its NUL. */
     const char **cells;
     size_t count, capacity;
@@ -45,13 +45,14 @@ static tn_status add_cell(walk *w, const char *text, size_t length) {
 
 static tn_status end_row(walk *w) {
     TRY(mem_reserve(&w->cells, &w->capacity, w->count, sizeof *w->cells));
-    table_row row = {w->line, 0, w->cells};
+    table_row row = {w->line, 0, w->cells, w->empty_rows};
     const char *cell = (const char *)w->text.data;
     for (size_t i = 0; i < w->count; i++, cell += strlen(cell) + 1) {
         w->cells[i] = cell;
         if (*cell)
             row.width = i + 1;
     }
+    w->empty_rows = row.width ? 0 : w->empty_rows + (w->count > 0);
     w->count = w->text.size = 0;
     return row.width ? w->visit(&row, w->payload) : TN_OK;
 }

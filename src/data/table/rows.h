@@ -8,6 +8,7 @@ typedef struct table_row {
     size_t line;  /* From 1. */
     size_t width; /* Up to the last cell that is not empty. */
     const char *const *cells;
+    size_t empty_rows; /* Just above it, such as ",,,". Blank lines do not count. */
 } table_row;
 
 static inline const char *row_cell(const table_row *row, size_t column) {
@@ -17,7 +18,7 @@ static inline const char *row_cell(const table_row *row, size_t column) {
 /* Anything but TN_OK ends the walk, and is its result. */
 typedef tn_status row_visitor(const table_row *row, void *payload);
 
-/* Passes over blank rows. With a space as the delimiter, a run of them counts as one. */
+/* Passes over blank and empty rows. With a space as the delimiter, a run of them counts as one. */
 tn_status rows_walk(byte_span text, char delimiter, row_visitor *visit, void *payload);
 
 typedef struct table_dialect {
