@@ -35,6 +35,13 @@ static size_t row_bytes(const tn_tensor *tensor) {
            tn_dtype_size(tensor->dtype);
 }
 
+/* In the file, where a table's incomplete rows keep their places. */
+static size_t most_rows(const prediction *p) {
+    size_t gaps;
+    tn_loader_incomplete_rows(p->loader, &gaps);
+    return tn_loader_sample_count(p->loader) + gaps;
+}
+
 /* Makes room for every sample's output at the first batch. A lone sample's keeps its own shape. */
 static outcome keep(prediction *p, const char *name, const tn_shape *own_shape) {
     const tn_tensor *part = tn_batch_get(p->outputs, name);
@@ -48,11 +55,11 @@ static outcome keep(prediction *p, const char *name, const tn_shape *own_shape) 
                     p->path, name, as_shape(&all.shape).text, as_shape(&part->shape).text);
     size_t rows = (size_t)part->shape.dims[0], bytes = row_bytes(part);
     if (!earlier)
-        all.data = allocate(tn_loader_sample_count(p->loader), MAX(bytes, 1));
+        all.data = allocate(most_rows(p), MAX(bytes, 1));
     if (bytes)
         memcpy((char *)all.data + p->count * bytes, part->data, rows * bytes);
     all.shape.dims[0] = (int64_t)(p->count + rows);
-    if (tn_loader_sample_count(p->loader) == 1)
+    if (most_rows(p) == 1)
         all.shape = *own_shape;
     tn_status status = tn_batch_set(p->kept, name, &all);
     if (status != TN_OK && !earlier)
@@ -150,7 +157,28 @@ static outcome run_all(prediction *p) {
     return p->count ? DONE : FAIL("none of the inputs could be read");
 }
 
+/* Moves the rows apart, from the last. With every bit set, a float is NaN and an integer -1. */
+static outcome insert_gaps(const prediction *p, const char *name) {
+    size_t count, end = p->count;
+    const size_t *gaps = tn_loader_incomplete_rows(p->loader, &count);
+    if (!count)
+        return DONE;
+    tn_tensor all = *tn_batch_get(p->kept, name);
+    size_t bytes = row_bytes(&all);
+    for (size_t i = count; i-- > 0;) {
+        size_t start = MIN(gaps[i] - i, end);
+        char *rows = (char *)all.data + start * bytes, *gap = rows + i * bytes;
+        memmove(gap + bytes, rows, (end - start) * bytes);
+        memset(gap, all.dtype == TN_BOOL ? 1 : 0xff, bytes);
+        end = start;
+    }
+    all.shape.dims[0] += (int64_t)count;
+    return outcome_of(tn_batch_set(p->kept, name, &all));
+}
+
 static outcome write_outputs(const prediction *p) {
+    for (size_t i = 0; i < tn_batch_tensor_count(p->kept); i++)
+        TRY(insert_gaps(p, tn_batch_name(p->kept, i)));
     interrupt_hold();
     tn_status status = writes_archive(p) ? tn_batch_save_npz(p->kept, p->path)
                                          : tn_tensor_save_npy(tn_batch_tensor(p->kept, 0), p->path);
@@ -237,7 +265,7 @@ const command command_predict = {
     .usage = "MODEL INPUT... [-o OUT.npy]",
     .least_operands = 2,
     .most_operands = SIZE_MAX,
-    .summary = "Run a model on images, or on .npy or .npz arrays",
+    .summary = "Run a model on images, tables, or .npy or .npz arrays",
     .example = "flowers.onnx rose.jpg tulip.png --top 3",
     .run = run,
 };

@@ -157,3 +157,27 @@ def test_an_output_whose_size_changes(thinnet, tmp_path):
     assert "4x4 and then 3x3" in done.stderr and not (tmp_path / "y.npy").exists()
     with pytest.raises(json.JSONDecodeError):
         json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_tables_incomplete_rows_keep_their_places(thinnet, tmp_path, seed):
+    random = np.random.default_rng(seed)
+    cells = random.integers(1, 99, (3 + 4 * seed, 2)) / 4
+    cells[:-1][random.random(cells[:-1].shape) < 0.4] = np.nan
+    cells[seed % 2] = np.nan
+    rows = (",".join("" if np.isnan(cell) else str(cell) for cell in row) for row in cells)
+    table = tmp_path / "table.csv"
+    table.write_text("a,b\n" + "\n".join(rows) + "\n,\n")
+    nodes = [make_node("Neg", ["x"], ["y"]), make_node("Relu", ["x"], ["z"])]
+    ports = {"y": ["n", 2], "z": ["n", 2]}
+    model = save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 2]}, ports)
+
+    complete = ~np.isnan(cells).any(1)
+    expected = np.where(complete[:, None], cells, np.nan)
+    done = thinnet("predict", model, table, "-o", tmp_path / "out.npz", "--batch", 3, "--json")
+    assert "photo" not in done.stderr
+    listed = [row["index"] for row in json.loads(done.stdout)["predictions"]]
+    assert listed == list(np.flatnonzero(complete))
+    with np.load(tmp_path / "out.npz") as written:
+        np.testing.assert_array_equal(written["y"], -expected)
+        np.testing.assert_array_equal(written["z"], expected)
