@@ -25,7 +25,8 @@ typedef struct tn_dataset_options {
     /* A table's label column, by name or by number from 0. NULL: the one that the model stores,
      * else the one that the headings, the cells and the model's input single out. */
     const char *label_column;
-    /* Columns that are neither inputs nor the label, named in the same way. */
+    /* Columns that are neither inputs nor the label, named in the same way; or arrays, by their
+     * names without the split. */
     const char *const *ignored_columns;
     size_t ignored_column_count;
 } tn_dataset_options;

@@ -72,7 +72,7 @@ class Dataset:
 
     def _of_tables(self, splits: list[dict[str, Any]], columns: dict[str, Any]) -> Any:
         frames = [parts.pop("x", None) for parts in splits]
-        labels = [None] * len(splits)
+        labels: list[Any] = [None] * len(splits)
         if columns["label_column"] is None and all(map(is_label_column, frames, splits)):
             labels = [parts.pop(TARGET, None) for parts in splits]
             columns["label_column"] = next(label.name for label in labels if label is not None)

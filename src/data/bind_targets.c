@@ -10,6 +10,11 @@ enum {
     UNKNOWN_WIDTH = 0
 };
 
+static const char MASK_NAMES[] = "mask masks segmentation segmentations";
+/* Tokenizers give these whether a model takes them or not. */
+static const char TOKENIZER_NAMES[] =
+    "token_type_ids attention_mask position_ids special_tokens_mask offset_mapping";
+
 /* The number of scores that an output has for each sample, if they lie along one axis. */
 static int64_t width_of(const tn_port *output) {
     tn_shape shape = sample_shape_of(&output->shape);
@@ -116,6 +121,42 @@ static const stored_array *unless_input(const bound_source *bound, const stored_
     return array;
 }
 
+static bool is_bound(const bound_source *bound, const stored_array *array) {
+    for (size_t i = 0; i < bound->feed_count; i++)
+        if (bound->feeds[i].array == array)
+            return true;
+    return false;
+}
+
+static bool is_called(const stored_array *array, const char *words) {
+    return is_among(array->name, strlen(array->name), words);
+}
+
+/* They are the labels of a model that takes a picture, and gives more than a row of scores. */
+static const stored_array *find_masks(const bound_source *bound, const tn_port *output) {
+    if (!bound->feeds[0].fit.image.channels || width_of(output) != UNKNOWN_WIDTH)
+        return NULL;
+    for (const stored_array *array = bound->source->arrays; array; array = array->next)
+        if (is_called(array, MASK_NAMES) && !is_bound(bound, array))
+            return array;
+    return NULL;
+}
+
+/* Any array with an entry for each sample may have been meant for an output that has no target. */
+static tn_status check_all_used(const bound_source *bound, const tn_port *output) {
+    const source *s = bound->source;
+    for (const stored_array *array = s->arrays; array; array = array->next) {
+        const tn_shape *shape = &array->tensor.shape;
+        bool is_per_sample = shape->rank > 0 && (size_t)shape->dims[0] == s->count;
+        if (is_per_sample && !is_bound(bound, array) && !is_called(array, TOKENIZER_NAMES))
+            return FAIL(TN_ERROR_MISMATCH,
+                        "%s is not used, and the output \"%s\" has no labels. If it holds them, "
+                        "give it the output's name; else remove it, or leave it out with --ignore",
+                        array->origin, output->name);
+    }
+    return TN_OK;
+}
+
 tn_status bind_targets(const binder *b, bound_source *bound) {
     const source *s = bound->source;
     size_t outputs = tn_model_output_count(b->model);
@@ -123,13 +164,18 @@ tn_status bind_targets(const binder *b, bound_source *bound) {
     const stored_array *labels = unless_input(bound, source_find_role(s, ROLE_LABEL));
     if (!labels && outputs == 1)
         labels = unless_input(bound, find_named_array(s, first->name));
+    if (!labels && first && !find_named_array(s, first->name))
+        labels = find_masks(bound, first);
     if (labels)
         TRY(add_target(b, bound, TN_TARGET, labels, first, widest_output(b->model)));
+    const tn_port *unlabelled = NULL;
     for (size_t i = 0; i < outputs && !s->words.count; i++) {
         const tn_port *output = tn_model_output(b->model, i);
         const stored_array *array = unless_input(bound, find_named_array(s, output->name));
         if (array)
             TRY(add_target(b, bound, output->name, array, output, width_of(output)));
+        else if (!unlabelled && !(labels && output == first))
+            unlabelled = output;
     }
-    return TN_OK;
+    return unlabelled ? check_all_used(bound, unlabelled) : TN_OK;
 }

@@ -90,16 +90,31 @@ static tn_status start_reading(tn_dataset *dataset, const tn_dataset_options *op
                       "ignored column");
 }
 
-static tn_status check_options_apply(const reading *r, const source *sources, size_t count) {
+/* Gives whether any source had it. */
+static bool drop_array(source *sources, size_t count, const char *name) {
+    bool found = false;
+    for (source *s = sources; s < sources + count; s++)
+        for (stored_array **link = &s->arrays; *link && !s->photos; link = &(*link)->next)
+            if (strcmp((*link)->name, name) == 0) {
+                *link = (*link)->next;
+                found = true;
+                break;
+            }
+    return found;
+}
+
+/* For a table, that is left to the loaders. */
+static tn_status apply_options(const reading *r, source *sources, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (sources[i].table)
             return TN_OK;
     if (r->label_column)
         return FAIL(TN_ERROR_ARGUMENT,
                     "the label column \"%s\" has no effect: the data is no table", r->label_column);
-    if (r->ignored.count)
-        return FAIL(TN_ERROR_ARGUMENT, "ignoring \"%s\" has no effect: the data is no table",
-                    r->ignored.names[0]);
+    for (size_t i = 0; i < r->ignored.count; i++)
+        if (!drop_array(sources, count, r->ignored.names[i]))
+            return FAIL(TN_ERROR_ARGUMENT, "the data has no column or array \"%s\" to ignore",
+                        r->ignored.names[i]);
     return TN_OK;
 }
 
@@ -116,7 +131,7 @@ static tn_status open_paths(tn_dataset *dataset, const char *path,
     for (int split = 0; split < SPLIT_COUNT; split++)
         if (own[split])
             TRY(read_split(&r, own[split], split, &r.found[split]));
-    TRY(check_options_apply(&r, r.found, SPLIT_COUNT));
+    TRY(apply_options(&r, r.found, SPLIT_COUNT));
     return adopt_splits(dataset, r.found);
 }
 
@@ -150,7 +165,7 @@ static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size
     dataset->splits[TN_SPLIT_TEST] = (split_view){sources, count, samples, NULL};
     dataset->label = sources[0].path;
     dataset->unlabelled = true;
-    return check_options_apply(&r, sources, count);
+    return apply_options(&r, sources, count);
 }
 
 tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *context,

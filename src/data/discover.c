@@ -325,6 +325,22 @@ static tn_status read_folder(reading *r, const char *path, bool may_have_splits)
     return TN_OK;
 }
 
+/* Beside x_train alone, "labels" or "masks" belong to it if they are as long. */
+static void join_arrays(source *train, stored_array *others) {
+    if (!train->arrays || source_find_role(train, ROLE_LABEL))
+        return;
+    stored_array **end = &train->arrays;
+    while (*end)
+        end = &(*end)->next;
+    for (stored_array *array = others; array; array = array->next)
+        if (array->role != ROLE_INPUT &&
+            array->tensor.shape.dims[0] == train->arrays->tensor.shape.dims[0]) {
+            *end = array;
+            end = &array->next;
+        }
+    *end = NULL;
+}
+
 /* Beside x_test and y_test, x and y are the training data, but a lone class_names is not. */
 static void place_unsplit(reading *r) {
     source unsplit = r->found[UNSPLIT];
@@ -333,6 +349,8 @@ static void place_unsplit(reading *r) {
         source_find_role(&unsplit, ROLE_INPUT) || source_find_role(&unsplit, ROLE_LABEL);
     if (!found_any(r) || (has_samples && !r->found[TN_SPLIT_TRAIN].path))
         r->found[TN_SPLIT_TRAIN] = unsplit;
+    else
+        join_arrays(&r->found[TN_SPLIT_TRAIN], unsplit.arrays);
 }
 
 static tn_status read_any(reading *r, const char *path, bool may_have_splits) {

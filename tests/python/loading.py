@@ -24,7 +24,7 @@ def ports(inputs, outputs=None):
         nodes,
         "ports",
         [port(name, *form) for name, form in inputs.items()],
-        [port(name, [width]) for name, width in outputs.items()],
+        [port(name, np.atleast_1d(width).tolist()) for name, width in outputs.items()],
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("test", 1)]
     return Model(helper.make_model(graph, opset_imports=opsets))

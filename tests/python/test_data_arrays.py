@@ -10,6 +10,8 @@ from binding import TARGET, Batch, Context, Model, ThinnetError, check, create, 
 from loading import TEST, VALIDATION, Dataset, Loader, ports, preprocess
 from numpy.testing import assert_allclose, assert_array_equal
 
+import thinnet as tn
+
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.integers(1, 256, (20, 8, 16, 3), np.uint8)
 GREY = IMAGES[..., 0].copy()
@@ -183,6 +185,46 @@ def test_several_inputs_and_outputs(npz):
     assert epoch.keys() == types.keys()
     for name, dtype in types.items():
         assert_array_equal(epoch[name], arrays[name].astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    "images, masks",
+    [("images", "masks"), ("x", "Mask"), ("train_x", "train_masks"), ("x_train", "segmentation")],
+)
+def test_masks_are_the_labels_of_a_map(npz, images, masks):
+    dataset = npz(**{images: IMAGES, masks: GREY % 2})
+    assert_array_equal(dataset.load(ports([3, 8, 16], [2, 8, 16]))[1], GREY % 2)
+
+
+@pytest.mark.parametrize(
+    "arrays, outputs, unused, output",
+    [
+        ({"masks": GREY}, 10, "masks", "scores"),
+        ({"depth": GREY}, [1, 8, 16], "depth", "scores"),
+        ({"fine_labels": LABELS, "coarse_labels": LABELS}, 10, "fine_labels", "scores"),
+        ({"kind": LABELS, "cost": LABELS}, {"kind": 10, "price": 1}, "cost", "price"),
+    ],
+)
+def test_an_unused_array_is_an_error(npz, tmp_path, arrays, outputs, unused, output):
+    dataset, model = npz(images=IMAGES, **arrays), ports([3, 8, 16], outputs)
+    with pytest.raises(ThinnetError, match=f'"{unused}" is not used, and the output "{output}"'):
+        dataset.load(model)
+    assert dataset.load(model, without_labels=True)[1] is None
+
+
+def test_arrays_that_can_be_no_labels_are_passed_over(npz):
+    model = ports({"input": ([16], np.int64)})
+    dataset = npz(input=GREY[:, 0], token_type_ids=GREY[:, 0], mean=np.zeros(16))
+    assert dataset.load(model)[1] is None
+    assert_array_equal(npz(input=GREY[:, 0], y=LABELS, ids=LABELS + 1).load(model)[1], LABELS)
+
+
+def test_an_array_can_be_ignored(tmp_path):
+    np.savez(tmp_path / "set.npz", x_train=GREY, ids_train=LABELS, x_test=GREY, ids_test=LABELS)
+    model = tn.new("dense:10", [128])
+    assert not tn.Dataset(tmp_path / "set.npz", ignore="ids").loader(model, "test").has_labels
+    with pytest.raises(tn.ArgumentError, match='no column or array "id" to ignore'):
+        tn.Dataset(tmp_path / "set.npz", ignore="id")
 
 
 def spoiled(array, index, value):
