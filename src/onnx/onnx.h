@@ -6,6 +6,8 @@
 
 #include "graph/graph.h"
 
+#define PRODUCER "thinnet"
+
 /* The graph comes sorted, at GRAPH_OPSET, and rid of exporters' habits, unpacked, and with
  * quantizers for its Q/DQ pairs. `file_bytes` counts external data too. Messages start with the
  * path. */

@@ -238,32 +238,42 @@ static tn_status complete_outputs(graph *g) {
     return TN_OK;
 }
 
-static tn_status interpret(graph *g) {
+/* What comes of reading the files once. */
+typedef struct reading {
+    graph *graph; /* The caller's to free, even on failure. */
+    uint64_t file_bytes;
+    bool is_own_file;
+    /* A writer replaces the model before it touches the data, so unless the model was replaced
+     * meanwhile, the data that was read is its own. */
+    bool is_stale;
+} reading;
+
+static tn_status interpret(graph *g, bool is_own_file) {
     TRY(complete_outputs(g));
     TRY(graph_unpack(g));
     TRY(read_pairs(g));
     TRY(names_restore(g));
-    return tidy_graph(g);
+    return tidy_graph(g, is_own_file);
 }
 
-/* `*out` is the caller's to free, even on failure. A writer replaces the model before it touches
- * the data, so unless `*is_stale`, the data that was read is this model's. */
-static tn_status read_files(graph **out, bool *is_stale, const char *path, uint64_t *file_bytes) {
+static tn_status read_files(reading *out, const char *path) {
+    *out = (reading){0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block. */
     if (descriptor < 0)
         return FAIL(TN_ERROR_IO, "%s", strerror(errno));
     Onnx__ModelProto *model = NULL;
     reader r = {.external.model_path = path};
-    tn_status status = onnx_parse_file(&model, descriptor, file_bytes);
+    tn_status status = onnx_parse_file(&model, descriptor, &out->file_bytes);
     if (status == TN_OK) {
-        r.most_graph_bytes = GRAPH_BYTES_BEYOND_FILE + 2 * *file_bytes;
+        r.most_graph_bytes = GRAPH_BYTES_BEYOND_FILE + 2 * out->file_bytes;
+        out->is_own_file = strcmp(text_or_empty(model->producer_name), PRODUCER) == 0;
         status = read_model(&r, model);
-        *file_bytes += r.external.file_bytes;
+        out->file_bytes += r.external.file_bytes;
     }
     if (status == TN_OK && r.external.file_count)
         status = external_list_paths(&r.external, r.graph);
-    *is_stale = (status != TN_OK || r.external.file_count) && !path_leads_to(path, descriptor);
-    *out = r.graph;
+    out->is_stale = (status != TN_OK || r.external.file_count) && !path_leads_to(path, descriptor);
+    out->graph = r.graph;
     close(descriptor);
     external_release(&r.external);
     name_map_release(&r.functions);
@@ -273,30 +283,30 @@ static tn_status read_files(graph **out, bool *is_stale, const char *path, uint6
     return status;
 }
 
-static tn_status read_one_version(graph **out, const char *path, uint64_t *file_bytes) {
-    for (int reading = 0; reading < MOST_READINGS; reading++) {
-        bool is_stale = false;
-        tn_status status = read_files(out, &is_stale, path, file_bytes);
-        if (!is_stale)
+static tn_status read_one_version(reading *out, const char *path) {
+    for (int attempt = 0; attempt < MOST_READINGS; attempt++) {
+        tn_status status = read_files(out, path);
+        if (!out->is_stale)
             return status;
-        graph_free(*out);
-        *out = NULL;
+        graph_free(out->graph);
+        out->graph = NULL;
     }
-    return FAIL(TN_ERROR_IO,
-                "was replaced each of the %d times that it was read; stop the program "
-                "that writes it",
-                MOST_READINGS);
+    return FAIL(
+        TN_ERROR_IO,
+        "was replaced each of the %d times that it was read; stop the program that writes it",
+        MOST_READINGS);
 }
 
 tn_status onnx_read(graph **out, const char *path, uint64_t *file_bytes) {
-    graph *g = NULL;
-    tn_status status = read_one_version(&g, path, file_bytes);
+    reading found;
+    tn_status status = read_one_version(&found, path);
     if (status == TN_OK)
-        status = interpret(g);
+        status = interpret(found.graph, found.is_own_file);
     if (status != TN_OK) {
-        graph_free(g);
+        graph_free(found.graph);
         return FAIL_WITHIN(status, "%s", path);
     }
-    *out = g;
+    *out = found.graph;
+    *file_bytes = found.file_bytes;
     return TN_OK;
 }

@@ -55,7 +55,7 @@ tn_status read_pairs(graph *g);
 /* Spells out the activations that only a quantizer's range stands for. */
 tn_status restore_clamps(graph *g);
 
-/* Undoes exporters' habits that would change what trains. */
-tn_status tidy_graph(graph *g);
+/* Undoes exporters' habits that would change what trains. thinnet itself merges no tensors. */
+tn_status tidy_graph(graph *g, bool is_own_file);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct tidier {
     size_t *uses; /* Of the edges there were at the start. */
     size_t edge_count;
     size_t spare_bytes;
-    bool has_float_initializers, had_merged_identities;
+    bool has_float_initializers, may_hide_merges;
 } tidier;
 
 static bool is_float_initializer(const edge *e) {
@@ -52,7 +52,7 @@ static tn_status unmerge_identities(tidier *t) {
         if (!node_is(n, "Identity") || n->unsupported_reason || !copy || copy->dtype ||
             !may_copy(t, source) || t->uses[source->index] < 2)
             continue;
-        t->had_merged_identities = true;
+        t->may_hide_merges = false;
         graph_remove_node(t->graph, n);
         TRY(copy_initializer(t, copy, source));
     }
@@ -111,6 +111,14 @@ static tn_status promote_constants(tidier *t, const edge_usage *usage) {
     return TN_OK;
 }
 
+/* A network that was exported while training would go on dropping in any other runtime. */
+static void drop_training_modes(graph *g) {
+    tn_tensor mode;
+    FOR_EACH_NODE (n, g)
+        if (node_is(n, "Dropout") && n->input_count == 3 && edge_constant(n->inputs[2], &mode))
+            n->input_count = n->inputs[1] ? 2 : 1;
+}
+
 static tn_status tidy_with(tidier *t) {
     for (size_t i = 0; i < t->edge_count; i++) {
         const edge *e = t->graph->edges.items[i];
@@ -124,11 +132,13 @@ static tn_status tidy_with(tidier *t) {
     mem_free(usage);
     TRY(status);
     TRY(unmerge_identities(t));
-    return t->had_merged_identities ? TN_OK : unmerge_uniform_tensors(t);
+    return t->may_hide_merges ? unmerge_uniform_tensors(t) : TN_OK;
 }
 
-tn_status tidy_graph(graph *g) {
-    tidier t = {g, graph_count_uses(g), g->edges.count, SMALL_ALLOWANCE};
+tn_status tidy_graph(graph *g, bool is_own_file) {
+    drop_training_modes(g);
+    tidier t = {g, graph_count_uses(g), g->edges.count, SMALL_ALLOWANCE,
+                .may_hide_merges = !is_own_file};
     tn_status status = t.uses ? tidy_with(&t) : TN_ERROR_MEMORY;
     mem_free(t.uses);
     return status;

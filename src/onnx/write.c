@@ -240,7 +240,7 @@ static tn_status describe_model(writer *w, Onnx__ModelProto *model, metadata_ent
     TRY(describe_graph(w, model->graph));
     model->has_ir_version = true;
     model->ir_version = lowest_ir_version(w->opset);
-    model->producer_name = "thinnet";
+    model->producer_name = PRODUCER;
     model->producer_version = THINNET_VERSION;
     model->domain = (char *)g->model_domain;
     model->doc_string = (char *)g->model_doc;

@@ -258,6 +258,24 @@ def pair(tmp_path):
     return tmp_path / "home/m.onnx"
 
 
+def test_dropout_of_a_training_export_is_off_in_the_written_file(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[2, 40] x) => (float[2, 40] y)
+        <float rate = {0.5}, bool training = {1}> { y = Dropout(x, rate, training) }"""
+    Model(onnx.parser.parse_model(text)).save(tmp_path / "m.onnx")
+    x = normal(2, 40)
+    np.testing.assert_array_equal(session(tmp_path / "m.onnx").run(None, {"x": x})[0], x)
+    assert [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node] == ["Dropout"]
+
+
+@pytest.mark.parametrize(("producer", "count"), [("another", 2), ("thinnet", 1)])
+def test_only_other_exporters_merge_equal_tensors(producer, count):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, 5}, float[2] b = {0, 0}>
+        { h = Gemm(x, w, b) y = Gemm(h, w, b) }""")
+    model.producer_name = producer
+    assert len(Model(model).parameters()) == 1 + count
+
+
 def test_external_data_is_written_and_read(pair):
     onnx.checker.check_model(pair, full_check=True)
     assert pair.with_suffix(".onnx.data").stat().st_size == 40 * 30 * 4
