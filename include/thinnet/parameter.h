@@ -38,6 +38,9 @@ typedef struct tn_parameter_info {
      * loaded frozen, keeps its channels while it is, and is neither pruned nor clustered. A pattern
      * thaws or includes it only if that has no wildcard. */
     const char *fixed_reason;
+    /* It is frozen, in saved files too, keeps its channels and is neither pruned nor clustered,
+     * until any pattern thaws it. */
+    bool locked;
 } tn_parameter_info;
 
 /* Both give NULL if there is none. The result stays current until the graph is edited. */
@@ -64,6 +67,9 @@ TN_API tn_status tn_model_set_mask(tn_model *model, const char *name, const uint
 TN_API tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen);
 /* Sets the penalties of the parameters that `glob` matches, in the same way. */
 TN_API tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l1, float l2);
+/* These make one parameter as `fixed_reason` and `locked` describe. */
+TN_API tn_status tn_model_fix(tn_model *model, const char *name);
+TN_API tn_status tn_model_lock(tn_model *model, const char *name);
 
 /* The share of exact zeros among all elements of the weights. */
 TN_API double tn_model_sparsity(const tn_model *model);

@@ -54,6 +54,8 @@ static void apply_rules(tracer *t) {
         const parameter *p = g->edges.items[i]->parameter;
         if (p && p->info.fixed_reason && p->info.frozen)
             pin_from(t, g->edges.items[i], 0, "they are tied to a fixed tensor");
+        else if (p && p->info.locked)
+            pin_from(t, g->edges.items[i], 0, "they are tied to a tensor frozen in its framework");
     }
     for (t->node = g->first; t->node; t->node = t->node->next)
         if (gives_data(t, t->node))

@@ -169,10 +169,14 @@ static int64_t weight_size(const edge *e, int64_t axis) {
     return -1;
 }
 
+static const char LOCKED[] = "frozen in its framework";
+
 static const char *dense_reason(const edge *e, const edge_usage *use) {
     const node *n = use->consumer;
     if (e->parameter->info.fixed_reason)
         return e->parameter->info.fixed_reason;
+    if (e->parameter->info.locked)
+        return LOCKED;
     if (node_is_any(n, "Conv ConvTranspose") && use->input == 1) {
         double groups = (double)node_int(n, "group", 1);
         double channels = node_is(n, "Conv") ? (double)weight_size(n->inputs[1], 1) * groups
@@ -183,6 +187,12 @@ static const char *dense_reason(const edge *e, const edge_usage *use) {
             return "a convolution with at most 4 input channels";
     }
     return tn_shape_count(&e->shape) < FEWEST_PRUNED_WEIGHTS ? "under 1,024 weights" : NULL;
+}
+
+void parameter_lock(parameter *p) {
+    p->info.frozen = p->info.locked = true;
+    if (parameter_is_prunable(p) && !p->info.fixed_reason)
+        p->info.dense_reason = LOCKED;
 }
 
 static tn_status adopt(tn_model *model, const survey *s, edge *e) {

@@ -8,4 +8,6 @@
  */
 tn_status model_adopt_parameters(tn_model *model);
 
+void parameter_lock(parameter *p);
+
 #endif

@@ -38,7 +38,7 @@ static bool is_selected(const parameter *p, const tn_prune_options *patterns) {
     if (!parameter_is_prunable(p) || !p->info.survivors)
         return false;
     const char *reason = selection_dense_reason(p, patterns);
-    return !reason || (reason == p->info.dense_reason && !p->info.fixed_reason &&
+    return !reason || (reason == p->info.dense_reason && !p->info.fixed_reason && !p->info.locked &&
                        !strstr(reason, "depthwise"));
 }
 
@@ -67,7 +67,7 @@ static tn_status check_selection(const tn_model *model, const tn_prune_options *
     if (clusters && !any)
         return FAIL(TN_ERROR_MISMATCH,
                     "%s: nothing to cluster: it has no float weights but those that are excluded, "
-                    "fixed or depthwise",
+                    "fixed, locked or depthwise",
                     model->label);
     return TN_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "constrain/selection.h"
+#include "model/classify.h"
 #include "model/constraints.h"
 
 size_t tn_model_parameter_count(const tn_model *model) {
@@ -111,7 +112,7 @@ tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen) {
     REQUIRE_ARGUMENT(glob);
     TRY(model_require_match(model, glob));
     const parameter *passed_over = NULL;
-    bool any = false;
+    bool any = false, any_unlocked = false;
     for (size_t i = 0; i < model->store.count; i++) {
         parameter *p = model->store.items[i];
         if (!parameter_matches(p, glob))
@@ -119,10 +120,14 @@ tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen) {
         if (frozen || pattern_takes(glob, p)) {
             p->info.frozen = frozen;
             any = true;
+            any_unlocked = any_unlocked || (p->info.locked && !frozen);
+            p->info.locked = p->info.locked && frozen;
         } else {
             passed_over = p;
         }
     }
+    if (any_unlocked) /* Pruning may now take them. */
+        return model_adopt_parameters(model);
     return any || !passed_over ? TN_OK : refuse_wildcard(glob, passed_over);
 }
 

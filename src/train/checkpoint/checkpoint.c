@@ -220,6 +220,7 @@ static tn_status restore_codebook(parameter *p, const codebook *saved) {
 static tn_status restore_variable(tn_trainer *trainer, variable *v, const saved_variable *saved) {
     parameter *p = v->parameter;
     p->info.frozen = saved->frozen;
+    p->info.locked = p->info.locked && saved->frozen;
     p->info.l1 = saved->l1;
     p->info.l2 = saved->l2;
     *v = (variable){.parameter = p,

@@ -1,0 +1,26 @@
+/* Marks for what an ONNX file cannot say: that its framework would not change a tensor. */
+#include <thinnet/parameter.h>
+
+#include "model/classify.h"
+#include "model/fixed.h"
+
+static tn_status find(parameter **out, tn_model *model, const char *name) {
+    REQUIRE_ARGUMENT(model);
+    REQUIRE_ARGUMENT(name);
+    const tn_parameter_info *info = tn_model_find_parameter(model, name);
+    return model_find_parameter(out, model, name, info ? info->count : 0);
+}
+
+tn_status tn_model_fix(tn_model *model, const char *name) {
+    parameter *p;
+    TRY(find(&p, model, name));
+    parameter_fix(p, p->info.fixed_reason ? p->info.fixed_reason : "a tensor marked as fixed");
+    return TN_OK;
+}
+
+tn_status tn_model_lock(tn_model *model, const char *name) {
+    parameter *p;
+    TRY(find(&p, model, name));
+    parameter_lock(p);
+    return TN_OK;
+}
