@@ -19,6 +19,9 @@ enum {
     LEVELS = 5,
     STEADY_LEVELS = 3 /* Those that lie near enough to estimate from. */
 };
+/* A level proves nothing where its losses have not grown by at least this share of its factor, as
+ * when the harm lies in a few samples; or where so much is lost that little more could be. */
+static const double LEAST_GROWTH = 0.75, SATURATED = 30;
 /* A class is rare below this share of an even one. */
 static const double RARE = 0.5;
 
@@ -125,7 +128,8 @@ static tn_status add_scores(confusion *c, const output *o, const sample *s, size
     truth right = {{s->labels ? (size_t)s->labels[row] : said[0]}, {1}};
     if (!s->labels && !takes_hard_answers(o)) {
         right.classes[1] = second_best_of(original, s->width, said[0]);
-        right.shares[1] = 1 / (1 + exp((double)original[said[0]] - original[right.classes[1]]));
+        double lead = (double)original[said[0]] - original[right.classes[1]];
+        right.shares[1] = 1 / (1 + exp(o->sharpness * lead));
         right.shares[0] -= right.shares[1];
     }
     for (size_t i = 0; i < s->width; i++) {
@@ -289,11 +293,11 @@ static void set_margin(const confusion *c, const output *o, const stake *stakes,
     for (size_t k = 0; k < c->class_count; k++)
         unseen = fmax(unseen, stakes[k].miss);
     int levels = o->kind == OUTPUT_INDICES ? 1 : LEVELS;
-    double bound = INFINITY, steady = f->drop;
+    double bound = INFINITY, steady = f->drop, lost = 100 * spread_at(c, stakes, 0).losses;
     for (int level = 0; level < levels; level++) {
         spread all = spread_at(c, stakes, level);
         double k = 1 << level, found = level ? 100 * all.sum : f->drop;
-        if (!level || sure.by_noise)
+        if (!level || (sure.by_noise && found >= LEAST_GROWTH * k * lost && found <= SATURATED))
             bound =
                 fmin(bound, (found + 100 * spread_margin(&all, c->samples, unseen, sure.z)) / k);
         steady += level && level < STEADY_LEVELS ? found / (k * k) : 0;

@@ -16,6 +16,7 @@
 enum {
     NARROWEST_EMBEDDING = 16
 };
+static const double LEAST_LEAD = 2; /* Odds of 7 to 1. */
 
 typedef struct survey {
     const tn_model *model;
@@ -291,6 +292,19 @@ static tn_status measure_variance(const survey *s, output *o) {
     return status;
 }
 
+/* A model may be far less confident than it is accurate, and changing its answers would then seem
+ * to cost nothing. So its logits are doubled until the best leads as in a fair classifier. */
+static tn_status measure_sharpness(const survey *s, output *o) {
+    o->sharpness = 1;
+    if (o->kind != OUTPUT_CLASSES || o->target)
+        return TN_OK;
+    double lead;
+    TRY(signature_mean_lead(&lead, o, &s->answers));
+    if (lead > 0 && lead < LEAST_LEAD)
+        o->sharpness = exp2(ceil(log2(LEAST_LEAD / lead)));
+    return TN_OK;
+}
+
 static tn_loss_kind loss_for_learning(const survey *s, const output *o) {
     if (!output_has_scores(o))
         return TN_LOSS_MEAN_SQUARED_ERROR;
@@ -337,7 +351,9 @@ static tn_status describe(const survey *s, output *o, bool is_main) {
     if (!labels)
         o->loss = loss_for_learning(s, o);
     TRY(measure_variance(s, o));
-    return asked == TN_METRIC_AUTO || asked == TN_METRIC_CUSTOM ? TN_OK : adopt_metric(s, o);
+    if (asked != TN_METRIC_AUTO && asked != TN_METRIC_CUSTOM)
+        TRY(adopt_metric(s, o));
+    return measure_sharpness(s, o);
 }
 
 /* The name of the model's only input, if the output could be a copy of it. */

@@ -58,6 +58,9 @@ typedef struct output {
     const float *weights;
     size_t weight_count;
 
+    /* Without labels, the factor on the logits that makes probabilities of them. */
+    double sharpness;
+
     padding padding;
     const char *tokens;         /* The input whose next token it may predict, or NULL. */
     const struct output *boxes; /* The output with its boxes, if they lie apart. */

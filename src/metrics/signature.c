@@ -11,6 +11,8 @@ static const double MOST_UNLIKE = 100;
 static void add_columns(signature *s, const float *row, const double *given) {
     for (size_t c = 0; c < s->width; c++) {
         double number = given ? given[c] : row[c];
+        s->pivots[c] = s->rows > 0 ? s->pivots[c] : number;
+        number -= s->pivots[c];
         s->sums[c] += number;
         s->squares[c] += number * number;
     }
@@ -45,11 +47,12 @@ static tn_status add_sample(const sample *one, size_t index, void *payload) {
     signature *s = payload;
     if (index == 0) {
         s->width = one->width;
-        s->sums = region_alloc(&s->memory, 3 * s->width, sizeof *s->sums);
+        s->sums = region_alloc(&s->memory, 4 * s->width, sizeof *s->sums);
         if (!s->sums)
             return TN_ERROR_MEMORY;
         s->squares = s->sums + s->width;
         s->wins = s->squares + s->width;
+        s->pivots = s->wins + s->width;
     }
     s->rows_of_sample = (double)one->rows;
     for (size_t at = 0; at < one->rows * one->width; at += one->width) {
@@ -68,6 +71,28 @@ tn_status signature_take(signature *s, const output *o, const answers *a) {
 
 void signature_release(signature *s) {
     region_release(&s->memory);
+}
+
+typedef struct leads {
+    double sum, rows;
+} leads;
+
+static tn_status add_leads(const sample *s, size_t index, void *payload) {
+    leads *all = payload;
+    (void)index;
+    for (const float *row = s->original; row < s->original + s->rows * s->width; row += s->width) {
+        size_t best = best_of(row, s->width);
+        all->sum += (double)row[best] - row[second_best_of(row, s->width, best)];
+        all->rows++;
+    }
+    return TN_OK;
+}
+
+tn_status signature_mean_lead(double *lead, const output *o, const answers *a) {
+    leads all = {0};
+    TRY(visit_samples(o, a, add_leads, &all));
+    *lead = all.sum / fmax(all.rows, 1);
+    return TN_OK;
 }
 
 double signature_variance(const signature *s, size_t column) {

@@ -8,12 +8,14 @@
 typedef struct signature {
     size_t width;
     double rows, rows_of_sample;
-    double *sums, *squares; /* For each column: of the targets if there are any. */
+    /* For each column, of the targets if there are any. The first row is taken off, so that a large
+     * offset costs no digits. */
+    double *pivots, *sums, *squares;
     double row_sums, row_squares;
-    double *wins; /* How often each column is the best. */
-    double leads; /* Of a row's best over its second best, in the row's deviations. */
-    double confidence,
-        normalized; /* The best's share of a softmax; rows that sum to 1 as they are. */
+    double *wins;      /* How often each column is the best. */
+    double leads;      /* Of a row's best over its second best, in the row's deviations. */
+    double confidence; /* The best's share of a softmax. */
+    double normalized; /* Rows that sum to 1 as they are. */
     double positive, several_positive; /* Values above 0; rows with more than one. */
     double decided;                    /* Probabilities near 0 or 1. */
     double affirmed;                   /* Probabilities above a half. */
@@ -24,6 +26,9 @@ typedef struct signature {
 /* Release it whatever the outcome. */
 tn_status signature_take(signature *s, const output *o, const answers *a);
 void signature_release(signature *s);
+
+/* Of the best class's logit over the next, in an output of classes. */
+tn_status signature_mean_lead(double *lead, const output *o, const answers *a);
 
 double signature_variance(const signature *s, size_t column);
 /* Whether a linear layer's outputs are the logits of one class in each row, or of several tags. */

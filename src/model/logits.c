@@ -16,9 +16,9 @@ static bool is_float_copy(const edge *e) {
 }
 
 static bool is_view(const edge *e) {
-    return is_float_copy(e) ||
-           (node_is_any(e->producer, "Dropout Flatten Reshape Squeeze Unsqueeze") &&
-            node_input(e->producer, 0));
+    const node *n = e->producer;
+    return is_float_copy(e) || (node_is_any(n, "Dropout Flatten Reshape Squeeze Unsqueeze") &&
+                                n->input_count && n->inputs[0]);
 }
 
 static final_activation activation_that_makes(const edge *e) {
@@ -48,9 +48,9 @@ const edge *model_logits(const edge *output, final_activation *activation) {
 static final_activation activation_behind(const edge *e, int joins) {
     bool is_part = false;
     for (;; e = e->producer->inputs[0]) {
-        if (node_is_any(e->producer, "Clip Gather Slice Split") && node_input(e->producer, 0))
-            is_part |= !node_is(e->producer, "Clip");
-        else if (!is_view(e) && !is_made_by(e, "Transpose"))
+        if (is_made_by(e, "Gather") || is_made_by(e, "Slice") || is_made_by(e, "Split"))
+            is_part = true;
+        else if (!is_view(e) && !is_made_by(e, "Transpose") && !is_made_by(e, "Clip"))
             break;
     }
     final_activation found = activation_that_makes(e);

@@ -173,7 +173,7 @@ def test_a_denoiser_does_not_learn_to_copy_its_input(thinnet, tmp_path):
 
 
 def test_a_few_photos(thinnet, tmp_path):
-    photos, out = write_photos(tmp_path / "photos", 12), tmp_path / "out.onnx"
+    photos, out = write_photos(tmp_path / "photos", 40), tmp_path / "out.onnx"
     fresh, model = tmp_path / "fresh.onnx", tmp_path / "model.onnx"
     layers = "conv:16:3,bn,relu,maxpool:2,conv:32:3,bn,relu,gap,dense:3"
     thinnet("new", "--input", "3x16x16", "--layers", layers, "-o", fresh)
@@ -331,7 +331,7 @@ def test_a_pools_places_fill_the_blocks_of_a_narrow_convolution(
     weights["u"][:, 4:] *= 1e-6
     ports = {"x": ["n", 2, "h", "v"]}, {"y": ["n", 32, "a", "b"]}
     model, out = save_graph(tmp_path / "m.onnx", nodes, *ports, **weights), tmp_path / "out.onnx"
-    np.savez(tmp_path / "x.npz", x=normal(64, 2, 12, 13))
+    np.savez(tmp_path / "x.npz", x=normal(128, 2, 12, 13))
     flags = "--goal", "speed", "--max-drop", 0.1, "--effort", 0.001, "--threads", 1
     thinnet("compress", model, "--data", tmp_path / "x.npz", *flags, "-o", out)
 
