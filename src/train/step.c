@@ -10,6 +10,7 @@
 #include "train/budget.h"
 #include "train/rate.h"
 #include "train/trainer.h"
+#include "train/unlike_targets.h"
 
 static bool is_reached(const plan *p, const variable *v) {
     return parameter_trains(v->parameter) && !plan_missing_gradient(p, v->parameter);
@@ -130,6 +131,7 @@ static tn_status forward_own_part(tn_trainer *trainer, const tn_batch *batch, pl
     TRY(get_plan(trainer, batch, p));
     TRY(plan_forward(*p, batch, dropout_key(trainer)));
     TRY(objective_compute(&trainer->goal, *p, batch, true, result));
+    unlike_targets_even_gradient(trainer, *p);
     trainer->state.batch = batch_metrics(trainer, result);
     if (!isfinite((float)trainer->state.batch.loss))
         return FAIL(TN_ERROR_NUMERIC, "the loss is %s",
@@ -258,8 +260,7 @@ static tn_status run_update(tn_trainer *trainer) {
     trainer->forwarded = NULL;
     trainer->gradients_wait = false;
     trainer->gathered_samples = trainer->gathered_batches = 0;
-    TRY(optimizer_apply(&trainer->optimizer, &trainer->variables, factor, state->gradient_norm,
-                        &state->learning_rate));
+    TRY(unlike_targets_update(trainer, factor));
     TRY(variables_check_values(&trainer->variables));
     state->step++;
     trainer_log_update(trainer);

@@ -30,6 +30,21 @@ def test_large_targets_fit_as_standardized_ones_do(mean, deviation):
     assert error_after_fit(fresh(), X, SIGNAL * deviation + mean) / deviation < 1.5 * standard
 
 
+def errors_in_deviations(model, y):
+    return np.sqrt(np.mean((model(X) - y) ** 2, 0)) / y.std(0)
+
+
+@pytest.mark.parametrize("sizes", [(1e5, 1), (1, 300), (1, 1e-4), (20, 1e7)])
+def test_targets_of_unlike_sizes_each_fit_and_survive_more_training(sizes):
+    standard, model, y = fresh(), fresh(), (SIGNAL + 2) * sizes
+    error_after_fit(standard, X, SIGNAL)
+    allowed = 1.5 * errors_in_deviations(standard, SIGNAL)
+    error_after_fit(model, X, y)
+    assert np.all(errors_in_deviations(model, y) < allowed)
+    error_after_fit(model, X, y)
+    assert np.all(errors_in_deviations(model, y) < allowed)
+
+
 def test_a_linear_model_too_small_to_look_untrained():
     assert error_after_fit(tn.new("dense:2", [6], context=ONE_THREAD), X, X[:, :2] / 2) < 0.05
 
