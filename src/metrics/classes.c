@@ -24,6 +24,8 @@ enum {
 static const double LEAST_GROWTH = 0.75, SATURATED = 30;
 /* A class is rare below this share of an even one. */
 static const double RARE = 0.5;
+/* So few of the original's answers may be its errors, and say nothing of their class. */
+static const double MOST_STRAYS = 10;
 
 typedef struct class_tally {
     double truth;   /* Its rows. */
@@ -45,6 +47,7 @@ typedef struct confusion {
     size_t change_count, change_capacity;
     size_t samples;
     double rows, agreed;
+    double strays; /* A class with no more rows than this counts as missing. */
     /* For the variance of the scores, and their squared change. */
     double *sums, squares, noise;
 } confusion;
@@ -199,34 +202,44 @@ static tn_status add(void *state, const output *o, const sample *s) {
     return TN_OK;
 }
 
-/* Shares of probability add up to some rows' worth for classes that never occur. */
-static bool occurs(const class_tally *t, bool labelled) {
-    return labelled ? t->truth > 0 : t->said[0] > 0;
+/* Without labels by the original's answers, as shares of probability add up to some rows' worth for
+ * classes that never occur. */
+static double rows_of(const class_tally *t, const output *o) {
+    return o->target ? t->truth : t->said[0];
 }
 
-static size_t count_occurring(const confusion *c, bool labelled) {
+static bool occurs(const confusion *c, const output *o, size_t class) {
+    return rows_of(&c->classes[class], o) > c->strays;
+}
+
+static size_t count_occurring(const confusion *c, const output *o) {
     size_t count = 0;
     for (size_t k = 0; k < c->class_count; k++)
-        count += occurs(&c->classes[k], labelled);
+        count += occurs(c, o, k);
     return count;
 }
 
-/* Rarer than chance would make it among even classes. */
-static bool has_rare_class(const confusion *c, bool labelled) {
-    double even = c->rows / (double)MAX(count_occurring(c, labelled), 1);
-    for (const class_tally *t = c->classes; t < c->classes + c->class_count; t++) {
-        double rows = labelled ? t->truth : t->said[0];
-        if (rows > 0 && rows < RARE * even && rows < even - 3 * sqrt(even))
-            return true;
-    }
-    return false;
+/* Below so many rows a class is rare, and rarer than chance would make it among even classes. */
+static double rare_rows(const confusion *c, const output *o) {
+    double even = c->rows / (double)MAX(count_occurring(c, o), 1);
+    return fmin(RARE * even, even - 3 * sqrt(even));
+}
+
+static tn_metric choose_accuracy(confusion *c, const output *o) {
+    if (!o->target)
+        c->strays = fmax(fmin(MOST_STRAYS, rare_rows(c, o)), 0);
+    double rare = rare_rows(c, o);
+    for (size_t k = 0; k < c->class_count; k++)
+        if (occurs(c, o, k) && rows_of(&c->classes[k], o) < rare)
+            return TN_METRIC_BALANCED_ACCURACY;
+    return TN_METRIC_ACCURACY;
 }
 
 /* None, unless more are missing than chance would leave out of classes that are all but rare. */
-static size_t count_missing(const confusion *c, bool labelled) {
+static size_t count_missing(const confusion *c, const output *o) {
     double classes = (double)c->class_count;
     double by_chance = classes * exp(-RARE * (double)c->samples / classes);
-    size_t missing = c->class_count - count_occurring(c, labelled);
+    size_t missing = c->class_count - count_occurring(c, o);
     return (double)missing > by_chance + 2 * sqrt(by_chance) ? missing : 0;
 }
 
@@ -259,7 +272,7 @@ static stake stake_of(const confusion *c, const output *o, tn_metric name, size_
 static bool counts(const confusion *c, const output *o, tn_metric name, size_t class) {
     if (name == TN_METRIC_F1 && o->kind != OUTPUT_TAGS && c->class_count == 2)
         return class == 1;
-    return name == TN_METRIC_ACCURACY || occurs(&c->classes[class], o->target);
+    return name == TN_METRIC_ACCURACY || occurs(c, o, class);
 }
 
 /* `stakes` are by class, and zero for those that do not count. */
@@ -311,18 +324,18 @@ static void set_margin(const confusion *c, const output *o, const stake *stakes,
 
 static tn_status conclude(void *state, const output *o, confidence sure, finding *out,
                           region *memory) {
-    const confusion *c = state;
+    confusion *c = state;
     tn_fidelity *f = &out->shown;
     if (f->metric == TN_METRIC_AUTO)
-        f->metric = has_rare_class(c, o->target) ? TN_METRIC_BALANCED_ACCURACY : TN_METRIC_ACCURACY;
+        f->metric = choose_accuracy(c, o);
     stake *stakes = region_alloc(memory, c->class_count, sizeof *stakes);
     if (!stakes)
         return TN_ERROR_MEMORY;
     double counted = 0, values[2] = {0};
     for (size_t k = 0; k < c->class_count; k++)
         counted += counts(c, o, f->metric, k);
-    if (!counted ||
-        !c->rows) { /* There was nothing to find: all that can change is false alarms. */
+    /* There was nothing to find, so all that can change is false alarms. */
+    if (!counted || !c->rows) {
         f->drop = c->rows ? 100 * (1 - c->agreed / c->rows) : 0;
         f->margin = 100 - f->drop;
         return TN_OK;
@@ -343,7 +356,7 @@ static tn_status conclude(void *state, const output *o, confidence sure, finding
     f->agreement = c->agreed / c->rows;
     if (o->kind == OUTPUT_CLASSES && !(o->padding.input && o->axis == 1)) {
         f->classes = c->class_count;
-        f->missing_classes = count_missing(c, o->target);
+        f->missing_classes = count_missing(c, o);
     }
     set_margin(c, o, stakes, sure, out);
     return TN_OK;

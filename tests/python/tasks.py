@@ -28,6 +28,10 @@ def errors(outputs, targets):
     return np.sqrt(np.mean((np.float64(outputs) - targets) ** 2, 0))
 
 
+def cosine(a, b):
+    return np.mean((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
+
+
 def in_points(metric):
     return lambda was, now, labels: 100 * (metric(was, labels) - metric(now, labels))
 
@@ -88,6 +92,6 @@ def train(thinnet, folder, task, data, steps=600, seed=0):
     fresh, model = folder / "fresh.onnx", folder / "model.onnx"
     layers = f"dense:96,relu,dense:48,relu,dense:{task.outputs}"
     thinnet("new", "--input", FEATURES, "--layers", layers, "--seed", seed, "-o", fresh)
-    flags = "--steps", steps, "--lr", 0.005, "--batch", 64, "--threads", 1
+    flags = "--steps", steps, "--batch", 64, "--threads", 1
     thinnet("train", fresh, "--train", data, *flags, "-o", model)
     return model
