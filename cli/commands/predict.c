@@ -215,9 +215,9 @@ static outcome predict(prediction *p, const job *work) {
     listing_finish(&p->list, tn_loader_skipped_count(p->loader), p->path);
     if (p->path && p->list.form != LISTING_JSON)
         print_written(p);
-    if (tn_loader_skipped_count(p->loader))
+    if (tn_loader_skipped_count(p->loader) && !tn_loader_incomplete_rows(p->loader, NULL))
         console_warning("skipped %s that could not be read",
-                        as_count_of(tn_loader_skipped_count(p->loader), "sample").text);
+                        as_count_of(tn_loader_skipped_count(p->loader), "photo").text);
     if (given(work->call, FLAG_TOP) && !p->list.order.class_count)
         console_warning("--top has no effect: the output \"%s\" is not one of classes",
                         main_output(p));

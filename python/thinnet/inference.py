@@ -39,8 +39,9 @@ def input_loader(model: Model, data: Any, batch: int | None, ignore: Columns | N
     else:
         refuse_unused("unless the data is a path or a DataFrame", ignore=ignore)
     if dataset := as_dataset(model, data):
-        split = dataset._scoring_split()
-        return dataset.loader(model, split, batch=batch, shuffle=False, without_labels=True)
+        options = Struct("tn_job_options", batch=batch)
+        arguments = dataset._handle, model._handle, options.pointer
+        return Loader(create("tn_loader", lib.tn_loader_new_for_inference, *arguments), dataset)
     return as_loader(model, data, None, batch=batch)
 
 

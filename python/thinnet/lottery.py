@@ -103,6 +103,7 @@ def find_tickets(
     scope: str = "layer",
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
+    embeddings: bool = False,
     rewind: str | None = None,
     rewind_step: int | None = None,
     control: str | None = None,
@@ -111,11 +112,12 @@ def find_tickets(
     **settings: Unpack[TuningSettings],
 ) -> Result:
     """All the rounds at once, as `thinnet lottery` runs them, into the folder `output`."""
+    chosen = Pruning(scope=scope, include=include, exclude=exclude, embeddings=embeddings)
     options = Struct(
         "tn_lottery_options",
         rate=rate,
         output_rate=output_rate,
-        selection=Pruning(scope=scope, include=include, exclude=exclude)._options(model),
+        selection=chosen._options(model),
         rewind=rewind,
         rewind_step=rewind_step,
         seed=seed,

@@ -32,8 +32,8 @@ static tn_status score_glance(tn_job *job, const answers *a) {
 static tn_status look_at(tn_job *job, tn_loader *loader) {
     if (job->kind != JOB_EVALUATE && job->kind != JOB_COMPARE)
         TRY(tn_model_remember_names(job->model, loader));
-    if (loader_label_name(loader))
-        job->labels = region_format(&job->memory, "from \"%s\"", loader_label_name(loader));
+    if (tn_loader_label_name(loader))
+        job->labels = region_format(&job->memory, "from \"%s\"", tn_loader_label_name(loader));
     if (!tn_loader_has_labels(loader) || job->is_prescribed)
         return TN_OK;
     glance first;

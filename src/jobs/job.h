@@ -65,6 +65,7 @@ struct tn_job {
      * job adapts nothing. */
     bool is_prescribed;
     tn_trainer *trainer, *own_trainer;
+    bool prunes_embeddings; /* A resumed run may, though the options do not say so. */
 
     reference scored, checked; /* For the report, and for choices. */
     bool is_scored_on_fitted;

@@ -34,11 +34,13 @@ static phrase as_pattern(const tn_prune_options *o) {
     }
 }
 
-static tn_status prune_and_tune(tn_job *job, const tn_prune_options *options) {
+static tn_status prune_and_tune(tn_job *job, tn_prune_options *options) {
     TRY(tuning_new_trainer(job));
     TRY(job->trainer ? tn_trainer_prune(job->trainer, options)
                      : tn_model_prune(job->model, options));
-    return tuning_complete(job, NULL);
+    TRY(tuning_complete(job, NULL));
+    options->embeddings |= job->prunes_embeddings;
+    return TN_OK;
 }
 
 static void put_shares(json_t *result, const pruning *p, double before, double after) {
@@ -74,7 +76,7 @@ static tn_status prune_weights(tn_job *job, pruning *p) {
         JOB_WARN(job, "%s of the selected weights are zero already, and stay so",
                  as_percent(before).text);
     TRY(tuning_prepare(job, 0));
-    TRY(prune_and_tune(job, o));
+    TRY(prune_and_tune(job, &p->options));
     TRY(select_tensors(job, p, &after));
     job->history.before.figures.selected_sparsity = before;
     job->history.after.figures.selected_sparsity = after;

@@ -222,10 +222,18 @@ static void put_ranks(json_t *object, const tn_context *context) {
     put_number(object, "waiting_seconds", ranks->waiting_seconds);
 }
 
+/* A table sums those up by itself. */
+static bool has_incomplete_rows(const tn_job *job) {
+    for (size_t i = 0; i < job->loader_count; i++)
+        if (tn_loader_incomplete_rows(job->loaders[i], NULL))
+            return true;
+    return false;
+}
+
 void summary_end(tn_job *job, json_t *result) {
     size_t skipped = skipped_count(job);
-    if (skipped)
-        JOB_WARN(job, "skipped %s that could not be read", as_count_of(skipped, "sample").text);
+    if (skipped && !has_incomplete_rows(job))
+        JOB_WARN(job, "skipped %s that could not be read", as_count_of(skipped, "photo").text);
     put_text(result, "split", job->scored.baseline.loader ? split_word(job->scored_split) : NULL);
     put_count(result, "skipped", skipped);
     put_text(result, "preprocessing", job->preprocessing);

@@ -176,6 +176,7 @@ static tn_status fit_model(tn_job *job) {
     job->trainer->is_led_by_job = !job->is_prescribed;
     tn_status status = tn_fit(job->trainer, job->training, &options, &job->result.fit);
     job->trainer->is_led_by_job = false;
+    job->prunes_embeddings = job->trainer->pruner.options.embeddings;
     job->history.working_seconds = seconds_now() - start;
     return status;
 }

@@ -41,7 +41,7 @@ static tn_status ask_original(baseline *b, size_t index, answers *a, bool *ran) 
         a->original = b->batches[index].results.tensors;
         return TN_OK;
     }
-    TRY(tn_model_run(b->original, a->batch, &a->original));
+    TRY(tn_model_run_as_runtime(b->original, a->batch, &a->original));
     if (index != b->batch_count || b->bytes + batch_bytes(a->original) > REMEMBERED_BYTES)
         return TN_OK;
     TRY(mem_reserve(&b->batches, &b->batch_capacity, index + 1, sizeof *b->batches));
@@ -77,7 +77,7 @@ static tn_status ask_other(pass *p, answers *a) {
         TRY(tn_batch_set(p->inputs, name, t));
     }
     const tn_batch *given;
-    TRY(tn_model_run(p->other, p->inputs, &given));
+    TRY(tn_model_run_as_runtime(p->other, p->inputs, &given));
     for (size_t i = 0; i < tn_model_output_count(original); i++) {
         const char *name = tn_model_output(original, i)->name;
         const tn_tensor *t = tn_batch_get(given, name);

@@ -11,7 +11,7 @@ static tn_status fill_glance(glance *g, tn_model *model, tn_loader *loader, size
         if (status == TN_END)
             break;
         TRY(status);
-        TRY(tn_model_run(model, batch, &results));
+        TRY(tn_model_run_as_runtime(model, batch, &results));
         if (!stash_fits(&g->batch, batch) || !stash_fits(&g->results, results))
             break;
         TRY(stash_append(&g->batch, batch));
