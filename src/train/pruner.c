@@ -89,6 +89,7 @@ static void take_selection(pruner *p, const pruner *from) {
     p->targets = from->targets;
     p->pooled = from->pooled;
     p->options.sparsity = from->options.sparsity;
+    p->options.embeddings = from->options.embeddings;
     p->applied = 0;
 }
 
