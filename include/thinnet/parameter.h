@@ -71,7 +71,12 @@ TN_API tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l
 TN_API tn_status tn_model_fix(tn_model *model, const char *name);
 TN_API tn_status tn_model_lock(tn_model *model, const char *name);
 
-/* The share of exact zeros among all elements of the weights. */
+/* Makes plain parameters of the weights that the graph computes, as under weight_norm or
+ * torch.nn.utils.prune, so that they can be pruned, clustered and quantized. The outputs stay the
+ * same. This edits the graph if there are any. The jobs that need it do it by themselves. */
+TN_API tn_status tn_model_fold_weights(tn_model *model);
+
+/* The share of exact zeros among all elements of the weights, computed ones included. */
 TN_API double tn_model_sparsity(const tn_model *model);
 
 #ifdef __cplusplus

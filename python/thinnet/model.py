@@ -212,6 +212,11 @@ class Model:
         options = Struct("tn_layers_options", initializer=initializer, seed=seed)
         check(lib.tn_model_add_layers(self._handle, encode(layers), options.pointer))
 
+    def fold_weights(self) -> None:
+        """Makes plain parameters of computed weights, such as weight_norm's, for a `Trainer` to
+        prune. `prune`, `quantize` and the other jobs do this by themselves."""
+        check(lib.tn_model_fold_weights(self._handle))
+
     def freeze(self, glob: str = "*") -> None:
         """By a shell pattern on a parameter's name or its layer's."""
         check(lib.tn_model_set_frozen(self._handle, encode(glob), True))

@@ -42,6 +42,7 @@ static void add_tensors(tn_job *job) {
 
 static tn_status cluster(tn_job *job, const void *method) {
     job->trains = !job->options.without_training;
+    TRY(tuning_fold_weights(job));
     TRY(tuning_prepare(job, 0));
     TRY(tuning_new_trainer(job));
     TRY(tn_model_cluster(job->model, method));

@@ -8,6 +8,7 @@
 #include "jobs/saving.h"
 #include "jobs/splits.h"
 #include "jobs/trials.h"
+#include "jobs/tuning.h"
 
 /* Of the time limit, for scoring the original. */
 static const double SCORING_SHARE = 0.1;
@@ -109,6 +110,7 @@ static tn_status compress(tn_job *job, const void *given) {
     double deadline = job->history.started + method.time_limit - method.seconds_spent;
     job->trains = true;
     job->save.packed |= method.goal == TN_GOAL_SIZE;
+    TRY(tuning_fold_weights(job));
     TRY(open_data(&run));
 
     double start = seconds_now();

@@ -47,6 +47,7 @@ struct tn_job {
     tn_model *model;    /* The one that is worked on: the caller's, or `made`. */
     tn_model *original; /* The job's own copy, if there is data. */
     tn_model *made;     /* By a search or a lottery. */
+    tn_model *folded;   /* What those start from, if the caller's model computes weights. */
     tn_model *written;  /* As the file gives it back. */
 
     tn_dataset data; /* A view of the caller's, with cuts of its own. See splits.h. */

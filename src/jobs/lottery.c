@@ -80,6 +80,8 @@ static tn_status prepare(session *s) {
         return FAIL(TN_ERROR_ARGUMENT, "a lottery needs at least one round of at least one step");
     job->trains = true;
     TRY(choose_folder(s));
+    if (!job->is_prescribed)
+        TRY(tuning_fold_weights(job));
     TRY(tuning_prepare(job, 0));
     job->is_scored_on_fitted = job->scored_split != TN_SPLIT_TEST;
     s->start = job->model;

@@ -184,6 +184,7 @@ static tn_status prune(tn_job *job, const void *method) {
     tn_prune_options_init(&p.options, sizeof p.options);
     TRY(options_read(&p.options, sizeof p.options, method, "tn_prune_options"));
     job->trains = !job->options.without_training;
+    TRY(tuning_fold_weights(job));
     tn_status status =
         p.options.pattern == TN_PRUNE_CHANNELS ? remove_channels(job, &p) : prune_weights(job, &p);
     tn_selection_free(p.selection);

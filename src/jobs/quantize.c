@@ -177,6 +177,7 @@ static void warn_of_result(const tn_job *job, const quantization *q) {
 static tn_status take_steps(tn_job *job, quantization *q) {
     job->trains = !job->options.without_training && (job->fit.epochs || job->fit.steps);
     TRY(choose_course(job, q));
+    TRY(tuning_fold_weights(job));
     TRY(tuning_prepare(job, fitted_samples(q)));
     if (job_has_data(job))
         TRY(job_load_samples(&q->samples, job, fitted_split(job), CALIBRATION_BATCH));

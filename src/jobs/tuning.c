@@ -99,6 +99,24 @@ static tn_status open_training_data(tn_job *job) {
     return job_load_for_training(job, batch && !job->options.batch ? batch : training_batch(job));
 }
 
+tn_status tuning_fold_weights(tn_job *job) {
+    bool spares_trainer = job->model->trainer && !job->trains && job->kind != JOB_QUANTIZE;
+    if (!job->model->has_computed_weights || spares_trainer)
+        return TN_OK;
+    if (job->kind == JOB_COMPRESS || job->kind == JOB_LOTTERY) {
+        TRY(tn_model_clone(&job->folded, job->model));
+        job->model = job->folded;
+    } else if (job->fit.resume && job->fit.checkpoint) {
+        description setup;
+        TRY(checkpoint_peek(&setup, job->context, job->fit.checkpoint));
+        bool began_unfolded = setup.text && !description_find(&setup, ON_FOLDED_WEIGHTS);
+        description_release(&setup);
+        if (began_unfolded)
+            return TN_OK;
+    }
+    return tn_model_fold_weights(job->model);
+}
+
 tn_status tuning_prepare(tn_job *job, size_t calibrated) {
     if (job->trains) {
         TRY(open_training_data(job));

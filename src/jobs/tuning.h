@@ -5,6 +5,8 @@
 
 #include "jobs/job.h"
 
+/* The first step of a job that compresses. A search or a lottery goes on with a copy. */
+tn_status tuning_fold_weights(tn_job *job);
 /* Opens and cuts the data, and measures the original. `calibrated` is how many samples the method
  * fits to besides training. */
 tn_status tuning_prepare(tn_job *job, size_t calibrated);

@@ -39,7 +39,7 @@ static bool model_looks_pruned(const tn_model *model) {
     return false;
 }
 
-static tn_status mask_zeros(store *s, parameter *p, bool minus_zero_survives) {
+tn_status mask_zeros(store *s, parameter *p, bool minus_zero_survives) {
     uint32_t *positions = mem_alloc(p->info.count, sizeof *positions);
     if (!positions)
         return TN_ERROR_MEMORY;

@@ -16,4 +16,7 @@ tn_status model_write_constraints(char **text, const tn_model *model);
 /* Makes a clustered parameter's codebook current, or ends the constraint with a warning. */
 tn_status model_renew_codebook(const tn_model *model, parameter *p);
 
+/* Prunes the zeros of a parameter that has no mask. */
+tn_status mask_zeros(store *s, parameter *p, bool minus_zero_survives);
+
 #endif

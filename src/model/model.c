@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 #include "model/classify.h"
+#include "model/computed.h"
 #include "model/constraints.h"
 #include "model/quantizers.h"
 #include "onnx/export.h"
@@ -80,7 +81,8 @@ tn_status model_graph_changed(tn_model *model) {
     TRY(renew_ports(&model->inputs, &model->graph->inputs));
     TRY(renew_ports(&model->outputs, &model->graph->outputs));
     TRY(model_find_main_output(model));
-    return model_adopt_parameters(model);
+    TRY(model_adopt_parameters(model));
+    return model_note_computed_weights(model);
 }
 
 static tn_status copy_parameter(tn_model *model, const parameter *source) {

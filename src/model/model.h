@@ -20,7 +20,8 @@ struct tn_model {
     /* The trainer whose gradients and optimizer state the store holds, or NULL. */
     const void *trainer;
     double unmet_sparsity; /* The target of a pruning schedule that has not reached it, or 0. */
-    plan_cache *inference, *as_runtime; /* Made by the first run; an edit frees them. */
+    bool has_computed_weights, has_folded_weights; /* See computed.h. A clone has folded none. */
+    plan_cache *inference, *as_runtime;            /* Made by the first run; an edit frees them. */
     tn_batch *results;
 };
 

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "constrain/selection.h"
 #include "model/classify.h"
+#include "model/computed.h"
 #include "model/constraints.h"
 
 size_t tn_model_parameter_count(const tn_model *model) {
@@ -163,5 +164,15 @@ double tn_model_sparsity(const tn_model *model) {
         weights += p->info.count;
         zeros += parameter_zeros(p);
     }
+    computed_weights computed = {0};
+    bool is_known = model && computed_weights_find(&computed, model) == TN_OK;
+    for (size_t i = 0; is_known && i < computed.count; i++) {
+        const computed_weight *w = &computed.items[i];
+        if (w->is_embedding || !computed_weight_is_hidden(w))
+            continue;
+        weights += w->count;
+        zeros += w->zeros;
+    }
+    region_release(&computed.memory);
     return weights ? (double)zeros / (double)weights : 0;
 }

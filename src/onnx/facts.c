@@ -163,3 +163,26 @@ tn_dtype *graph_file_dtypes(const graph *g) {
                 dtypes[n->outputs[i]->index] = output_dtype(n, i, dtypes);
     return dtypes;
 }
+
+static bool is_needed(const node *n, const size_t *uses) {
+    for (int i = 0; i < n->output_count; i++)
+        if (n->outputs[i] && uses[n->outputs[i]->index])
+            return true;
+    return false;
+}
+
+tn_status graph_remove_dead_nodes(graph *g) {
+    size_t *uses = graph_count_uses(g);
+    if (!uses)
+        return TN_ERROR_MEMORY;
+    FOR_EACH_NODE_REVERSED (n, g) {
+        if (is_needed(n, uses))
+            continue;
+        for (int i = 0; i < n->input_count; i++)
+            if (n->inputs[i])
+                uses[n->inputs[i]->index]--;
+        graph_remove_node(g, n);
+    }
+    mem_free(uses);
+    return TN_OK;
+}

@@ -42,6 +42,8 @@ bool graph_has_output(const graph *g, const edge *e);
 void node_replace_output(edge *old, edge *with);
 /* `replacements` goes by edge index, and is NULL for an edge that stays. */
 void node_replace_inputs(node *n, edge *const *replacements);
+/* Removes the nodes that lead to no output. */
+tn_status graph_remove_dead_nodes(graph *g);
 
 /* Whether the edge is a Constant's output or an initializer that is not a parameter. */
 bool edge_constant(const edge *e, tn_tensor *contents);

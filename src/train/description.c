@@ -167,6 +167,8 @@ void describe_trainer(description *d, const tn_trainer *trainer) {
     describe(d, "freezing of statistics", "%s", on_or_off(trainer->mode.fixed_statistics));
     if (trainer->is_led_by_job)
         describe(d, LED_BY_JOB, "yes");
+    if (model->has_folded_weights)
+        describe(d, ON_FOLDED_WEIGHTS, "done");
     describe_losses(d, &trainer->goal);
     describe_optimizer(d, &trainer->optimizer);
     describe_pruning(d, &trainer->pruner);

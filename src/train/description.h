@@ -35,6 +35,8 @@ void description_release(description *d);
 
 /* The name that only a job's runs have. */
 #define LED_BY_JOB "choice of data by a job"
+/* The name that only runs on folded weights have. */
+#define ON_FOLDED_WEIGHTS "folding of computed weights"
 
 /* Where that name's value starts, or NULL. */
 const char *description_find(const description *d, const char *name);

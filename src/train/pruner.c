@@ -7,6 +7,7 @@
 #include "base/callback.h"
 #include "base/memory.h"
 #include "constrain/magnitude.h"
+#include "model/computed.h"
 #include "model/weight_layout.h"
 
 static tn_status refuse_empty_selection(const tn_model *model, const tn_prune_options *options) {
@@ -101,6 +102,27 @@ tn_status pruner_toggle_embeddings(pruner *p) {
     return TN_OK;
 }
 
+static const char FOLD_FIRST[] = "computed in the graph, until tn_model_fold_weights() folds it";
+static const char NEVER_FOLDED[] =
+    "computed in the graph from shared, smaller or quantized tensors";
+
+/* Folding is an edit, which would end the caller's trainer. */
+static tn_status warn_of_unfolded(const tn_model *model) {
+    computed_weights all;
+    tn_status status = computed_weights_find(&all, model);
+    const computed_weight *first = NULL;
+    for (size_t i = 0; !first && i < all.count; i++)
+        if (all.items[i].folds && computed_weight_is_hidden(&all.items[i]))
+            first = &all.items[i];
+    if (first)
+        context_log(model->context, TN_LOG_WARNING,
+                    "%s computes weights from parameters such as \"%s\", and those stay dense; to "
+                    "prune them, call fold_weights on the model before making its trainer",
+                    model->label, first->source->name);
+    region_release(&all.memory);
+    return status;
+}
+
 static tn_status select_channels(pruner *p) {
     TRY(thinner_init(&p->channels, p->model, &p->options));
     p->options.sparsity = p->channels.highest;
@@ -118,6 +140,7 @@ static tn_status set_up(pruner *p, const tn_prune_options *given) {
     tn_prune_options from_zero = *o;
     from_zero.initial_sparsity = 0;
     TRY(schedule_check(&from_zero));
+    TRY(warn_of_unfolded(p->model));
     TRY(removes_channels(p) ? select_channels(p) : select_tensors(p, &tiles));
     o->include = o->exclude = NULL;
     o->targets = NULL;
@@ -309,10 +332,16 @@ static tn_selected_tensor describe(const parameter *p, const char *name) {
     return tensor;
 }
 
+static const tn_finding *new_finding(region *memory, const char *name, const char *reason) {
+    tn_finding finding = {region_copy_text(memory, name), region_copy_text(memory, reason)};
+    return finding.name && finding.reason ? region_copy(memory, &finding, 1, sizeof finding) : NULL;
+}
+
 static tn_status list_weights(tn_selection *list, region *memory, const store *s,
-                              const tn_prune_options *options) {
+                              const computed_weights *computed, const tn_prune_options *options) {
     const tn_selected_tensor **tensors = region_alloc(memory, s->count, sizeof *tensors);
-    const tn_finding **left_dense = region_alloc(memory, s->count, sizeof *left_dense);
+    const tn_finding **left_dense =
+        region_alloc(memory, s->count + computed->count, sizeof *left_dense);
     if (!tensors || !left_dense)
         return TN_ERROR_MEMORY;
     *list = (tn_selection){.tensors = tensors, .left_dense = left_dense};
@@ -325,9 +354,8 @@ static tn_status list_weights(tn_selection *list, region *memory, const store *s
         const char *reason = selection_dense_reason(p, options);
         const void *entry;
         if (reason) {
-            tn_finding finding = {name, region_copy_text(memory, reason)};
-            entry = finding.reason ? region_copy(memory, &finding, 1, sizeof finding) : NULL;
-            left_dense[list->left_dense_count++] = entry;
+            entry = left_dense[list->left_dense_count++] =
+                new_finding(memory, p->info.name, reason);
         } else {
             tn_selected_tensor tensor = describe(p, name);
             zeros += tensor.zeros;
@@ -335,6 +363,15 @@ static tn_status list_weights(tn_selection *list, region *memory, const store *s
             entry = tensors[list->tensor_count++] = region_copy(memory, &tensor, 1, sizeof tensor);
         }
         if (!name || !entry)
+            return TN_ERROR_MEMORY;
+    }
+    for (size_t i = 0; i < computed->count; i++) {
+        const computed_weight *w = &computed->items[i];
+        if (!computed_weight_is_hidden(w))
+            continue;
+        const tn_finding *entry = left_dense[list->left_dense_count++] =
+            new_finding(memory, w->source->name, w->folds ? FOLD_FIRST : NEVER_FOLDED);
+        if (!entry)
             return TN_ERROR_MEMORY;
     }
     list->sparsity = elements ? (double)zeros / (double)elements : 0;
@@ -352,7 +389,11 @@ tn_status tn_selection_new(tn_selection **out, const tn_model *model,
     owned_selection *owned = mem_alloc(1, sizeof *owned);
     if (!owned)
         return TN_ERROR_MEMORY;
-    tn_status status = list_weights(&owned->public, &owned->memory, &model->store, &full);
+    computed_weights computed;
+    tn_status status = computed_weights_find(&computed, model);
+    if (status == TN_OK)
+        status = list_weights(&owned->public, &owned->memory, &model->store, &computed, &full);
+    region_release(&computed.memory);
     if (status == TN_OK)
         *out = &owned->public;
     else

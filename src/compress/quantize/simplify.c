@@ -18,29 +18,6 @@ typedef struct simplifier {
     tn_dtype *file_dtypes;
 } simplifier;
 
-static bool is_needed(const node *n, const size_t *uses) {
-    for (int i = 0; i < n->output_count; i++)
-        if (n->outputs[i] && uses[n->outputs[i]->index])
-            return true;
-    return false;
-}
-
-static tn_status remove_dead_nodes(graph *g) {
-    size_t *uses = graph_count_uses(g);
-    if (!uses)
-        return TN_ERROR_MEMORY;
-    FOR_EACH_NODE_REVERSED (n, g) {
-        if (is_needed(n, uses))
-            continue;
-        for (int i = 0; i < n->input_count; i++)
-            if (n->inputs[i])
-                uses[n->inputs[i]->index]--;
-        graph_remove_node(g, n);
-    }
-    mem_free(uses);
-    return TN_OK;
-}
-
 static void transpose_matrix(void *to, const void *from, const tn_shape *shape, size_t size) {
     size_t rows = (size_t)shape->dims[0], columns = (size_t)shape->dims[1];
     for (size_t r = 0; r < rows; r++)
@@ -108,7 +85,7 @@ static tn_status settle_weight(const graph_map *map, const size_t *uses, edge *w
 
 tn_status finish_edit(graph_map *map, tn_status status) {
     if (status == TN_OK)
-        status = remove_dead_nodes(map->model->graph);
+        status = graph_remove_dead_nodes(map->model->graph);
     tn_status renewed = map_renew(map);
     return status == TN_OK ? renewed : status;
 }
@@ -328,7 +305,7 @@ static tn_status simplify_nodes(const simplifier *s) {
                 n->inputs[i] = s->replacements[n->inputs[i]->index];
         TRY(simplify_node(s, &n, idle));
     }
-    TRY(remove_dead_nodes(s->graph));
+    TRY(graph_remove_dead_nodes(s->graph));
     return remove_last_copies(s);
 }
 
