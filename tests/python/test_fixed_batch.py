@@ -1,6 +1,7 @@
 """A model exported for one batch size gives at any other what ONNX Runtime gives run by run."""
 
 import numpy as np
+import onnx
 import pytest
 from binding import TARGET, Model, ThinnetError, kernel_uses, lib
 from onnx_files import normal, parse, session
@@ -46,7 +47,8 @@ def exported(body, batch):
 
 def run_by_run(proto, x, batch):
     judge = session(proto)
-    runs = [judge.run(None, {"x": x[i : i + batch]})[0] for i in range(0, len(x), batch)]
+    name = judge.get_inputs()[0].name
+    runs = [judge.run(None, {name: x[i : i + batch]})[0] for i in range(0, len(x), batch)]
     if batch == 1 and runs[0].shape[:1] != (1,):
         return np.stack(runs)
     return np.concatenate([np.atleast_1d(run) for run in runs])
@@ -168,3 +170,16 @@ def test_random_graphs(seed):
             names, body = [*names, f"t{len(names)}"], longer
             got = Model(proto, 1).run({"x": x})["y"]
             np.testing.assert_allclose(got, expected, 1e-3, 1e-4, err_msg=body, strict=True)
+
+
+@pytest.mark.parametrize("flags", [(), ("--batch", 1)])
+def test_the_commands_take_a_squeezed_classifier(thinnet, tmp_path, flags):
+    source, data, out = tmp_path / "in.onnx", tmp_path / "data.npz", tmp_path / "out.onnx"
+    proto, x = squeezed_classifier(), normal(33, 40)
+    onnx.save(proto, source)
+    np.savez(data, x=x, y=run_by_run(proto, x, 1).argmax(1))
+    assert thinnet.json("eval", source, "--data", data, *flags)["accuracy"] == 1
+    thinnet("quantize", source, "--data", data, "--weight-bits", 8, *flags, "-o", out)
+    thinnet("predict", out, data, *flags, "-o", tmp_path / "y.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), run_by_run(out, x, 1), atol=0.01)
+    np.testing.assert_allclose(run_by_run(out, x, 1), run_by_run(proto, x, 1), atol=0.05)

@@ -7,7 +7,8 @@ import onnx
 import pytest
 from binding import TARGET, Model, ThinnetError, Trainer, check, lib
 from channel_support import groups, prune, remove
-from onnx_files import normal, parse
+from cli_support import initializers
+from onnx_files import normal, parse, session
 from training import Network, all_values, select, settings
 
 KEY = "thinnet.parameters"
@@ -279,6 +280,23 @@ def thaw_and_train(glob):
 )
 def test_only_what_was_learned_changes(work):
     assert changed_by(work) == {"w1", "w2"}
+
+
+@pytest.mark.parametrize("taught", [False, True], ids=["by labels", "by itself"])
+def test_default_training_harms_neither_end(thinnet, tmp_path, taught):
+    """A filter bank that moves turns negative before its logarithm, and bins move every box."""
+    source, data, out = tmp_path / "in.onnx", tmp_path / "data.npz", tmp_path / "out.onnx"
+    onnx.save(listener(), source)
+    x = normal(64, 1, 256) * np.logspace(-3, 1, 64, dtype=np.float32)[:, None, None]
+    (before,) = session(source).run(None, {"x": x})
+    np.savez(data, x=x, **({} if taught else {"y": 1.1 * before}))
+    flags = ("--teacher", source) * taught
+    thinnet("train", source, "--data", data, *flags, "--threads", 1, "-o", out)
+    (after,) = session(out).run(None, {"x": x})
+    error = np.linalg.norm(after - (before if taught else 1.1 * before)) / np.linalg.norm(before)
+    assert error < (0.005 if taught else 0.05)
+    for name in DESIGNED:
+        np.testing.assert_array_equal(initializers(out)[name], initializers(source)[name])
 
 
 def test_a_name_in_full_changes_a_fixed_tensor():

@@ -1,6 +1,7 @@
 """Outputs far from zero, such as times in seconds, are as exact as float32 allows."""
 
 import numpy as np
+import onnx
 import pytest
 from binding import Model
 from onnx_files import normal, parse, session
@@ -31,3 +32,14 @@ def test_a_large_bias_loses_no_products(layer, batch, density):
     (sums,) = session(parse(graph, w=w, b=np.zeros(bias, np.float32))).run(None, {"x": x})
     got = Model(parse(graph, w=w, b=np.full(bias, OFFSET)), 1).run({"x": x})["y"]
     assert abs(got - OFFSET - sums).max() < HALF_STEP + 0.01
+
+
+def test_eval_gives_the_error_that_onnx_runtime_has(thinnet, tmp_path):
+    graph = "(float[n, 128] x) => (float[n, 1] y) { p = MatMul(x, w)  y = Add(p, b) }"
+    w, x = 30 * normal(128, 1), normal(500, 128)
+    proto, targets = parse(graph, w=w, b=[OFFSET]), x @ w + 40 * normal(500, 1) + OFFSET
+    onnx.save(proto, tmp_path / "model.onnx")
+    np.savez(tmp_path / "data.npz", x=x, y=targets)
+    found = thinnet.json("eval", tmp_path / "model.onnx", "--data", tmp_path / "data.npz")
+    errors = np.float64(session(proto).run(None, {"x": x})[0]) - targets
+    assert found["mean_absolute_error"] == pytest.approx(abs(errors).mean(), rel=0.02)
