@@ -19,7 +19,7 @@ endif()
 add_library(thinnet_fuzzable STATIC EXCLUDE_FROM_ALL ${objects} ${fuzz_support})
 target_link_libraries(thinnet_fuzzable PUBLIC thinnet_internals)
 target_include_directories(thinnet_fuzzable PUBLIC tests/fuzz)
-foreach(function calloc realloc aligned_alloc mmap munmap)
+foreach(function calloc realloc aligned_alloc)
   target_link_options(thinnet_fuzzable INTERFACE LINKER:--wrap=${function})
 endforeach()
 

@@ -215,7 +215,10 @@ static tn_status next_batch(tn_loader *loader, bool whole, const tn_batch **batc
         TRY(context_poll(loader->context));
         if (!loader->dataset)
             return next_custom(loader, batch);
+        if (!loader->next.batch)
+            files_warn_of_changes(&loader->dataset->store, loader->context);
         advance(loader, whole);
+        TRY(files_check_open(&loader->dataset->store));
         TRY(drop_failed_rows(loader, loader->shown));
     } while (whole && !loader->shown->row_count);
     slot *s = loader->shown;

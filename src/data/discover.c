@@ -1,4 +1,5 @@
 /* Works out what a path holds, and hands it to the readers. */
+#include "base/checked.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "data/columns/table.h"
@@ -62,24 +63,28 @@ static tn_status sniff_file(const char *path, file_format *format) {
     return status == TN_ERROR_MEMORY ? status : TN_OK; /* Reading it in earnest will tell. */
 }
 
-static tn_status add_array(reading *r, const char *path, byte_span file, const name_parts *parts) {
+static tn_status add_array(reading *r, const char *path, file_part file, file_format format,
+                           const name_parts *parts) {
     stored_array *array = source_add(&r->found[parts->split], r->store, parts, path, NULL);
     if (!array)
         return TN_ERROR_MEMORY;
-    tn_status status = format_of_file(path, file) == FORMAT_NPY
-                           ? npy_parse(r->store, file, &array->tensor)
-                           : idx_parse(r->store, file, &array->tensor);
+    return (format == FORMAT_NPY ? npy_read : idx_read)(r->store, file, array);
+}
+
+static tn_status finish_file(const char *path, file_part file, tn_status status) {
+    file_finish(file.file);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", path);
 }
 
-static tn_status add_array_file(reading *r, const char *path, const name_parts *parts) {
+static tn_status add_array_file(reading *r, const char *path, file_format format,
+                                const name_parts *parts) {
     /* Downloaders leave the gzipped file beside the unpacked one, which sorts first. */
     for (const stored_array *known = r->found[parts->split].arrays; known; known = known->next)
         if (strcmp(known->name, parts->stem) == 0)
             return TN_OK;
-    byte_span file;
-    TRY(storage_map_file(r->store, path, &file));
-    return add_array(r, path, file, parts);
+    file_part file;
+    TRY(file_open(r->store, path, &file));
+    return finish_file(path, file, add_array(r, path, file, format, parts));
 }
 
 /* For "x_train.npy" that is "y_train.npy", and for IDX images their labels file. */
@@ -102,7 +107,7 @@ static tn_status add_labels_beside(reading *r, const char *path, file_format for
         TRY(sniff_file(entry->path, &found));
         if (found == format) {
             parts = parse_array_name("y");
-            return add_array_file(r, entry->path, &parts);
+            return add_array_file(r, entry->path, format, &parts);
         }
     }
     return TN_OK;
@@ -114,27 +119,32 @@ static tn_status add_photo(reading *r, const char *path) {
     return photos ? TN_OK : TN_ERROR_MEMORY;
 }
 
+static tn_status read_contents(reading *r, const char *path, file_part file, file_format *format) {
+    uint8_t bytes[SNIFFED_BYTES];
+    byte_span start = {bytes, MIN(file.size, sizeof bytes)};
+    TRY(part_read(part_within(file, 0, start.size), bytes));
+    if (!file.size)
+        return FAIL(TN_ERROR_FORMAT, "the file is empty");
+    if (span_starts_with(start, "version https://git-lfs", 23))
+        return FAIL(TN_ERROR_FORMAT, "it is a Git LFS pointer; fetch the data with `git lfs pull`");
+    *format = format_of_file(path, start);
+    name_parts parts = parse_array_name("x");
+    return *format == FORMAT_NPZ     ? npz_read(r, path, file)
+           : *format == FORMAT_PHOTO ? add_photo(r, path)
+           : *format == FORMAT_TEXT  ? table_read(r, path, file)
+                                     : add_array(r, path, file, *format, &parts);
+}
+
 static tn_status read_file(reading *r, const char *path) {
-    /* Photos are read later. Each mapping would count against the process's limit. */
+    /* One to predict on that cannot be read is skipped later, like any other. */
     if (r->unlabelled && has_extension(path, PHOTO_EXTENSIONS))
         return add_photo(r, path);
-    byte_span file;
-    TRY(storage_map_file(r->store, path, &file));
-    if (!file.size)
-        return FAIL(TN_ERROR_FORMAT, "%s: the file is empty", path);
-    if (span_starts_with(file, "version https://git-lfs", 23))
-        return FAIL(TN_ERROR_FORMAT, "%s is a Git LFS pointer; fetch the data with `git lfs pull`",
-                    path);
-    file_format format = format_of_file(path, file);
-    if (format == FORMAT_IDX || format == FORMAT_NPY) {
-        name_parts parts = parse_array_name("x");
-        TRY(add_array(r, path, file, &parts));
-        return add_labels_beside(r, path, format);
-    }
-    tn_status status = format == FORMAT_NPZ     ? npz_read(r, path, file)
-                       : format == FORMAT_PHOTO ? add_photo(r, path)
-                                                : table_read(r, path, file);
-    return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", path);
+    file_part file;
+    file_format format = FORMAT_TEXT;
+    TRY(file_open(r->store, path, &file));
+    TRY(finish_file(path, file, read_contents(r, path, file, &format)));
+    return format == FORMAT_IDX || format == FORMAT_NPY ? add_labels_beside(r, path, format)
+                                                        : TN_OK;
 }
 
 static tn_status read_one_split(const reading *settings, const char *path, tn_split split,
@@ -254,7 +264,7 @@ static tn_status read_array_files(reading *r, const folder_listing *listing) {
             TRY(sniff_file(entry->path, &format));
         name_parts parts = parse_file_name(entry->name);
         if (format == FORMAT_IDX || format == FORMAT_NPY)
-            TRY(add_array_file(r, entry->path, &parts));
+            TRY(add_array_file(r, entry->path, format, &parts));
     }
     return TN_OK;
 }

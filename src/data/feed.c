@@ -188,11 +188,12 @@ static tn_status fetch(const feed *f, const source *s, size_t index, const trans
     }
     size_t size = tn_dtype_size(f->stored_dtype);
     const uint8_t *stored = f->array->tensor.data;
-    if (stored && (uintptr_t)stored % size == 0)
+    if (stored && (uintptr_t)stored % size == 0) {
         *elements = stored + index * f->count * size;
-    else
-        stored_read(f->array, index * f->count, f->count, scratch->stored.data);
-    return TN_OK;
+        return TN_OK;
+    }
+    tn_status status = stored_read(f->array, index * f->count, f->count, scratch->stored.data);
+    return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", f->array->file);
 }
 
 tn_status feed_sample(const feed *f, const source *s, size_t index, const transform *how,

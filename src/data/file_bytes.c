@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define ZLIB_CONST
@@ -11,6 +9,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "data/data_file.h"
 
 enum {
     CHUNK = 1 << 18,
@@ -23,7 +22,6 @@ enum {
 struct storage_block {
     struct storage_block *next;
     void *data;
-    size_t mapped_size; /* 0 for allocated memory. */
 };
 
 tn_status buffer_resize(byte_buffer *buffer, size_t size) {
@@ -36,7 +34,7 @@ static tn_status cannot_read(const char *path) {
     return FAIL(TN_ERROR_IO, "%s: cannot read the file: %s", path, strerror(errno));
 }
 
-static tn_status read_all(byte_buffer *buffer, int file, const char *path, size_t limit) {
+tn_status buffer_read_rest(byte_buffer *buffer, int file, const char *path, size_t limit) {
     size_t filled = 0;
     while (filled < limit) {
         TRY(buffer_resize(buffer, MIN(limit, filled + CHUNK)));
@@ -55,7 +53,7 @@ tn_status buffer_read_file(byte_buffer *buffer, const char *path, size_t limit) 
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return cannot_read(path);
-    tn_status status = read_all(buffer, file, path, limit);
+    tn_status status = buffer_read_rest(buffer, file, path, limit);
     close(file);
     return status;
 }
@@ -69,39 +67,12 @@ static struct storage_block *add_block(storage *store) {
     return block;
 }
 
-static tn_status map_or_read(struct storage_block *block, int file, const char *path,
-                             byte_span *contents) {
-    struct stat info;
-    if (fstat(file, &info) != 0)
-        return cannot_read(path);
-    if (S_ISCHR(info.st_mode) || S_ISBLK(info.st_mode))
-        return FAIL(TN_ERROR_IO, "%s is a device, not a file", path);
-    if (S_ISREG(info.st_mode) && info.st_size > 0) {
-        void *mapped = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-        if (mapped != MAP_FAILED) {
-            block->data = mapped;
-            block->mapped_size = (size_t)info.st_size;
-            *contents = (byte_span){mapped, block->mapped_size};
-            return TN_OK;
-        }
-    }
-    byte_buffer buffer = {0};
-    tn_status status = read_all(&buffer, file, path, SIZE_MAX);
-    block->data = buffer.data;
-    *contents = (byte_span){buffer.data, buffer.size};
-    return status;
-}
-
-tn_status storage_map_file(storage *store, const char *path, byte_span *contents) {
-    struct storage_block *block = add_block(store);
-    if (!block)
-        return TN_ERROR_MEMORY;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return cannot_read(path);
-    tn_status status = map_or_read(block, file, path, contents);
-    close(file);
-    return status;
+tn_status storage_load_file(storage *store, const char *path, byte_span *contents) {
+    file_part whole;
+    TRY(file_open(store, path, &whole));
+    tn_status status = part_load(store, whole, contents);
+    file_finish(whole.file);
+    return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", path);
 }
 
 void *storage_alloc(storage *store, size_t count, size_t size) {
@@ -158,12 +129,9 @@ tn_status storage_gunzip(storage *store, byte_span packed, size_t limit, byte_sp
 }
 
 void storage_release(storage *store) {
-    for (struct storage_block *block = store->blocks; block; block = block->next) {
-        if (block->mapped_size)
-            munmap(block->data, block->mapped_size);
-        else
-            mem_free(block->data);
-    }
+    files_release(store);
+    for (struct storage_block *block = store->blocks; block; block = block->next)
+        mem_free(block->data);
     store->blocks = NULL;
     region_release(&store->small);
 }

@@ -25,15 +25,17 @@ typedef struct byte_buffer {
 tn_status buffer_resize(byte_buffer *buffer, size_t size);
 /* Replaces the contents by the file's first `limit` bytes. */
 tn_status buffer_read_file(byte_buffer *buffer, const char *path, size_t limit);
+/* The same for a file that is open. */
+tn_status buffer_read_rest(byte_buffer *buffer, int file, const char *path, size_t limit);
 
 /* Owns all that a data set points into. Zeroed, it is empty. */
 typedef struct storage {
     region small;
     struct storage_block *blocks;
+    struct data_file *files;
 } storage;
 
-/* Maps the file, or reads it if it is a pipe. */
-tn_status storage_map_file(storage *store, const char *path, byte_span *contents);
+tn_status storage_load_file(storage *store, const char *path, byte_span *contents);
 /* Not zeroed. NULL on failure. */
 void *storage_alloc(storage *store, size_t count, size_t size);
 /* The first `limit` bytes that a gzip stream holds. */

@@ -8,6 +8,11 @@
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
+enum {
+    MOST_LOADED_BYTES = 64 << 20,
+    DIGESTED_AT_ONCE = 1 << 14
+};
+
 stored_array *source_add(source *s, storage *store, const name_parts *parts, const char *file,
                          const char *member) {
     region *small = &store->small;
@@ -96,23 +101,54 @@ double stored_element(const stored_array *array, size_t index) {
     return element_get_real(array->tensor.dtype, &aligned, 0);
 }
 
-void stored_read(const stored_array *array, size_t first, size_t count, void *to) {
+/* Labels, with one element for a sample, are gone through many times. */
+tn_status stored_take(storage *store, file_part elements, bool may_stay, stored_array *array) {
+    const tn_shape *shape = &array->tensor.shape;
+    bool is_large = elements.size > MOST_LOADED_BYTES && shape_product(shape, 1, shape->rank) > 1;
+    if (may_stay && is_large && elements.file) {
+        file_keep_open(elements.file);
+        array->unread = elements;
+        return TN_OK;
+    }
+    byte_span loaded;
+    TRY(part_load(store, elements, &loaded));
+    array->tensor.data = (void *)loaded.data;
+    return TN_OK;
+}
+
+tn_status stored_read(const stored_array *array, size_t first, size_t count, void *to) {
     size_t size = tn_dtype_size(array->tensor.dtype);
+    if (array->unread.file)
+        return part_read(part_within(array->unread, first * size, count * size), to);
     if (array->tensor.data) {
         memcpy(to, (const uint8_t *)array->tensor.data + first * size, count * size);
-        return;
+        return TN_OK;
     }
     size_t width = (size_t)array->tensor.shape.dims[1];
     float *next = to;
     for (size_t row = first / width; row < (first + count) / width; row++)
         for (size_t i = 0; i < width; i++)
             *next++ = (float)table_cell(array->table, row, array->columns[i]);
+    return TN_OK;
+}
+
+/* What cannot be read counts for nothing; the first batch will tell. */
+static uint32_t digest_part(uint32_t digest, file_part part) {
+    uint8_t bytes[DIGESTED_AT_ONCE];
+    for (size_t at = 0; at < part.size; at += sizeof bytes) {
+        file_part piece = part_within(part, at, sizeof bytes);
+        if (part_read(piece, bytes) == TN_OK)
+            digest = digest_bytes(digest, bytes, piece.size);
+    }
+    return digest;
 }
 
 uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample) {
     const tn_tensor *stored = &array->tensor;
     size_t count = (size_t)shape_product(&stored->shape, 1, stored->shape.rank);
     size_t bytes = count * tn_dtype_size(stored->dtype);
+    if (array->unread.file)
+        return digest_part(digest, part_within(array->unread, sample * bytes, bytes));
     if (stored->data)
         return digest_bytes(digest, (const uint8_t *)stored->data + sample * bytes, bytes);
     for (size_t i = 0; i < count; i++) {

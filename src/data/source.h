@@ -3,7 +3,7 @@
 #define DATA_SOURCE_H
 
 #include "base/context.h"
-#include "data/file_bytes.h"
+#include "data/data_file.h"
 #include "data/names.h"
 
 /* Its first axis counts samples. The elements are in native byte order, but not aligned. */
@@ -15,6 +15,7 @@ typedef struct stored_array {
     array_role role;
     bool bare; /* The name says only the role, as "labels" does and "input_ids" does not. */
     tn_tensor tensor;
+    file_part unread;    /* The elements of a large array, whose tensor has no data. */
     const char *problem; /* Why it has no tensor. This only matters if the array is wanted. */
     /* The cells that it stands for. If the tensor has no data, they are gathered as float32. */
     const struct data_table *table;
@@ -63,10 +64,10 @@ tn_status source_finish(source *s);
 const stored_array *source_find_role(const source *s, array_role role);
 /* Fails unless the array can be read and has an entry for each sample. */
 tn_status source_check_array(const source *s, const stored_array *array);
-/* An element of an array, which may not be aligned. */
+/* An element of an array that has data, which may not be aligned. */
 double stored_element(const stored_array *array, size_t index);
 /* Copies `count` elements from `first` on, which are whole samples. */
-void stored_read(const stored_array *array, size_t first, size_t count, void *to);
+tn_status stored_read(const stored_array *array, size_t first, size_t count, void *to);
 /* Goes on from `digest` with the bytes of one sample. */
 uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample);
 /* The file, and the place of a sample in it. */
@@ -74,13 +75,16 @@ message_part sample_place(const source *s, const stored_array *array, size_t sam
 
 /* The formats. Except for folders, their messages leave naming the file to the caller. */
 bool is_idx(byte_span start);
-tn_status idx_parse(storage *store, byte_span file, tn_tensor *tensor);
+tn_status idx_read(storage *store, file_part part, stored_array *array);
 bool is_npy(byte_span start);
-tn_status npy_parse(storage *store, byte_span file, tn_tensor *tensor);
-tn_status npz_read(reading *r, const char *path, byte_span file);
-tn_status table_read(reading *r, const char *path, byte_span file);
+tn_status npy_read(storage *store, file_part part, stored_array *array);
+tn_status npz_read(reading *r, const char *path, file_part file);
+tn_status table_read(reading *r, const char *path, file_part file);
 tn_status photo_folder_read(reading *r, const char *path);
 
+/* Gives an array whose type and shape are set its elements. If `may_stay`, a large one leaves
+ * them in the file. */
+tn_status stored_take(storage *store, file_part elements, bool may_stay, stored_array *array);
 /* Replaces the elements by a copy with the bytes of each reversed. */
 tn_status tensor_swap_bytes(storage *store, tn_tensor *tensor);
 #define HOST_IS_BIG_ENDIAN (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)

@@ -80,15 +80,14 @@ static tn_status read_arrays(fixture *f) {
     return status;
 }
 
-/* A mapping hides a small overrun from the sanitizer, and a block of the exact size does not. */
+/* A padded block hides a small overrun from the sanitizer, and one of the exact size does not. */
 static tn_status read_exact_copy(fixture *f) {
     TRY(buffer_read_file(&f->photo.file, f->path, SIZE_MAX));
     uint8_t *copy = mem_alloc(f->photo.file.size, 1);
     CHECK(copy, "no memory");
     byte_span file = {memcpy(copy, f->photo.file.data, f->photo.file.size), f->photo.file.size};
     storage store = {0};
-    tn_tensor tensor;
-    (is_npy(file) ? npy_parse : idx_parse)(&store, file, &tensor);
+    (is_npy(file) ? npy_read : idx_read)(&store, part_of_span(file), &(stored_array){0});
     storage_release(&store);
     mem_free(copy);
     return read_arrays(f);

@@ -1,6 +1,7 @@
 """IDX, .npy and .npz against NumPy, and what a loader does with arrays."""
 
 import gzip
+import os
 import struct
 import zipfile
 
@@ -349,3 +350,71 @@ def test_numpy_reads_what_is_written(tmp_path):
             tensor = lib.tn_batch_get(batch.handle, name.encode())
             check(lib.tn_tensor_save_npy(tensor, bytes(tmp_path / "one.npy")))
             assert_array_equal(np.load(tmp_path / "one.npy"), array, strict=True)
+
+
+def save_idx(path, x):
+    path.write_bytes(idx(x))
+
+
+SAVERS = {"x.npz": lambda path, x: np.savez(path, x=x), "x.npy": np.save, "x-ubyte": save_idx}
+CHANGES = {
+    "emptied": lambda path, *_: path.write_bytes(b""),
+    "shorter": lambda path, save, x: save(path, x[:1]),
+    "as long": lambda path, save, x: save(path, x[::-1]),
+}
+
+
+@pytest.fixture(scope="module")
+def large():
+    """Too large to be read into memory."""
+    return np.random.default_rng(1).integers(0, 256, (65, 1 << 20), np.uint8)
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_large_file_that_changes_stops_the_run(tmp_path, large, name, change):
+    path = tmp_path / name
+    SAVERS[name](path, large)
+    model = ports({"input": ([1 << 20], np.uint8)})
+    loader = Loader(Dataset(path), model, batch=2)
+    check(lib.tn_loader_seek(loader.handle, 0, 30))
+    batches = iter(loader)
+    assert_array_equal(next(batches)["input"], large[60:62])
+    CHANGES[change](path, SAVERS[name], large)
+    with pytest.raises(ThinnetError, match=f"{name}: the file changed while it was being read"):
+        next(batches)
+    path.unlink()
+
+
+def test_a_large_file_may_be_replaced_by_renaming(tmp_path, large):
+    np.savez(tmp_path / "set.npz", y=np.arange(65), x=large)
+    model = ports({"input": ([1 << 20], np.uint8)}, 65)
+    loader = Loader(Dataset(tmp_path / "set.npz"), model, shuffle=True)
+    np.savez(tmp_path / "new.npz", x=GREY)
+    (tmp_path / "new.npz").replace(tmp_path / "set.npz")
+    for batch in loader:
+        assert np.array_equal(batch["input"], large[batch[TARGET]])
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize("change", ["emptied", "shorter"])
+def test_a_small_file_that_changes_costs_nothing(tmp_path, name, change):
+    SAVERS[name](tmp_path / name, GREY)
+    dataset = Dataset(tmp_path / name)
+    loader = Loader(dataset, preprocess(ports([8, 16]), "raw"))
+    CHANGES[change](tmp_path / name, SAVERS[name], GREY)
+    for _ in range(2):
+        assert_array_equal(loader.epoch()["input"], GREY)
+    (message,) = dataset.context.messages
+    assert f"{name} has changed" in message
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_pipe(tmp_path, name):
+    SAVERS[name](tmp_path / name, GREY)
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "wb") as pipe:
+            pipe.write((tmp_path / name).read_bytes())
+        dataset = Dataset(inputs=[f"/dev/fd/{reader}"])
+    assert_array_equal(dataset.load(preprocess(ports([8, 16]), "raw"), split=TEST)[0], GREY)

@@ -35,18 +35,38 @@ static tn_status parse_header(byte_span file, tn_tensor *tensor) {
     return TN_OK;
 }
 
-tn_status idx_parse(storage *store, byte_span file, tn_tensor *tensor) {
-    byte_span start = file;
-    if (is_gzip(file))
-        TRY(storage_gunzip(store, file, header_size(TN_MAX_RANK), &start));
+/* Gives the part that is the plain file. Asking gzip for one byte more reaches the checksum. */
+static tn_status read_header(storage *store, storage *scratch, file_part *part, tn_tensor *tensor) {
+    byte_span start, packed, plain;
+    TRY(part_load(scratch, part_within(*part, 0, header_size(TN_MAX_RANK)), &start));
+    if (!is_gzip(start))
+        return parse_header(start, tensor);
+    TRY(part_load(scratch, *part, &packed));
+    TRY(storage_gunzip(scratch, packed, header_size(TN_MAX_RANK), &start));
     TRY(parse_header(start, tensor));
+    size_t size = header_size(tensor->shape.rank) + tensor_bytes(tensor);
+    TRY(storage_gunzip(store, packed, size + 1, &plain));
+    *part = part_of_span(plain);
+    return TN_OK;
+}
+
+static tn_status read_array(storage *store, storage *scratch, file_part part, stored_array *array) {
+    tn_tensor *tensor = &array->tensor;
+    TRY(read_header(store, scratch, &part, tensor));
     size_t offset = header_size(tensor->shape.rank), size = offset + tensor_bytes(tensor);
-    if (is_gzip(file)) /* Asking for one byte more reaches the checksum. */
-        TRY(storage_gunzip(store, file, size + 1, &file));
-    if (file.size != size)
+    if (part.size != size)
         return FAIL(TN_ERROR_FORMAT, "the file is %s: an IDX array of shape %s takes %zu bytes",
-                    file.size < size ? "cut short" : "too long", shape_text(&tensor->shape).text,
+                    part.size < size ? "cut short" : "too long", shape_text(&tensor->shape).text,
                     size);
-    tensor->data = (void *)(file.data + offset);
-    return HOST_IS_BIG_ENDIAN ? TN_OK : tensor_swap_bytes(store, tensor);
+    bool is_native = HOST_IS_BIG_ENDIAN || tn_dtype_size(tensor->dtype) == 1;
+    TRY(stored_take(is_native ? store : scratch, part_within(part, offset, size), is_native,
+                    array));
+    return is_native ? TN_OK : tensor_swap_bytes(store, tensor);
+}
+
+tn_status idx_read(storage *store, file_part part, stored_array *array) {
+    storage scratch = {0};
+    tn_status status = read_array(store, &scratch, part, array);
+    storage_release(&scratch);
+    return status;
 }

@@ -11,6 +11,10 @@ static const char *const TYPE_CODES[] = {
     [TN_INT64] = "i8",  [TN_UINT8] = "u1",   [TN_UINT16] = "u2",  [TN_UINT32] = "u4",
     [TN_UINT64] = "u8", [TN_FLOAT16] = "f2", [TN_FLOAT32] = "f4", [TN_FLOAT64] = "f8"};
 
+enum {
+    MOST_HEADER_BYTES = 1 << 17
+};
+
 typedef struct npy_header {
     tn_tensor tensor;
     bool swapped, fortran;
@@ -161,17 +165,42 @@ static tn_status to_row_major(storage *store, tn_tensor *tensor) {
     return TN_OK;
 }
 
-tn_status npy_parse(storage *store, byte_span file, tn_tensor *tensor) {
+/* Leaves the rest of the part in `part`. */
+static tn_status read_header(file_part *part, npy_header *header) {
+    storage scratch = {0};
+    byte_span start = {0};
+    tn_status status = part_load(&scratch, part_within(*part, 0, MOST_HEADER_BYTES), &start);
+    size_t size = start.size;
+    if (status == TN_OK)
+        status = parse_header(&start, header);
+    *part = part_within(*part, size - start.size, SIZE_MAX);
+    storage_release(&scratch);
+    return status;
+}
+
+static tn_status rearrange(storage *store, storage *scratch, file_part part,
+                           const npy_header *header, stored_array *array) {
+    TRY(stored_take(scratch, part, false, array));
+    if (header->swapped)
+        TRY(tensor_swap_bytes(header->fortran ? scratch : store, &array->tensor));
+    return header->fortran ? to_row_major(store, &array->tensor) : TN_OK;
+}
+
+tn_status npy_read(storage *store, file_part part, stored_array *array) {
     npy_header header;
-    TRY(parse_header(&file, &header));
-    if (file.size < tensor_bytes(&header.tensor))
+    TRY(read_header(&part, &header));
+    size_t bytes = tensor_bytes(&header.tensor);
+    if (part.size < bytes)
         return FAIL(TN_ERROR_FORMAT,
                     "the data is cut short: %s %s takes %zu bytes, and %zu are there",
                     tn_dtype_name(header.tensor.dtype), shape_text(&header.tensor.shape).text,
-                    tensor_bytes(&header.tensor), file.size);
-    *tensor = header.tensor;
-    tensor->data = (void *)file.data;
-    if (header.swapped)
-        TRY(tensor_swap_bytes(store, tensor));
-    return header.fortran ? to_row_major(store, tensor) : TN_OK;
+                    bytes, part.size);
+    part.size = bytes;
+    array->tensor = header.tensor;
+    if (!header.fortran && (!header.swapped || tn_dtype_size(header.tensor.dtype) == 1))
+        return stored_take(store, part, true, array);
+    storage scratch = {0};
+    tn_status status = rearrange(store, &scratch, part, &header, array);
+    storage_release(&scratch);
+    return status;
 }

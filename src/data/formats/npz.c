@@ -10,33 +10,49 @@
 enum {
     MOST_MEMBERS = 4096,
     LOCAL_HEADER_SIZE = 30,
+    CHECKED_AT_ONCE = 1 << 15,
     BEST_DEFLATE_RATIO = 1032
 };
 
 typedef struct archive {
     zip_t *zip;
     const char *path;
-    byte_span file;
-    byte_span unvisited;
+    file_part file;
+    file_part unvisited;
 } archive;
 
 /* libzip does not tell where a member lies, but NumPy writes them one after the other. Where that
- * does not hold this gives NULL or a wrong place, which the checksum then rules out. */
-static const uint8_t *step_over_member(archive *a, const zip_stat_t *member) {
-    byte_span rest = a->unvisited;
+ * does not hold this gives nothing or a wrong place, which the checksum then rules out. */
+static file_part step_over_member(archive *a, const zip_stat_t *member) {
+    file_part rest = a->unvisited;
     a->unvisited.size = 0;
-    if (rest.size < LOCAL_HEADER_SIZE || !span_starts_with(rest, "PK\3\4", 4))
-        return NULL;
-    const uint8_t *lengths = rest.data + LOCAL_HEADER_SIZE - 4; /* Of the name and the extras. */
+    uint8_t header[LOCAL_HEADER_SIZE];
+    if (rest.size < sizeof header ||
+        part_read(part_within(rest, 0, sizeof header), header) != TN_OK ||
+        memcmp(header, "PK\3\4", 4) != 0)
+        return a->unvisited;
+    const uint8_t *lengths = header + LOCAL_HEADER_SIZE - 4; /* Of the name and the extras. */
     size_t start = LOCAL_HEADER_SIZE + lengths[0] + lengths[2] + 256 * (lengths[1] + lengths[3]);
-    if (start > rest.size || member->comp_size > rest.size - start)
-        return NULL;
-    size_t end = start + member->comp_size;
-    a->unvisited = (byte_span){rest.data + end, rest.size - end};
-    return rest.data + start;
+    rest = part_within(rest, start, SIZE_MAX);
+    a->unvisited = part_within(rest, member->comp_size, SIZE_MAX);
+    return part_within(rest, 0, member->comp_size);
 }
 
-static tn_status unpack(archive *a, storage *store, const zip_stat_t *member, byte_span *contents) {
+static bool lies_plain_at(file_part place, const zip_stat_t *member) {
+    if (member->comp_method != ZIP_CM_STORE || place.size != member->size)
+        return false;
+    uint8_t bytes[CHECKED_AT_ONCE];
+    uLong checksum = 0;
+    for (size_t at = 0; at < place.size; at += sizeof bytes) {
+        file_part piece = part_within(place, at, sizeof bytes);
+        if (part_read(piece, bytes) != TN_OK)
+            return false;
+        checksum = crc32_z(checksum, bytes, piece.size);
+    }
+    return checksum == member->crc;
+}
+
+static tn_status unpack(archive *a, storage *store, const zip_stat_t *member, file_part *contents) {
     /* Asking for one byte more makes libzip reach the checksum. */
     uint8_t *data = storage_alloc(store, member->size + 1, 1);
     if (!data)
@@ -50,17 +66,15 @@ static tn_status unpack(archive *a, storage *store, const zip_stat_t *member, by
         zip_fread(file, &beyond, 1) != 0)
         status = FAIL(TN_ERROR_FORMAT, "it is damaged and cannot be unpacked");
     zip_fclose(file);
-    *contents = (byte_span){data, member->size};
+    *contents = part_of_span((byte_span){data, member->size});
     return status;
 }
 
-static tn_status read_member(archive *a, storage *store, const zip_stat_t *member,
-                             const uint8_t *place, stored_array *array) {
-    byte_span contents = {place, member->size};
-    if (!place || member->comp_method != ZIP_CM_STORE || member->size != member->comp_size ||
-        crc32_z(0, place, member->size) != member->crc)
-        TRY(unpack(a, store, member, &contents));
-    tn_status status = npy_parse(store, contents, &array->tensor);
+static tn_status read_member(archive *a, storage *store, const zip_stat_t *member, file_part place,
+                             stored_array *array) {
+    if (!lies_plain_at(place, member))
+        TRY(unpack(a, store, member, &place));
+    tn_status status = npy_read(store, place, array);
     if (status != TN_ERROR_UNSUPPORTED)
         return status;
     array->problem = region_copy_text(&store->small, tn_last_error());
@@ -121,7 +135,7 @@ static tn_status read_members(reading *r, archive *a) {
     for (zip_int64_t i = 0; i < members; i++) {
         zip_stat_t member;
         TRY(describe_member(a, i, &member));
-        const uint8_t *place = step_over_member(a, &member);
+        file_part place = step_over_member(a, &member);
         if (!is_array(&member))
             continue;
         char name[NAME_CAPACITY];
@@ -140,10 +154,11 @@ static tn_status read_members(reading *r, archive *a) {
     return TN_OK;
 }
 
-tn_status npz_read(reading *r, const char *path, byte_span file) {
+tn_status npz_read(reading *r, const char *path, file_part file) {
     zip_error_t error;
     zip_error_init(&error);
-    zip_source_t *bytes = zip_source_buffer_create(file.data, file.size, 0, &error);
+    zip_source_t *bytes = file.file ? zip_source_file_create(path, 0, -1, &error)
+                                    : zip_source_buffer_create(file.memory, file.size, 0, &error);
     archive a = {bytes ? zip_open_from_source(bytes, ZIP_RDONLY, &error) : NULL, path, file, file};
     tn_status status;
     if (a.zip) {

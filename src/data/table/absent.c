@@ -3,7 +3,7 @@
 #include "data/source.h"
 #include "data/text.h"
 
-tn_status table_read(reading *r, const char *path, byte_span file) {
+tn_status table_read(reading *r, const char *path, file_part file) {
     (void)r, (void)path, (void)file;
     return FAIL(TN_ERROR_UNSUPPORTED,
                 "it has no arrays, and this build of thinnet reads no CSV (THINNET_CSV is off)");

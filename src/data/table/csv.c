@@ -226,12 +226,20 @@ static tn_status convert(csv_reader *r, source *s, const char *path, byte_span t
     return TN_OK;
 }
 
-static tn_status read_text(csv_reader *r, source *s, const char *path, byte_span text,
+static tn_status too_long(void) {
+    return FAIL(TN_ERROR_UNSUPPORTED, "the table has 4 GiB of text or more; save it as .npz");
+}
+
+static tn_status read_text(csv_reader *r, source *s, const char *path, file_part file,
                            storage *scratch) {
+    byte_span text;
+    if (file.size >= MOST_TEXT_BYTES)
+        return too_long();
+    TRY(part_load(scratch, file, &text));
     if (is_gzip(text))
         TRY(storage_gunzip(scratch, text, (size_t)MOST_TEXT_BYTES, &text));
     if (text.size >= MOST_TEXT_BYTES)
-        return FAIL(TN_ERROR_UNSUPPORTED, "the table has 4 GiB of text or more; save it as .npz");
+        return too_long();
     TRY(text_to_utf8(scratch, &text));
     TRY(table_find_layout(r->reading, path, text, &r->layout));
     if (!(r->columns = region_alloc(&scratch->small, r->layout.dialect.width, sizeof *r->columns)))
@@ -241,7 +249,7 @@ static tn_status read_text(csv_reader *r, source *s, const char *path, byte_span
     return convert(r, s, path, text);
 }
 
-tn_status table_read(reading *r, const char *path, byte_span file) {
+tn_status table_read(reading *r, const char *path, file_part file) {
     csv_reader csv = {r};
     storage scratch = {0};
     tn_status status = read_text(&csv, &r->found[UNSPLIT], path, file, &scratch);

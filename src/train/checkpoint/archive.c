@@ -141,7 +141,7 @@ static tn_status check_sections(byte_span rest, const char *path, const section 
 tn_status archive_open(archive_file *file, const char *path, const section *known, size_t count) {
     *file = (archive_file){0};
     byte_span all;
-    TRY(storage_map_file(&file->memory, path, &all));
+    TRY(storage_load_file(&file->memory, path, &all));
     if (!span_starts_with(all, MAGIC, WORD))
         return FAIL(TN_ERROR_FORMAT, "%s is not a thinnet checkpoint, or its start is damaged",
                     path);

@@ -257,7 +257,7 @@ static tn_status return_to(journal *j, const journal_mark *mark) {
 
     storage held = {0};
     byte_span lines;
-    tn_status status = storage_map_file(&held, j->lines.path, &lines);
+    tn_status status = storage_load_file(&held, j->lines.path, &lines);
     if (status == TN_OK)
         status = keep_lines_of_others(j, lines, mark);
     storage_release(&held);
