@@ -158,8 +158,8 @@ TN_API tn_status tn_loader_seek(tn_loader *loader, uint64_t epoch, size_t batch)
 /* The names behind the class indices: the model's if it has them, else the data set's. There
  * may be none where folders are named by index. */
 TN_API const tn_classes *tn_loader_classes(const tn_loader *loader);
-/* Stores those in the model, and which columns of a table were its inputs, its label and left out.
- * Later loaders then number the classes alike, and find the columns by name. */
+/* Stores those in the model; which columns of a table were its inputs, its label and left out; and
+ * the range of 16-bit grey photos. Later loaders then read their data alike. */
 TN_API tn_status tn_model_remember_names(tn_model *model, const tn_loader *loader);
 /* The file that a row of the last batch came from, or NULL past its end. `index`, which may be
  * NULL, gets the sample's place in that file. */

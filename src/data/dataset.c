@@ -10,6 +10,7 @@
 #include "data/classes.h"
 #include "data/columns/selection.h"
 #include "data/columns/table.h"
+#include "data/photo/photo.h"
 
 static const tn_dataset_options DEFAULTS = {.size = sizeof DEFAULTS};
 static const char IN_MEMORY[] = "the data in memory";
@@ -76,6 +77,7 @@ static tn_status adopt_splits(tn_dataset *dataset, const source found[SPLIT_COUN
     if (!dataset->label)
         return FAIL(TN_ERROR_ARGUMENT, "a data set needs data for at least one split");
     join_sources(kept, SPLIT_COUNT);
+    TRY(photos_survey(kept, SPLIT_COUNT, &dataset->white));
     return list_classes(dataset, kept);
 }
 
@@ -162,6 +164,7 @@ static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size
         samples += sources[i].count;
     }
     join_sources(sources, count);
+    TRY(photos_survey(sources, count, &dataset->white));
     dataset->splits[TN_SPLIT_TEST] = (split_view){sources, count, samples, NULL};
     dataset->label = sources[0].path;
     dataset->unlabelled = true;

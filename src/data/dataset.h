@@ -19,6 +19,7 @@ struct tn_dataset {
     bool unlabelled;
     split_view splits[SPLIT_COUNT];
     tn_classes classes;
+    int white; /* Of its 16-bit grey photos; 0 if none was seen. */
 };
 
 /* Puts the items in a random order, which depends on nothing but `key` and `count`. */

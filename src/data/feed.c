@@ -184,7 +184,7 @@ static tn_status fetch(const feed *f, const source *s, size_t index, const trans
     if (!f->array) {
         uint64_t crop_key = random_bits(key, DRAW_PHOTO_CROP);
         return photo_load(&scratch->photo, s->photos[index], &f->fit.image, how->preprocess,
-                          how->random_crop ? &crop_key : NULL, scratch->stored.data);
+                          how->white, how->random_crop ? &crop_key : NULL, scratch->stored.data);
     }
     size_t size = tn_dtype_size(f->stored_dtype);
     const uint8_t *stored = f->array->tensor.data;

@@ -35,6 +35,7 @@ typedef struct feed {
 typedef struct transform {
     tn_preprocess *preprocess;
     bool flip, random_crop;
+    int white; /* As photo_load() takes it. */
 } transform;
 
 /* A thread's working memory. Zeroed, it is ready for feed_scratch_reserve(). */

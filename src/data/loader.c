@@ -130,6 +130,8 @@ static tn_status prepare(tn_loader *loader, const tn_model *model) {
     tn_loader_options *options = &loader->options;
     loader->how.flip = options->flip;
     loader->how.random_crop = options->random_crop;
+    TRY(model_white(model, &loader->how.white));
+    loader->how.white = MAX(loader->how.white, loader->dataset->white);
     TRY(bind_sources(loader, model, loader->dataset->splits[options->split]));
     warn_of_idle_augmentation(loader);
     size_t count = loader->sample_count;
@@ -267,6 +269,8 @@ tn_status tn_model_remember_names(tn_model *model, const tn_loader *loader) {
     REQUIRE_ARGUMENT(loader);
     if (loader->classes.names.count)
         TRY(tn_model_set_classes(model, &loader->classes.names));
+    if (loader->how.white)
+        TRY(model_set_white(model, loader->how.white));
     return loader->columns.uses ? model_set_columns(model, &loader->columns) : TN_OK;
 }
 

@@ -19,7 +19,7 @@ enum {
 };
 
 static const char PREPROCESS_KEY[] = "thinnet.preprocess", CLASSES_KEY[] = "thinnet.classes";
-static const char COLUMNS_KEY[] = "thinnet.columns";
+static const char COLUMNS_KEY[] = "thinnet.columns", GREY_KEY[] = "thinnet.grey";
 static const char *const RESIZE_NAMES[] = {"crop", "stretch", "letterbox"};
 static const char *const FILTER_NAMES[] = {"bilinear", "bicubic"};
 static const tn_preprocess DEFAULTS = {.size = sizeof DEFAULTS, .crop = 1};
@@ -360,4 +360,19 @@ tn_status model_columns(const tn_model *model, region *memory, column_names *nam
     tn_status status = root ? unpack_columns(root, memory, names) : TN_OK;
     json_decref(root);
     return status;
+}
+
+tn_status model_white(const tn_model *model, int *white) {
+    json_t *root;
+    TRY(load_json(model, GREY_KEY, &root));
+    json_int_t stored = json_integer_value(json_object_get(root, "white"));
+    bool is_sound = !root || (stored > 0 && stored <= UINT16_MAX);
+    json_decref(root);
+    *white = is_sound ? (int)stored : 0;
+    return is_sound ? TN_OK : damaged(GREY_KEY);
+}
+
+tn_status model_set_white(tn_model *model, int white) {
+    return store_json(model, GREY_KEY,
+                      json_pack("{si si}", "version", FORMAT_VERSION, "white", white));
 }

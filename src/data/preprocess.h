@@ -12,6 +12,10 @@ const char *preprocess_fault(const tn_preprocess *preprocess);
 bool model_has_preprocess(const tn_model *model);
 bool model_has_classes(const tn_model *model);
 
+/* The value for white in the 16-bit grey photos that it was trained on; 0 if there were none. */
+tn_status model_white(const tn_model *model, int *white);
+tn_status model_set_white(tn_model *model, int white);
+
 enum {
     USE_INPUT = 'x',
     USE_LABEL = 'y',

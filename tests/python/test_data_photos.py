@@ -46,9 +46,47 @@ def test_every_sample_decodes_as_in_pillow(shared):
             with pytest.raises(ThinnetError, match=path.name):
                 load(path, [8, 8, 3])
             continue
+        if upright.mode == "I;16":
+            upright = Image.fromarray(np.round(np.asarray(upright) / 257).astype("u1"))
         for mode in ["RGB", "L"]:
             expected = np.atleast_3d(upright.convert(mode)).transpose(2, 0, 1)
             assert_array_equal(load(path, expected.shape), expected, f"{path} as {mode}")
+
+
+@pytest.mark.parametrize("white", [255, 4095, 65535])
+def test_deep_grey_is_scaled_from_the_sets_range(tmp_path, white):
+    pixels = np.random.default_rng(0).integers(0, white + 1, (6, 5, 7)).astype("u2")
+    pixels[:5] //= 20  # On their own, these would pass for a smaller range.
+    for i, one in enumerate(pixels):
+        Image.fromarray(one).save(tmp_path / f"{i}.png")
+    expected, model = np.round(pixels / white * 255), preprocess(ports([5, 7]), "raw")
+    loader = Loader(Dataset(tmp_path), model)
+    assert_array_equal(loader.epoch()["input"], expected)
+    check(lib.tn_model_remember_names(model.handle, loader.handle))
+    alone, _ = Dataset(inputs=[tmp_path / "0.png"]).load(model, split=TEST)
+    assert_array_equal(alone, expected[:1])
+
+
+def save_drawing(path, mode):
+    alpha = noise(0, 5, 6).convert("L")
+    if mode == "P":
+        alpha.putpalette([0] * 768)
+        alpha.save(path, transparency=bytes(range(256)))
+    else:
+        Image.merge(mode, [Image.new("L", alpha.size)] * (len(mode) - 1) + [alpha]).save(path)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_drawings_in_the_alpha_channel_are_named(tmp_path, mode):
+    fill(tmp_path, {"photos": ["1.png", "2.png"], "drawings": ["blank.png"]})
+    for name in "photos/icon.png", "drawings/a.png", "drawings/c.png":
+        save_drawing(tmp_path / name, mode)
+    with pytest.raises(ThinnetError, match=r"a\.png: the picture is only in the alpha channel"):
+        Dataset(tmp_path / "drawings")
+    dataset = Dataset(tmp_path / "photos")
+    assert len(dataset.load(ports([4, 4]))[0]) == 2
+    (message,) = dataset.context.messages
+    assert "icon.png" in message and "alpha" in message
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])

@@ -10,9 +10,16 @@ tn_status photo_folder_read(reading *r, const char *path) {
 }
 
 tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form,
-                     const tn_preprocess *preprocess, const uint64_t *crop_key, uint8_t *to) {
-    (void)scratch, (void)form, (void)preprocess, (void)crop_key, (void)to;
+                     const tn_preprocess *preprocess, int white, const uint64_t *crop_key,
+                     uint8_t *to) {
+    (void)scratch, (void)form, (void)preprocess, (void)white, (void)crop_key, (void)to;
     return FAIL(TN_ERROR_UNSUPPORTED, "%s: %s", path, REASON);
+}
+
+tn_status photos_survey(const source *sources, size_t count, int *white) {
+    (void)sources, (void)count;
+    *white = 0;
+    return TN_OK;
 }
 
 void photo_scratch_release(photo_scratch *scratch) {

@@ -12,7 +12,6 @@
 
 enum {
     MOST_PIXELS = 1 << 28,
-    MOST_FILE_BYTES = 1 << 30,
     CROP_ATTEMPTS = 10,
     LETTERBOX_GREY = 114
 };
@@ -129,22 +128,23 @@ static tn_status letterbox(photo_scratch *scratch, const picture *p, tn_filter f
                           centred(width, width), to);
 }
 
-static tn_status decode(photo_scratch *scratch, picture *p) {
+static tn_status decode(photo_scratch *scratch, int white, picture *p) {
     byte_span file = {scratch->file.data, scratch->file.size};
     scratch->exif.size = 0;
     if (!is_photo(file))
         return FAIL(TN_ERROR_FORMAT, "the file is %s",
                     file.size ? "neither JPEG nor PNG" : "empty");
-    return is_jpeg(file) ? jpeg_decode(scratch, p) : png_decode(scratch, p);
+    return is_jpeg(file) ? jpeg_decode(scratch, p) : png_decode(scratch, white, p);
 }
 
 tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form,
-                     const tn_preprocess *preprocess, const uint64_t *crop_key, uint8_t *to) {
+                     const tn_preprocess *preprocess, int white, const uint64_t *crop_key,
+                     uint8_t *to) {
     TRY(buffer_read_file(&scratch->file, path, MOST_FILE_BYTES));
     picture p;
-    tn_status status = decode(scratch, &p);
-    if (status != TN_OK)
-        return FAIL_WITHIN(status, "%s", path);
+    tn_status status = decode(scratch, white, &p);
+    if (status != TN_OK) /* A mismatch would stop the run, where this photo is only skipped. */
+        return FAIL_WITHIN(status == TN_ERROR_MISMATCH ? TN_ERROR_UNSUPPORTED : status, "%s", path);
     if (form->channels == 1)
         to_grey(&p);
     turn_upright(&p, orientation_of(&scratch->exif));

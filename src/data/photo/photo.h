@@ -4,8 +4,8 @@
 
 #include <thinnet/preprocess.h>
 
-#include "data/file_bytes.h"
 #include "data/fit.h"
+#include "data/source.h"
 
 #define PHOTO_EXTENSIONS "jpg jpeg jpe jfif png"
 
@@ -21,12 +21,19 @@ static inline bool is_photo(byte_span start) {
 typedef struct photo_scratch {
     byte_buffer file, pixels, exif;
     byte_buffer weights, narrowed;
+    int found_white; /* The range of the last 16-bit grey picture. */
 } photo_scratch;
 
 void photo_scratch_release(photo_scratch *scratch);
 
-/* Writes form->height x width x channels bytes. With a `crop_key`, they show a random part. */
+/* Writes form->height x width x channels bytes. With a `crop_key`, they show a random part.
+ * 16-bit grey is scaled from 0 to `white`; with 0 for that, from the picture's own range. */
 tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form,
-                     const tn_preprocess *preprocess, const uint64_t *crop_key, uint8_t *to);
+                     const tn_preprocess *preprocess, int white, const uint64_t *crop_key,
+                     uint8_t *to);
+
+/* Looks at some photos of a set. Gives the white that those in 16-bit grey share, or 0 if there are
+ * none. Fails if most are drawings in the alpha channel. */
+tn_status photos_survey(const source *sources, size_t count, int *white);
 
 #endif

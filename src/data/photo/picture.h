@@ -5,8 +5,13 @@
 #include "data/photo/photo.h"
 
 enum {
-    RGB = 3
+    RGB = 3,
+    MOST_FILE_BYTES = 1 << 30
 };
+
+#define ONLY_ALPHA                                                                                 \
+    "the picture is only in the alpha channel, which is not read; save it on an opaque "           \
+    "background, or save its alpha as grey"
 
 /* A view of pixels. Steps are in bytes and may be negative, so turning and cropping copy nothing.
  */
@@ -26,9 +31,10 @@ tn_status picture_allocate(photo_scratch *scratch, int64_t height, int64_t width
 /* Keeps a block of EXIF data, which starts at its TIFF header, in scratch->exif. */
 tn_status keep_exif(photo_scratch *scratch, const uint8_t *tiff, size_t size);
 
-/* These decode scratch->file to RGB, as it is stored. */
+/* These decode scratch->file to RGB, as it is stored. A PNG that is blank but for its alpha channel
+ * gives TN_ERROR_MISMATCH. */
 tn_status jpeg_decode(photo_scratch *scratch, picture *out);
-tn_status png_decode(photo_scratch *scratch, picture *out);
+tn_status png_decode(photo_scratch *scratch, int white, picture *out);
 
 /* An axis is resized to `size`, of which `count` pixels from `first` on are wanted. */
 typedef struct resized_axis {
