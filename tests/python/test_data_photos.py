@@ -46,6 +46,11 @@ def test_every_sample_decodes_as_in_pillow(shared):
             with pytest.raises(ThinnetError, match=path.name):
                 load(path, [8, 8, 3])
             continue
+        if path.name == "tm3n3p02.png":  # All blue, in four degrees of opacity.
+            assert len(upright.convert("RGB").getcolors()) == 1
+            with pytest.raises(ThinnetError, match="alpha"):
+                load(path, [8, 8, 3])
+            continue
         if upright.mode == "I;16":
             upright = Image.fromarray(np.round(np.asarray(upright) / 257).astype("u1"))
         for mode in ["RGB", "L"]:
