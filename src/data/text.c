@@ -58,9 +58,14 @@ static const char *take_encoding(byte_span *text) {
 }
 
 static tn_status check_not_binary(byte_span text) {
-    if (memchr(text.data, 0, text.size))
-        return FAIL(TN_ERROR_FORMAT, "the file is not IDX, .npy, .npz or CSV text");
-    return TN_OK;
+    const uint8_t *zero = memchr(text.data, 0, text.size);
+    if (!zero)
+        return TN_OK;
+    size_t line = 1;
+    for (const uint8_t *byte = text.data; byte < zero; byte++)
+        line += *byte == '\n';
+    return FAIL(TN_ERROR_FORMAT,
+                "the file is not IDX, .npy, .npz or CSV text: line %zu has a NUL byte", line);
 }
 
 tn_status text_to_utf8(storage *store, byte_span *text) {

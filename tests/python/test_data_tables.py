@@ -58,6 +58,9 @@ FORMS = {
     "words first, no header": written([[row[3], *row[:3]] for row in BODY]),
     "units": written([HEADER, ["cm", "g", "-", "-"], *BODY]),
     "units of dashes": written([HEADER, ["-"] * 4, *BODY]),
+    "units of dashes and gaps": written([HEADER, ["", "-", "-", ""], *BODY]),
+    "footnotes": written([*ROWS, ["Total", 2.75], [], ["Source: a survey"], ["```"]]),
+    "remarks": written([[*HEADER, "Remarks"], *([*row, "checked"] for row in BODY)]),
     "groups": written([["body", "body", "other", "other"], *ROWS]),
     "money": written(respelled("${:,}".format)),
     "euros": written(respelled(lambda number: german(number) + " €"), delimiter=";"),
@@ -171,6 +174,8 @@ def test_the_label_column_by_name_or_number(tmp_path, column):
         (b'a,b,label\n1,2,0\n1,"2,0\n', "never closed"),
         (b"a,b,label\n", "no rows of numbers"),
         (b"\x89HDF\r\n\x1a\n\0\0\0\0", "not IDX, .npy, .npz or CSV"),
+        (b"a,b,label\n1,2,c\0t\n", "line 2 has a NUL byte"),
+        (b"a,b,kind\n1,2,cat\n3,4,cat\n", 'column "kind", is constant'),
         (b"", "empty"),
     ],
 )
@@ -189,6 +194,12 @@ def test_refusals_name_the_place(tmp_path, contents, message):
 def test_doubtful_readings_are_named(tmp_path, contents, message):
     (tmp_path / "table.csv").write_text(contents)
     assert any(message in said for said in Dataset(tmp_path / "table.csv").context.messages)
+
+
+def test_pandas_numbers_above_fractions_are_a_header(tmp_path):
+    (tmp_path / "table.csv").write_text("0,1,2\n0.5,6,1\n7,8,0\n")
+    dataset = Dataset(tmp_path / "table.csv")
+    assert dataset.counts() == [2, 0, 0] and not dataset.context.messages
 
 
 @pytest.mark.parametrize("odd", ["S\u00c9TOSA", "se\u0301tosa", "s\u00e9tosa.", "\uff53\u00e9tosa"])

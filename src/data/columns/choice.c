@@ -232,13 +232,17 @@ static bool numbers_classes(const data_table *t, size_t column, size_t count) {
 /* Words may be an input such as "sex": amid the others, or where the last column has classes too.
  */
 static tn_status vote_for_words(const chooser *c, size_t count, size_t *label) {
-    *label = only_text_column(c, count);
-    if (*label == NO_COLUMN || !c->question->needs_label || *label == c->list[count - 1])
+    size_t words = only_text_column(c, count);
+    if (words == NO_COLUMN)
         return TN_OK;
-    size_t last = c->list[count - 1], classes = c->table->columns[*label].words.count;
-    return *label == c->list[0] && !numbers_classes(c->table, last, classes)
-               ? TN_OK
-               : ask_for_label(c, *label, last);
+    size_t last = c->list[count - 1], classes = c->table->columns[words].words.count;
+    if (words == last || (words == c->list[0] && !numbers_classes(c->table, last, classes)))
+        *label = words;
+    else if (c->question->needs_label)
+        return ask_for_label(c, words, last);
+    else
+        c->uses[words] = USE_NONE;
+    return TN_OK;
 }
 
 /* "y" may be a coordinate: beside "x" or "z", or amid the inputs. */
@@ -286,6 +290,19 @@ static tn_status find_label_among_rest(chooser *c) {
     if (label != NO_COLUMN)
         take_as_label(c, label);
     return TN_OK;
+}
+
+/* One word in every row, such as "checked", tells nothing. It stays where it may be the label, to
+ * be refused as constant. */
+static void leave_out_remarks(chooser *c) {
+    size_t count = list_columns(c, USE_OPEN);
+    bool may_be_label = c->choice->label == NO_COLUMN && !c->table->has_own_targets && count &&
+                        (fills_input(c, count - 1) || fills_input(c, count));
+    for (size_t i = 0; !may_be_label && c->table->row_count > 1 && i < count; i++) {
+        const table_column *column = &c->table->columns[c->list[i]];
+        if (column->is_text && column->words.count == 1 && !means_label(column->heading))
+            c->uses[c->list[i]] = USE_NONE;
+    }
 }
 
 static tn_status check_numbers(const chooser *c) {
@@ -372,6 +389,7 @@ static tn_status choose(chooser *c) {
     for (size_t i = 0; i < t->width; i++)
         if (c->uses[i] == USE_OPEN && (t->columns[i].is_blank || is_index_column(t, i)))
             c->uses[i] = USE_NONE;
+    leave_out_remarks(c);
     if (choice->label == NO_COLUMN && !t->has_own_targets && !choice->inputs)
         TRY(find_label(c, remembered));
     else if (choice->label == NO_COLUMN && !t->has_own_targets && c->question->needs_label)

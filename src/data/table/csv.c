@@ -38,7 +38,7 @@ typedef struct csv_reader {
     table_layout layout;
     column_reader *columns;
     size_t row_count;
-    size_t totals_line; /* Of a last row that sums up the others; else 0. */
+    size_t footer_line, footer_rows; /* Of the totals and notes at the end; else 0. */
     bool has_seen_totals;
     data_table *table;
     size_t next_row;
@@ -60,6 +60,12 @@ static size_t empty_samples_above(const csv_reader *r, const table_row *row) {
     return r->reading->unlabelled && !is_first ? row->empty_rows : 0;
 }
 
+/* Such as "Source: census", alone in the first of several columns. */
+static bool is_note(const csv_reader *r, const table_row *row) {
+    return row->width == 1 && r->layout.dialect.width > 1 &&
+           cell_examine(row->cells[0]).kind == CELL_TEXT;
+}
+
 static tn_status survey_row(const table_row *row, void *payload) {
     csv_reader *r = payload;
     size_t width = r->layout.dialect.width;
@@ -68,10 +74,13 @@ static tn_status survey_row(const table_row *row, void *payload) {
     if (row->width > width)
         return FAIL(TN_ERROR_FORMAT, "line %zu has %zu cells, and the table has %zu columns",
                     row->line, row->width, width);
-    r->totals_line = r->row_count++ && !r->has_seen_totals && says_total(row) ? row->line : 0;
-    r->row_count += r->totals_line ? 0 : empty_samples_above(r, row);
+    bool is_footer = r->row_count && (is_note(r, row) || (!r->has_seen_totals && says_total(row)));
+    size_t rows = 1 + empty_samples_above(r, row);
+    r->row_count += rows;
+    r->footer_rows = is_footer ? r->footer_rows + rows : 0;
+    r->footer_line = !is_footer ? 0 : r->footer_line ? r->footer_line : row->line;
     r->has_seen_totals = r->has_seen_totals || says_total(row);
-    for (size_t i = 0; !r->totals_line && i < row->width; i++) {
+    for (size_t i = 0; !is_footer && i < row->width; i++) {
         cell_form form = cell_examine(row->cells[i]);
         r->columns[i].kinds[form.kind]++;
         if (form.mark)
@@ -198,7 +207,7 @@ static tn_status add_row(csv_reader *r, const table_row *row) {
 
 static tn_status convert_row(const table_row *row, void *payload) {
     csv_reader *r = payload;
-    if (row->line < r->layout.first_line || row->line == r->totals_line)
+    if (row->line < r->layout.first_line || (r->footer_line && row->line >= r->footer_line))
         return TN_OK;
     for (size_t above = empty_samples_above(r, row); above > 0; above--)
         TRY(add_row(r, &(table_row){row->line - above}));
@@ -245,7 +254,7 @@ static tn_status read_text(csv_reader *r, source *s, const char *path, file_part
     if (!(r->columns = region_alloc(&scratch->small, r->layout.dialect.width, sizeof *r->columns)))
         return TN_ERROR_MEMORY;
     TRY(rows_walk(text, r->layout.dialect.delimiter, survey_row, r));
-    r->row_count -= r->totals_line != 0;
+    r->row_count -= r->footer_rows;
     return convert(r, s, path, text);
 }
 

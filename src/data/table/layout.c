@@ -26,6 +26,7 @@ typedef struct search {
     int *lead; /* By column: how many more numbers than words the first samples have. */
     size_t sampled_rows;
     size_t label_words; /* Rows with numbers, and with a word such as "target". */
+    bool has_fractions;
     row_census header;
     size_t flawed_line; /* The first since the header that is like a sample but for its gaps. */
 } search;
@@ -63,7 +64,9 @@ static tn_status sample_row(const table_row *row, void *payload) {
     bool has_label_word = false;
     if (row->width <= s->layout->dialect.width && take_census(s, row).numbers)
         for (size_t i = 0; i < row->width; i++) {
-            cell_kind kind = cell_examine(row->cells[i]).kind;
+            cell_form form = cell_examine(row->cells[i]);
+            cell_kind kind = form.kind;
+            s->has_fractions |= form.mark != 0;
             s->lead[i] += (kind == CELL_NUMBER || kind == CELL_TRUTH) - is_word(kind);
             has_label_word |= means_label(row->cells[i]);
         }
@@ -72,18 +75,21 @@ static tn_status sample_row(const table_row *row, void *payload) {
 }
 
 /* Headings may be numbers: wavelengths, say, or the 0, 1, 2 that pandas makes up. */
-static bool looks_like_header(const table_row *row, const row_census *census) {
+static bool looks_like_header(const search *s, const table_row *row, const row_census *census) {
     if (census->misfits > MIN(census->numbers, 1) || census->names_label ||
         census->words + !*row->cells[0] == row->width)
         return true;
-    return census->counts_from_zero && census->numbers >= (*row->cells[0] ? 4 : 2);
+    size_t telling = !*row->cells[0] ? 2 : s->has_fractions && !census->words ? 3 : 4;
+    return census->counts_from_zero && census->numbers >= telling;
 }
 
 /* Below a header. One word with digits in it is rather a number that was typed wrong. */
-static bool is_no_sample(const table_row *row, const row_census *census) {
+static bool is_no_sample(const row_census *census) {
     if (census->misfits == 1 && census->misfit_has_digit)
         return false;
-    return census->misfits > census->numbers || (census->dashes == row->width && row->width > 1) ||
+    bool is_dashes = census->dashes > 1 && census->dashes == census->missing && !census->numbers &&
+                     !census->words;
+    return census->misfits > census->numbers || is_dashes ||
            (census->names_label && census->counts_from_zero && census->numbers > 1);
 }
 
@@ -125,11 +131,11 @@ static tn_status find_start(const table_row *row, void *payload) {
     size_t width = s->layout->dialect.width;
     bool has_header = s->layout->header.width > 0, full = row->width >= width;
     row_census census = take_census(s, row);
-    if (has_header && is_no_sample(row, &census))
+    if (has_header && is_no_sample(&census))
         return full && replaces_header(s, row, &census) ? keep_header(s, row, &census, 0) : TN_OK;
-    bool is_header = !has_header && full && looks_like_header(row, &census);
+    bool is_header = !has_header && full && looks_like_header(s, row, &census);
     if (!has_header && full && census.counts_from_zero && census.numbers > 2 && !census.words &&
-        *row->cells[0])
+        *row->cells[0] && !s->has_fractions)
         context_log(s->reading->context, TN_LOG_NOTE, "%s: taking the 0, 1, 2 of line %zu as %s",
                     s->path, row->line, is_header ? "the header" : "a sample, not a header");
     if (is_header)
