@@ -70,6 +70,9 @@ TN_API tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l
 /* These make one parameter as `fixed_reason` and `locked` describe. */
 TN_API tn_status tn_model_fix(tn_model *model, const char *name);
 TN_API tn_status tn_model_lock(tn_model *model, const char *name);
+/* Says that a float initializer was learned, whatever it looks like. A scalar or a normalization of
+ * the input becomes a parameter, and a fixed one is thawed. Saved files keep that. */
+TN_API tn_status tn_model_mark_learned(tn_model *model, const char *name);
 
 /* Makes plain parameters of the weights that the graph computes, as under weight_norm or
  * torch.nn.utils.prune, so that they can be pruned, clustered and quantized. The outputs stay the

@@ -21,6 +21,11 @@ extern "C" {
  * Outputs stay the same, up to rounding. Masks stay, and a quantized weight keeps its integers and
  * gets a scale for each channel. Batch norm that follows an activation stays where it is. */
 TN_API tn_status tn_model_fold_batch_norm(tn_model *model);
+/* Moves each Add, Sub, Mul and Div by a constant that `original` lacks into the dense layers before
+ * or behind it, as those that standardize columns and targets. Outputs stay the same, up to
+ * rounding, and parameters keep their names, shapes and masks. A node that no layer can take
+ * without a new bias stays. */
+TN_API tn_status tn_model_fold_scaling(tn_model *model, const tn_model *original);
 
 /* How a range is chosen. The names and rules are AIMET's. */
 typedef enum tn_scheme {

@@ -15,6 +15,7 @@ typedef struct parameter {
     float *gradient; /* NULL until a trainer asks for it. */
     float *state;    /* Slot s starts at s * info.survivors. */
     int state_slots;
+    bool is_marked_learned;    /* It trains, though by its looks it would not. */
     struct codebook *codebook; /* See codebook.h. May be NULL even with info.clusters. */
     /* Plans compare these. Whoever writes `values` adds 1 to `version`. */
     uint64_t version, mask_version;

@@ -20,6 +20,7 @@ typedef struct place {
 typedef struct survey {
     edge_usage *usage;
     place *places;
+    const edge *learned; /* To be taken whatever it looks like; may be NULL. */
 } survey;
 
 static bool from_data(const survey *s, const edge *e) {
@@ -125,6 +126,8 @@ static bool is_parameter(const survey *s, const edge *e) {
     if (!e->data || e->dtype != TN_FLOAT32 || !use->consumer || use->role == ROLE_SETTING)
         return false;
     size_t count = tn_shape_count(&e->shape);
+    if (count && e == s->learned)
+        return true;
     if (count == 0 || (count == 1 && !single_number_trains(s, e, use)))
         return false;
     if (!node_is_arithmetic(use->consumer) && use->role != ROLE_DATA)
@@ -224,10 +227,27 @@ static tn_status adopt_all(tn_model *model, const survey *s) {
     return TN_OK;
 }
 
-tn_status model_adopt_parameters(tn_model *model) {
-    survey s = {graph_usage(model->graph), mem_alloc(model->graph->edges.count, sizeof *s.places)};
+static tn_status adopt_with(tn_model *model, const edge *learned) {
+    survey s = {graph_usage(model->graph), mem_alloc(model->graph->edges.count, sizeof *s.places),
+                learned};
     tn_status status = s.usage && s.places ? adopt_all(model, &s) : TN_ERROR_MEMORY;
     mem_free(s.usage);
     mem_free(s.places);
     return status;
+}
+
+tn_status model_adopt_parameters(tn_model *model) {
+    return adopt_with(model, NULL);
+}
+
+tn_status model_mark_learned(tn_model *model, edge *e) {
+    if (e->parameter && !e->parameter->info.fixed_reason)
+        return TN_OK;
+    if (!e->parameter && e->data && e->dtype == TN_FLOAT32)
+        TRY(adopt_with(model, e));
+    if (e->parameter) {
+        e->parameter->is_marked_learned = true;
+        e->parameter->info.frozen = e->parameter->info.locked;
+    }
+    return TN_OK;
 }

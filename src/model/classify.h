@@ -8,6 +8,9 @@
  */
 tn_status model_adopt_parameters(tn_model *model);
 
+/* See tn_model_mark_learned(). Anything else than such an initializer is left as it is. */
+tn_status model_mark_learned(tn_model *model, edge *e);
+
 void parameter_lock(parameter *p);
 
 #endif

@@ -146,6 +146,18 @@ static tn_status read_locked(store *s, const json_t *names) {
     return TN_OK;
 }
 
+static tn_status read_learned(tn_model *model, const json_t *names) {
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (!name)
+            return FAIL(TN_ERROR_FORMAT, "\"learned\" must be a list of names");
+        edge *e = graph_find_edge(model->graph, name);
+        if (e)
+            TRY(model_mark_learned(model, e));
+    }
+    return TN_OK;
+}
+
 static tn_status read_entry(tn_model *model, const json_t *entry) {
     store *s = &model->store;
     json_int_t version = json_integer_value(json_object_get(entry, "version"));
@@ -157,15 +169,17 @@ static tn_status read_entry(tn_model *model, const json_t *entry) {
     json_t *penalties = json_object_get(entry, "penalties");
     json_t *clusters = json_object_get(entry, "clusters");
     json_t *fixed = json_object_get(entry, "fixed"), *locked = json_object_get(entry, "locked");
-    if (version < 1 || (locked && !json_is_array(locked)) || (masked && !json_is_array(masked)) ||
-        (fixed && !json_is_array(fixed)) || (penalties && !json_is_object(penalties)) ||
-        (clusters && !json_is_object(clusters)))
+    json_t *learned = json_object_get(entry, "learned");
+    if (version < 1 || (masked && !json_is_array(masked)) || (fixed && !json_is_array(fixed)) ||
+        (locked && !json_is_array(locked)) || (learned && !json_is_array(learned)) ||
+        (penalties && !json_is_object(penalties)) || (clusters && !json_is_object(clusters)))
         return FAIL(TN_ERROR_FORMAT,
-                    "must be an object with a \"version\", lists \"masked\", \"fixed\" and "
-                    "\"locked\", and objects \"penalties\" and \"clusters\"");
+                    "must be an object with a \"version\", lists \"masked\", \"fixed\", \"locked\" "
+                    "and \"learned\", and objects \"penalties\" and \"clusters\"");
     TRY(read_masks(s, masked));
     TRY(read_clusters(model, clusters));
     TRY(read_fixed(model, fixed));
+    TRY(read_learned(model, learned));
     TRY(read_locked(s, locked));
     return read_penalties(s, penalties);
 }
@@ -204,6 +218,7 @@ static bool describe(const store *s, json_t *entry) {
     json_t *penalties = json_object_get(entry, "penalties");
     json_t *clusters = json_object_get(entry, "clusters");
     json_t *fixed = json_object_get(entry, "fixed"), *locked = json_object_get(entry, "locked");
+    json_t *learned = json_object_get(entry, "learned");
     for (size_t i = 0; i < s->count; i++) {
         const tn_parameter_info *info = &s->items[i]->info;
         if (s->items[i]->positions && json_array_append_new(masked, json_string(info->name)) != 0)
@@ -211,6 +226,9 @@ static bool describe(const store *s, json_t *entry) {
         if (stays_fixed(s->items[i]) && json_array_append_new(fixed, json_string(info->name)) != 0)
             return false;
         if (info->locked && json_array_append_new(locked, json_string(info->name)) != 0)
+            return false;
+        if (s->items[i]->is_marked_learned && !stays_fixed(s->items[i]) &&
+            json_array_append_new(learned, json_string(info->name)) != 0)
             return false;
         if (info->clusters && json_object_set_new(clusters, info->name,
                                                   json_integer((json_int_t)info->clusters)) != 0)
@@ -246,8 +264,8 @@ static void drop_empty_members(json_t *entry) {
 
 tn_status model_write_constraints(char **text, const tn_model *model) {
     *text = NULL;
-    json_t *entry = json_pack("{si s[] s{} s{} s[] s[]}", "version", FORMAT_VERSION, "masked",
-                              "penalties", "clusters", "fixed", "locked");
+    json_t *entry = json_pack("{si s[] s{} s{} s[] s[] s[]}", "version", FORMAT_VERSION, "masked",
+                              "penalties", "clusters", "fixed", "locked", "learned");
     bool described = entry && describe(&model->store, entry);
     drop_empty_members(entry);
     tn_status status = TN_OK;

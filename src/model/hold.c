@@ -1,4 +1,4 @@
-/* Marks for what an ONNX file cannot say: that its framework would not change a tensor. */
+/* Marks for what an ONNX file cannot say: whether its framework would change a tensor. */
 #include <thinnet/parameter.h>
 
 #include "model/classify.h"
@@ -23,4 +23,17 @@ tn_status tn_model_lock(tn_model *model, const char *name) {
     TRY(find(&p, model, name));
     parameter_lock(p);
     return TN_OK;
+}
+
+tn_status tn_model_mark_learned(tn_model *model, const char *name) {
+    REQUIRE_ARGUMENT(model);
+    REQUIRE_ARGUMENT(name);
+    edge *e = graph_find_edge(model->graph, name);
+    bool was_constant = e && !e->parameter;
+    if (e)
+        TRY(model_mark_learned(model, e));
+    if (!e || !e->parameter)
+        return FAIL(TN_ERROR_ARGUMENT, "%s has no float initializer \"%s\" that could train",
+                    model->label, name);
+    return was_constant ? model_graph_changed(model) : TN_OK;
 }

@@ -98,6 +98,7 @@ static tn_status copy_parameter(tn_model *model, const parameter *source) {
     }
     mem_free(dense);
     TRY(status);
+    e->parameter->is_marked_learned = source->is_marked_learned;
     return store_set_mask(&model->store, e->parameter, source->positions, info.survivors);
 }
 

@@ -1,7 +1,9 @@
-"""Tensors that are marked as fixed or locked, as a framework's buffers and frozen weights are."""
+"""Tensors that are marked as fixed, locked or learned, to be as they are in their framework."""
 
 import numpy as np
 import pytest
+from cli_support import save_graph
+from onnx.helper import make_node
 
 import thinnet as tn
 from thinnet._native import check, lib
@@ -62,3 +64,23 @@ def test_a_lock_that_was_ended_is_not_saved(model, tmp_path):
 def test_an_unknown_name_is_refused(mark):
     with pytest.raises(tn.Error, match='no parameter "c"'):
         check(mark(tn.new(LAYERS, [48])._handle, b"c"))
+
+
+def test_what_is_marked_as_learned_trains(tmp_path):
+    nodes = [make_node("MatMul", ["x", "eye"], ["h"]), make_node("Mul", ["h", "gain"], ["y"])]
+    tensors = {"eye": np.eye(48, dtype=np.float32), "gain": np.float32(2)}
+    made = tn.load(
+        save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 48]}, {"y": ["n", 48]}, **tensors)
+    )
+    assert made.parameters.keys() == {"eye"} and made.parameters["eye"].frozen
+    before = made(np.eye(48))
+    for name in tensors:
+        check(lib.tn_model_mark_learned(made._handle, name.encode()))
+    made.clone().save(tmp_path / "m.onnx")
+    for model in made, tn.load(tmp_path / "m.onnx"):
+        np.testing.assert_array_equal(model(np.eye(48)), before)
+        train(model)
+        assert all((model.parameters[name].values != old).all() for name, old in tensors.items())
+    for name in b"x", b"h", b"absent":
+        with pytest.raises(tn.ArgumentError, match="no float initializer"):
+            check(lib.tn_model_mark_learned(made._handle, name))
