@@ -1,72 +1,71 @@
-"""Brings weights back to the framework's model that an export came from."""
+"""What an export leaves out of the framework's model, and what is needed to go back to that."""
 
 import glob
-from collections.abc import Callable
+import weakref
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ._native import check, encode, lib
+from ._places import Padding, Place, places_of
 from ._tensors import Floats
-from .errors import ArgumentError, MismatchError
-
-if TYPE_CHECKING:
-    from .model import Model
-
-
-@dataclass(frozen=True)
-class Place:
-    """One tensor of the original."""
-
-    shape: tuple[int, ...]
-    assign: Callable[[Floats], object]
+from .errors import ArgumentError
+from .model import Model, Parameter
 
 
 @dataclass(frozen=True)
 class Origin:
-    exported: frozenset[str]  # The original's tensors that were parameters of the model at first.
-    constants: dict[str, Floats]  # Its other parameters, which must not change.
+    """The model as it was exported, which computes what the original does."""
+
+    original: weakref.ref[Any]
+    skeleton: Model  # The original's tensors are masked out of it, so that they take no memory.
+    exported: frozenset[str]  # The names of those.
+    constants: dict[str, Floats]  # Its other parameters, which the original has built in.
+    padding: Padding
 
 
-def remember_origin(model: "Model", original: Any) -> None:
-    """What is a constant in the original, such as a batch norm's missing scale, does not train."""
-    places, parameters = places_of(original), model.parameters
-    constants = {name: p.values for name, p in parameters.items() if name not in places}
-    for name in constants:
+def fix(model: Model, name: str) -> None:
+    check(lib.tn_model_fix(model._handle, encode(name)))
+
+
+def follow(model: Model, parameter: Parameter, place: Place) -> None:
+    if parameter.kind == "statistic":
+        return
+    if place.is_buffer:
+        fix(model, parameter.name)
+    elif not place.trains:
+        check(lib.tn_model_lock(model._handle, encode(parameter.name)))
+    if place.mask is not None:
+        parameter.mask = place.mask
+    if place.l1 or place.l2:
+        model.set_penalty(glob.escape(parameter.name), l1=place.l1, l2=place.l2)
+
+
+def hold_constant(model: Model, name: str, values: Floats) -> None:
+    """Ones that stand for a batch norm's missing scale must not keep its channels from going."""
+    if values.ndim == 1 and np.ptp(values) == 0:
         model.freeze(glob.escape(name))
-    model._origin = Origin(frozenset(parameters.keys() & places.keys()), constants)
+    else:
+        fix(model, name)
 
 
-def places_of(original: Any) -> dict[str, Place]:
-    if hasattr(original, "stateless_call"):
-        from ._keras import keras_places
-
-        return keras_places(original)
-    if hasattr(original, "state_dict"):
-        from ._torch import torch_places
-
-        return torch_places(original)
-    raise ArgumentError(f"{type(original).__name__} is neither a PyTorch module nor a Keras model")
-
-
-def copy_weights(model: "Model", original: Any, strict: bool) -> list[str]:
-    origin = model._origin or Origin(frozenset(), {})
-    ours = {name: p for name, p in model.parameters.items() if p.kind != "range"}
-    for name, values in origin.constants.items():
-        if name in ours and np.array_equal(ours[name].values, values):
-            del ours[name]
+def adopt(model: Model, original: Any, padding: Padding) -> None:
+    """Makes a fresh export train as the original does, and has it remember where it came from."""
     places = places_of(original)
-    problems = {}
-    for name, parameter in ours.items():
-        if name not in places:
-            problems[name] = "the original has no such tensor"
-        elif parameter.shape != places[name].shape:
-            problems[name] = f"it is {parameter.shape} here and {places[name].shape} there"
-    for name in sorted(origin.exported - ours.keys()):
-        problems[name] = "it was folded into another or cut off"
-    if problems and strict:
-        lines = "".join(f"\n  {name}: {reason}" for name, reason in problems.items())
-        raise MismatchError(f"nothing was copied, as these tensors cannot be placed:{lines}")
-    for name in ours.keys() - problems.keys():
-        places[name].assign(ours[name].values)
-    return list(problems)
+    for name in (name for name, place in places.items() if place.trains):
+        with suppress(ArgumentError):  # The export may not use it.
+            check(lib.tn_model_mark_learned(model._handle, encode(name)))
+    skeleton, constants = model.clone(), {}
+    for name, parameter in model.parameters.items():
+        if name in places:
+            follow(model, parameter, places[name])
+        else:
+            constants[name] = parameter.values
+            hold_constant(model, name, constants[name])
+    for name, parameter in skeleton.parameters.items():
+        if name in places and parameter.kind != "statistic":
+            parameter.mask = np.zeros(parameter.shape, np.bool_)
+    exported = frozenset(model.parameters.keys() & places.keys())
+    model._origin = Origin(weakref.ref(original), skeleton, exported, constants, padding)

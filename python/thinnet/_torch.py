@@ -1,47 +1,98 @@
-"""PyTorch's side of from_torch() and copy_weights_to()."""
+"""PyTorch's side of from_torch()."""
 
 import warnings
 from collections.abc import Mapping
-from functools import partial
-from inspect import signature
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
 import torch
+from onnx.helper import make_node
 
-from ._origin import Place
-from ._tensors import Floats
-
-
-def assign(tensor: Any, values: Floats) -> None:
-    with torch.no_grad():
-        tensor.copy_(torch.from_numpy(values))
+from ._places import Padding
+from ._tensors import Array
+from ._torch_dropout import dropping
+from ._torch_weights import as_floats, plain_weights
 
 
-def torch_places(module: Any) -> dict[str, Place]:
-    tensors = [
-        *module.named_parameters(remove_duplicate=False),
-        *module.named_buffers(remove_duplicate=False),
+def constant(name: str, values: Any) -> Any:
+    return make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(values)))
+
+
+def look_up_around(lookup: Any, index: int, row: Any) -> list[Any]:
+    """Nodes that take one row from a constant, so that neither training nor pruning reaches it."""
+    result = lookup.output[0]
+    ids, at, axis, fixed, found, column, rest = (
+        f"{result}/padding/{part}"
+        for part in ("ids", "index", "axis", "row", "found", "column", "others")
+    )
+    return [
+        make_node("Gather", lookup.input, [rest], lookup.name),
+        constant(at, np.int64(index)),
+        constant(axis, np.array([-1], np.int64)),
+        constant(fixed, row if row.any() else row[0]),
+        make_node("Cast", lookup.input[1:], [ids], to=onnx.TensorProto.INT64),
+        make_node("Equal", [ids, at], [found]),
+        make_node("Unsqueeze", [found, axis], [column]),
+        make_node("Where", [column, fixed, rest], [result], f"{lookup.name}/padding"),
     ]
-    return {name: Place(tuple(t.shape), partial(assign, t)) for name, t in tensors}
 
 
-def export(module: Any, example: Any, path: Path) -> None:
+def keep_padding_rows(module: Any, graph: Any) -> Padding:
+    """A table that another layer shares is left as it is, since that layer trains the row."""
+    others = (node for node in graph.node if node.op_type not in ("Gather", "Identity", "Shape"))
+    shared = {name for node in others for name in node.input}
+    tables = {
+        f"{name}.weight".lstrip("."): part
+        for name, part in module.named_modules(remove_duplicate=False)
+        if isinstance(part, torch.nn.Embedding)
+        if part.padding_idx is not None and part.weight.requires_grad
+    }
+    nodes, padding = [], {}
+    for node in graph.node:
+        if node.op_type == "Gather" and (name := node.input[0]) in tables.keys() - shared:
+            index = tables[name].padding_idx
+            row = tables[name].weight[index]
+            nodes += look_up_around(node, index, row.numpy(force=True))
+            padding[name] = index, as_floats(row)
+        else:
+            nodes.append(node)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    return padding
+
+
+def arguments_of(module: Any) -> Mapping[str, Parameter]:
+    try:
+        return signature(module.forward).parameters
+    except ValueError:  # A traced module has none.
+        return {}
+
+
+def as_arguments(module: Any, inputs: dict[str, Array]) -> Any:
+    """By keyword if the module knows the names, and else in order."""
+    device = next((parameter.device for parameter in module.parameters()), None)
+    tensors = {name: torch.as_tensor(array, device=device) for name, array in inputs.items()}
+    is_known = tensors.keys() <= arguments_of(module).keys()
+    return tensors if is_known else tuple(tensors.values())
+
+
+def export(module: Any, example: Any, path: Path) -> Padding:
     """Folding constants would merge batch norm into the convolutions and lose the names."""
     named = dict(example) if isinstance(example, Mapping) else {}
     placed = () if named else tuple(example) if isinstance(example, tuple | list) else (example,)
-    accepted = signature(module.forward).parameters
+    accepted = arguments_of(module)
     declared = [name for name, p in accepted.items() if p.kind == p.POSITIONAL_OR_KEYWORD]
     if named:  # The exporter orders inputs as forward() does.
         names = [name for name in declared if name in named]
         names += [name for name in named if name not in names]
     else:
         names = [declared[i] if i < len(declared) else f"input_{i}" for i in range(len(placed))]
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
+    with plain_weights(module), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        with dropping(module, placed, named):
             torch.onnx.export(
                 module,
                 placed,
@@ -51,7 +102,10 @@ def export(module: Any, example: Any, path: Path) -> None:
                 dynamic_axes={name: {0: "batch"} for name in names},
                 dynamo=False,
                 do_constant_folding=False,
+                training=torch.onnx.TrainingMode.PRESERVE,
             )
-    finally:
-        for part, training in modes.items():
-            part.training = training
+        proto = onnx.load(path, load_external_data=False)
+        padding = keep_padding_rows(module, proto.graph)
+    proto.producer_name = "thinnet"  # Tensors that layers share are then taken as shared.
+    onnx.save(proto, path)
+    return padding

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ._origin import remember_origin
+from ._origin import adopt
+from ._places import Padding, unwrapped
 from .context import Context
 from .errors import ArgumentError, UnsupportedError
 from .model import Model, load
@@ -19,18 +20,21 @@ def exported(write: Callable[[Path], object], context: Context | None) -> Model:
 
 
 def from_torch(module: Any, example: Any, *, context: Context | None = None) -> Model:
-    """Exports a module with its batch norm still trainable. `example` is one batch of its inputs:
-    a tensor, a tuple, or a mapping of keywords."""
+    """Exports a module so that it trains as it does in PyTorch, with its batch norm, dropout and
+    frozen weights. `example` is one batch of its inputs: a tensor, a tuple, or a mapping of
+    keywords."""
     from ._torch import export
 
-    ours = exported(lambda path: export(module, example, path), context)
-    remember_origin(ours, module)
+    module = unwrapped(module)
+    padding: Padding = {}
+    ours = exported(lambda path: padding.update(export(module, example, path)), context)
+    adopt(ours, module, padding)
     return ours
 
 
 def from_keras(model: Any, example: Any = None, *, context: Context | None = None) -> Model:
-    """Exports a Keras 3 model with its batch norm still trainable. A subclassed model needs an
-    `example` batch."""
+    """Exports a Keras 3 model so that it trains as it does in Keras, with its batch norm, dropout,
+    frozen weights and regularizers. A subclassed model needs an `example` batch."""
     if not hasattr(model, "stateless_call"):
         raise UnsupportedError(
             "from_keras() needs Keras 3; convert a model of tf_keras with tf2onnx, and load that"
@@ -40,10 +44,11 @@ def from_keras(model: Any, example: Any = None, *, context: Context | None = Non
             f"this {type(model).__name__} has no inputs: give a whole, built model, "
             "or give from_keras() an example batch"
         )
-    from ._keras import export
+    from ._keras import export, warn_of_lost_terms
 
+    warn_of_lost_terms(model)
     ours = exported(lambda path: export(model, example, path), context)
-    remember_origin(ours, model)
+    adopt(ours, model, {})
     return ours
 
 

@@ -300,10 +300,11 @@ class Model:
     def copy_weights_to(self, original: Any, *, strict: bool = True) -> list[str]:
         """Brings the weights back into the module of `from_torch` or the model of `from_keras`.
 
-        If a tensor cannot be placed, nothing is copied and the error names each one. With
-        `strict=False` the rest is copied, and their names are returned.
+        If a tensor cannot be placed, or the original would not compute what this model does,
+        nothing is copied and the error says why. With `strict=False`, the part before a new head
+        is copied if it computes the same, and the names of all tensors left out are returned.
         """
-        from ._origin import copy_weights
+        from ._copying import copy_weights
 
         return copy_weights(self, original, strict)
 

@@ -45,12 +45,11 @@ def test_what_cannot_be_placed_is_named():
     tn.prune(model, tn.Pruning(0.5, pattern="channels"))
     with pytest.raises(tn.MismatchError, match=r"(?s)0\.weight: it is \(16, 8\).*1\.running_var"):
         model.copy_weights_to(module)
+    assert {"3.weight", "3.bias"} <= set(model.copy_weights_to(module, strict=False))
     assert module[3].bias[0] != 5
-    assert "3.weight" in model.copy_weights_to(module, strict=False)
-    assert module[3].bias[0] == 5
 
 
-def test_keras():
-    program = Path(__file__).with_name("keras_round_trip.py")
+@pytest.mark.parametrize("name", ["keras_round_trip.py", "keras_training.py"])
+def test_keras(name):
     environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
-    subprocess.run([sys.executable, program], check=True, env=environment)
+    subprocess.run([sys.executable, Path(__file__).with_name(name)], check=True, env=environment)
