@@ -318,7 +318,7 @@ static void set_margin(const confusion *c, const output *o, const stake *stakes,
     if (f->missing_classes)
         bound = fmax(
             bound, 100 * fmin(unseen_harm(c), (double)f->missing_classes / (double)c->class_count));
-    f->margin = fmax(bound - f->drop, 0);
+    f->margin = fmax(fmin(bound, 100) - f->drop, 0);
     out->expected = steady / MIN(levels, STEADY_LEVELS);
 }
 

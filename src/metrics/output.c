@@ -234,10 +234,6 @@ static tn_status adopt_metric(const survey *s, output *o) {
     bool has_classes = output_has_scores(o) || o->kind == OUTPUT_INDICES;
     output_kind was = o->kind;
     switch (o->metric = s->request->metric) {
-    case TN_METRIC_DETECTIONS:
-        return was == OUTPUT_BOXES ? TN_OK
-                                   : refuse_metric(o, "rows of a box and its scores, and photos in "
-                                                      "which the original finds something");
     case TN_METRIC_PERPLEXITY:
         o->kind = OUTPUT_TOKENS;
         return width > 1 && (!o->target || was == OUTPUT_CLASSES || was == OUTPUT_TOKENS)
@@ -321,6 +317,11 @@ static const char *find_target(const survey *s, const output *o, bool is_main) {
     return is_main && tn_batch_get(s->answers.batch, TN_TARGET) ? TN_TARGET : NULL;
 }
 
+static bool are_boxes_for(const survey *s, const tn_tensor *labels, const tn_tensor *given) {
+    return holds_labelled_boxes(labels, s->answers.samples) &&
+           !targets_cover(&given->shape, labels);
+}
+
 static tn_status describe(const survey *s, output *o, bool is_main) {
     const tn_tensor *t = tensor_of(s, o);
     tokens_describe(o, s->model, s->answers.batch, &t->shape);
@@ -336,10 +337,15 @@ static tn_status describe(const survey *s, output *o, bool is_main) {
     const char *target = o->reconstructs ? o->target : find_target(s, o, is_main);
     const tn_tensor *labels = target ? tn_batch_get(s->answers.batch, target) : NULL;
     o->target = NULL;
-    if (!labels ||
-        (holds_labelled_boxes(labels, s->answers.samples) && !targets_cover(&t->shape, labels)))
+    if (!labels || are_boxes_for(s, labels, t))
         TRY(classify_unlabelled(s, o));
-    o->target = target;
+    /* Where boxes and scores lie apart, the labels go to the scores, whichever is the main one. */
+    if (o->kind == OUTPUT_BOXES && !labels && (target = find_target(s, o, true)))
+        labels = tn_batch_get(s->answers.batch, target);
+    if (labels && (o->kind == OUTPUT_BOXES ? !are_boxes_for(s, labels, t)
+                                           : are_boxes_for(s, labels, t) && s->all->count > 1))
+        labels = NULL;
+    o->target = labels ? target : NULL;
     if (labels && o->kind != OUTPUT_BOXES) {
         o->loss = is_main ? s->request->loss : TN_LOSS_AUTO;
         if (o->reconstructs && !o->loss && !o->activation)
@@ -351,7 +357,7 @@ static tn_status describe(const survey *s, output *o, bool is_main) {
     if (!labels)
         o->loss = loss_for_learning(s, o);
     TRY(measure_variance(s, o));
-    if (asked != TN_METRIC_AUTO && asked != TN_METRIC_CUSTOM)
+    if (asked != TN_METRIC_AUTO && asked != TN_METRIC_CUSTOM && asked != TN_METRIC_DETECTIONS)
         TRY(adopt_metric(s, o));
     return measure_sharpness(s, o);
 }
@@ -420,6 +426,10 @@ static tn_status describe_all(const survey *s) {
         TRY(keep_names(all, o));
     }
     mark_joined_boxes(all);
+    if (s->request->metric == TN_METRIC_DETECTIONS && all->items->kind != OUTPUT_BOXES &&
+        !all->items->is_joined)
+        return FAIL(TN_ERROR_MISMATCH, "the metric detections needs rows of a box and its scores, "
+                                       "and photos in which the original finds something");
     return TN_OK;
 }
 

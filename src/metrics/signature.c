@@ -8,6 +8,9 @@ static const double DECIDED = 0.2, LARGEST_LOGIT = 200;
 /* Logits of different classes vary about alike; the variances of targets lie anywhere. */
 static const double MOST_UNLIKE = 100;
 
+/* A second logit is another tag only from this share of the first. */
+static const double RIVAL = 0.25;
+
 static void add_columns(signature *s, const float *row, const double *given) {
     for (size_t c = 0; c < s->width; c++) {
         double number = given ? given[c] : row[c];
@@ -31,8 +34,9 @@ static void add_row(signature *s, const float *row) {
         s->largest = fmax(s->largest, fabsf(row[c]));
     }
     double n = (double)s->width, deviation = sqrt(fmax(squares / n - sum * sum / n / n, 0));
-    if (s->width > 1 && deviation > 0)
-        s->leads += (row[best] - row[second_best_of(row, s->width, best)]) / deviation;
+    float second = s->width > 1 ? row[second_best_of(row, s->width, best)] : row[best];
+    if (deviation > 0)
+        s->leads += (row[best] - second) / deviation;
     s->rows++;
     s->wins[best]++;
     s->row_sums += sum;
@@ -40,7 +44,7 @@ static void add_row(signature *s, const float *row) {
     s->confidence += 1 / shares;
     s->normalized += fabs(sum - 1) < 0.02;
     s->positive += (double)positive;
-    s->several_positive += positive > 1;
+    s->several_positive += positive > 1 && second > RIVAL * row[best];
 }
 
 static tn_status add_sample(const sample *one, size_t index, void *payload) {
@@ -100,8 +104,13 @@ double signature_variance(const signature *s, size_t column) {
     return fmax(s->squares[column] / s->rows - mean * mean, 0);
 }
 
-/* Training with a softmax leaves one of two marks. Each row has a winner, further ahead than the
- * best of as many normal numbers is. Or the rows' sums hardly vary, as their gradient is zero. */
+/* Half as far ahead again as the best of so many normal numbers is. */
+static bool has_winner(const signature *s) {
+    return s->width >= 8 && s->leads / s->rows > 1.5 * 1.2 / sqrt(2 * log((double)s->width));
+}
+
+/* Training with a softmax leaves one of two marks. Each row has a winner, or the rows' sums hardly
+ * vary, as their gradient is zero. */
 bool signature_is_of_classes(const signature *s) {
     double n = (double)s->width, least = INFINITY, total = 0, most_wins = 0;
     for (size_t c = 0; c < s->width; c++) {
@@ -113,13 +122,12 @@ bool signature_is_of_classes(const signature *s) {
         least * MOST_UNLIKE < total / n || s->confidence / s->rows < fmin(1 / n + 0.15, 20 / n))
         return false;
     double of_sums = s->row_squares / s->rows - pow(s->row_sums / s->rows, 2);
-    bool has_winner = s->width >= 8 && s->leads / s->rows > 1.5 * 1.2 / sqrt(2 * log(n));
-    return has_winner || of_sums < 0.4 * total;
+    return has_winner(s) || of_sums < 0.4 * total;
 }
 
 /* Most tags are absent, and a sample has several. */
 bool signature_is_of_tags(const signature *s) {
-    return s->width >= 8 && s->largest <= LARGEST_LOGIT &&
+    return s->width >= 8 && s->largest <= LARGEST_LOGIT && !has_winner(s) &&
            s->positive < 0.2 * s->rows * (double)s->width && s->several_positive > 0.3 * s->rows;
 }
 

@@ -16,7 +16,7 @@ typedef struct signature {
     double leads;      /* Of a row's best over its second best, in the row's deviations. */
     double confidence; /* The best's share of a softmax. */
     double normalized; /* Rows that sum to 1 as they are. */
-    double positive, several_positive; /* Values above 0; rows with more than one. */
+    double positive, several_positive; /* Values above 0; rows with two that are alike. */
     double decided;                    /* Probabilities near 0 or 1. */
     double affirmed;                   /* Probabilities above a half. */
     double largest;
