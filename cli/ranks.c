@@ -31,8 +31,10 @@ outcome ranks_end(outcome own) {
     if (!context)
         return own;
     fflush(stdout); /* The launcher ends all ranks as soon as one has exited with an error. */
+    /* The others take a cancellation for a signal. */
+    tn_status failure = console_last_error() ? TN_ERROR_DEVICE : TN_CANCELLED;
     tn_status status =
-        tn_context_leave(context, own == DONE ? TN_OK : TN_CANCELLED, console_last_error());
+        tn_context_leave(context, own == DONE ? TN_OK : failure, console_last_error());
     context = NULL;
     return own == DONE && status != TN_OK ? FAIL("%s", tn_last_error()) : own;
 }

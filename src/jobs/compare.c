@@ -11,7 +11,7 @@ static bool has_plain_options(const tn_loss_options *o) {
            o->label_smoothing == 0 && o->weight == 1 && o->ignored_label == IGNORED_LABEL;
 }
 
-static tn_status score_by_own_loss(tn_job *job) {
+static tn_status score_by_loss(tn_job *job) {
     tn_loader *loader;
     job->scored_split = job->options.data ? tn_dataset_eval_split(&job->data) : TN_SPLIT_VALIDATION;
     TRY(job_load_samples(&loader, job, job->scored_split,
@@ -43,7 +43,9 @@ static tn_status evaluate(tn_job *job, const void *method) {
     TRY(require_data(job));
     job->is_prescribed = !has_plain_options(&job->loss);
     TRY(settle_inputs(job));
-    TRY(job->is_prescribed ? score_by_own_loss(job) : score_by_labels(job));
+    /* Ranks can share the sums of a loss, but not those of every metric. */
+    bool is_shared = job->context->group && !job->options.metric && !job->options.metric_function;
+    TRY(job->is_prescribed || is_shared ? score_by_loss(job) : score_by_labels(job));
     job->result.after = job->result.before;
 
     text_table rows = {"lr"};

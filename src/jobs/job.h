@@ -91,8 +91,8 @@ const char *job_name(const tn_job *job);
 tn_status job_begin_stage(tn_job *job, tn_stage kind, const char *label);
 tn_status job_advance(tn_job *job, double done);
 tn_status job_tell(tn_job *job, const char *news);
-/* A tn_fit_callback, which also keeps the curves and calls the caller's own. */
-tn_status job_follow_fit(const tn_fit_progress *now, void *job);
+/* A tn_fit_callback for a job, which also keeps the curves and calls the caller's own. */
+tn_status job_follow_fit(const tn_fit_progress *now, void *payload);
 
 #define JOB_NOTE(job, ...) context_log((job)->context, TN_LOG_NOTE, __VA_ARGS__)
 #define JOB_WARN(job, ...) context_log((job)->context, TN_LOG_WARNING, __VA_ARGS__)

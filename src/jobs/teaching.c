@@ -4,6 +4,7 @@
 #include "jobs/measure.h"
 #include "jobs/splits.h"
 #include "metrics/losses.h"
+#include "train/last_layer.h"
 
 enum {
     /* Fewer samples would give batch norm worse statistics than the original's. */
@@ -71,7 +72,11 @@ static lesson lesson_for(const tn_job *job, const output *o, bool is_alone) {
         l.options.weight *= scaled.weight;
         l.is_new = true;
     }
-    if (!l.options.class_count && has_unlike_columns(o)) {
+    /* The trainer itself evens out those that come straight from a layer: see unlike_targets.h. */
+    last_layer layer;
+    bool is_evened =
+        is_main && !has_own_rate && last_layer_find(&layer, model_main_edge(job->model));
+    if (!l.options.class_count && has_unlike_columns(o) && !is_evened) {
         l.options.class_weights = scaled.class_weights;
         l.options.class_count = scaled.class_count;
         l.is_new = true;

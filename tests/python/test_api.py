@@ -13,7 +13,7 @@ from binding import ffi, lib
 from cli_support import write_blobs
 
 import thinnet as tn
-from thinnet.fitting import FitSettings
+from thinnet.settings import FitSettings
 
 PINNED = Path(__file__).with_name("api.txt")
 # Callers allocate these, or arrays of them, and do not tell the library their size.

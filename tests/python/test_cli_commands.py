@@ -83,7 +83,7 @@ def test_train_learns_and_reports(thinnet, fresh, data, out):
 def test_any_run_meets_the_target(thinnet, trained, tmp_path, out, samples, flags, steps):
     data = write_blobs(tmp_path / "few.npz", train=samples)
     call = ("prune", trained, "--data", data, "--sparsity", 0.87, *flags.split(), "-o", out)
-    result = thinnet.json(*call)
+    result = thinnet.json(*call, "--held-out", 0)
     assert result["steps"] == steps
     assert_pruned(out, result, 0.87)
     assert result["after"]["accuracy"] == runtime_accuracy(out, *blobs(128, 2))

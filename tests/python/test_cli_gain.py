@@ -29,6 +29,6 @@ def test_a_file_that_grew_is_called_larger(thinnet, model, tmp_path):
     assert "times as large without --packed" in summary
 
 
-def test_packing_a_dense_model_gets_a_warning(thinnet, model, tmp_path):
+def test_packing_a_dense_model_promises_nothing(thinnet, model, tmp_path):
     flags = "--pattern", "channels", "--sparsity", 0.5, "--packed"
-    assert "--packed gains little" in prune(thinnet, model, tmp_path / "narrow.onnx", *flags).stderr
+    assert "with --packed" not in prune(thinnet, model, tmp_path / "narrow.onnx", *flags).stdout

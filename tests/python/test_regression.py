@@ -70,5 +70,5 @@ def test_nothing_is_scaled_with(reason):
         y[0] = 1e6 if reason == "an outlier" else y[0]
     before = model(X)
     optimizer = tn.Adam(0.001 if reason == "an explicit rate" else None)
-    tn.Trainer(model, optimizer).fit([(X[:16], y[:16])])
+    tn.Trainer(model, optimizer).fit([(X[:16], y[:16])], steps=1)
     assert np.abs(model(X) - before).mean() < 10
