@@ -18,15 +18,28 @@ typedef struct standing {
     bool is_labelled;
 } standing;
 
+/* Training may trade one target against others, so they count by their geometric mean. */
+static standing standing_on(const tn_fidelity *f, double loss) {
+    if (f->target_count < 2)
+        return (standing){f->drop, f->margin, loss, true};
+    double logs = 0;
+    for (size_t i = 0; i < f->target_count; i++)
+        logs += log1p(f->targets[i]->drop / 100);
+    double drop = f->not_finite ? INFINITY : 100 * expm1(logs / (double)f->target_count);
+    return (standing){drop, 0, NAN, true};
+}
+
 /* Labels outrank the original's answers, from which training is meant to move away. */
 static standing standing_of(const comparison *c, const outputs *all) {
-    standing s = {-INFINITY, 0, c->after.loss};
+    standing s = {c->whole.expected, 0, NAN};
     for (size_t i = 0; i < all->count; i++) {
         const tn_fidelity *f = &c->of_output[i].shown;
-        if (f->output && f->labelled && f->drop > s.drop)
-            s = (standing){f->drop, f->margin, s.loss, true};
+        if (!f->output || !f->labelled)
+            continue;
+        standing own = standing_on(f, c->after.loss);
+        s = s.is_labelled && s.drop >= own.drop ? s : own;
     }
-    return s.is_labelled ? s : (standing){c->whole.expected, 0, NAN};
+    return s;
 }
 
 static tn_status find_standing(standing *out, double *loss_before, tn_job *job, reference *checks) {
