@@ -133,11 +133,16 @@ static json_t *pack_floats(const float *values, size_t count) {
     return list;
 }
 
-static void warn_if_idle(const tn_model *model, const tn_preprocess *p) {
-    bool idle = (p->scale != 0 && p->scale != 1) || p->mean_count || p->std_count;
+bool model_takes_floats(const tn_model *model) {
     for (size_t i = 0; i < tn_model_input_count(model); i++)
-        idle &= !dtype_is_float(tn_model_input(model, i)->dtype);
-    if (idle)
+        if (dtype_is_float(tn_model_input(model, i)->dtype))
+            return true;
+    return false;
+}
+
+static void warn_if_idle(const tn_model *model, const tn_preprocess *p) {
+    bool scales = (p->scale != 0 && p->scale != 1) || p->mean_count || p->std_count;
+    if (scales && !model_takes_floats(model))
         context_log(model->context, TN_LOG_WARNING,
                     "%s: scale, mean and std have no effect, as the model takes only integers",
                     model->label);
@@ -239,6 +244,14 @@ bool model_has_preprocess(const tn_model *model) {
 
 bool model_has_classes(const tn_model *model) {
     return tn_model_metadata(model, CLASSES_KEY) != NULL;
+}
+
+bool model_has_labels(const tn_model *model) {
+    json_t *root = NULL;
+    bool has_column =
+        load_json(model, COLUMNS_KEY, &root) == TN_OK && json_object_get(root, "label");
+    json_decref(root);
+    return has_column || model_has_classes(model);
 }
 
 typedef struct owned_classes {

@@ -11,6 +11,10 @@ const char *preprocess_fault(const tn_preprocess *preprocess);
 /* Whether the model stores a scale, a mean or a std. Settings for resizing alone do not count. */
 bool model_has_preprocess(const tn_model *model);
 bool model_has_classes(const tn_model *model);
+/* Whether it stores class names, or the name of a table's label column. */
+bool model_has_labels(const tn_model *model);
+/* Only such inputs are scaled. */
+bool model_takes_floats(const tn_model *model);
 
 /* The value for white in the 16-bit grey photos that it was trained on; 0 if there were none. */
 tn_status model_white(const tn_model *model, int *white);

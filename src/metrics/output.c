@@ -371,7 +371,7 @@ static const char *input_given_back(const survey *s, const output *o) {
     if (!input || !dtype_is_float(input->dtype) || find_target(s, o, true) ||
         s->request->loss == TN_LOSS_CROSS_ENTROPY || !dtype_is_float(tensor_of(s, o)->dtype) ||
         (activation && activation != FINAL_SIGMOID) ||
-        !targets_cover(&tensor_of(s, o)->shape, input))
+        !targets_cover(&tensor_of(s, o)->shape, input) || model_has_labels(s->model))
         return NULL;
     targets given = {input, false, tn_shape_count(&input->shape), 1, 1};
     bool can_be_given =

@@ -266,3 +266,15 @@ def test_names_that_cannot_be_followed(tmp_path, columns, message):
     (tmp_path / "t.csv").write_text("a,b,c\n1,2,0\n3,4,1\n")
     with pytest.raises(tn.Error, match=message):
         loaded(tmp_path / "t.csv", network(2, 2), **columns)
+
+
+@pytest.mark.parametrize("labels", ["0 1 0", "cat dog cat"])
+def test_a_classifier_is_no_autoencoder_where_its_label_is_missing(thinnet, tmp_path, labels):
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": [6, 5, 4], "kind": labels.split()})
+    table, model = tmp_path / "t.csv", tmp_path / "m.onnx"
+    frame.to_csv(table, index=False)
+    network(2, 2).save(model)
+    thinnet("train", model, "--data", table, "--steps", 1, "-o", tmp_path / "trained.onnx")
+    frame[["a", "b"]].to_csv(table, index=False)
+    refusal = thinnet("eval", tmp_path / "trained.onnx", "--data", table, status=1)
+    assert "no labels" in refusal.stderr

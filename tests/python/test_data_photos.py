@@ -8,6 +8,7 @@ import pytest
 from binding import TARGET, ThinnetError, check, lib
 from loading import TEST, VALIDATION, Dataset, Loader, class_names, ports, preprocess, with_classes
 from numpy.testing import assert_array_equal
+from onnx import TensorProto, helper, save
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 FILTERS = [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC]
@@ -211,6 +212,18 @@ def test_photos_without_labels(tmp_path, form):
         epoch = loader.epoch()
         assert list(epoch) == ["input"] and not lib.tn_loader_has_labels(loader.handle)
         assert list(epoch["input"][:, 0, 0]) == shades[split]
+
+
+def test_a_configuration_does_not_scale_for_a_model_of_bytes(thinnet, tmp_path):
+    fill(tmp_path, {"a": ["1.png"]})
+    (tmp_path / "preprocessor_config.json").write_text('{"size": 4, "image_mean": [0.5, 0.5, 0.5]}')
+    x = helper.make_tensor_value_info("x", TensorProto.UINT8, ["n", 3, 4, 4])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["n", 3, 4, 4])
+    cast = helper.make_node("Cast", ["x"], ["y"], to=TensorProto.FLOAT)
+    graph, opsets = helper.make_graph([cast], "g", [x], [y]), [helper.make_opsetid("", 17)]
+    save(helper.make_model(graph, opset_imports=opsets), tmp_path / "m.onnx")
+    done = thinnet("predict", tmp_path / "m.onnx", tmp_path / "a", "-o", tmp_path / "y.npy")
+    assert "warning" not in done.stderr and (np.load(tmp_path / "y.npy") == 1).all()
 
 
 def test_one_photo_is_a_data_set(tmp_path):
