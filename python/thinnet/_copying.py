@@ -5,13 +5,15 @@ values first go into the graph as it was exported, which stands for the original
 copied only if that then computes what the model does.
 """
 
+import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ._comparing import OPEN_SIZES, compute_the_same, layers_of, random_inputs
+from ._layouts import as_exported
 from ._native import check, lib
 from ._origin import Origin
 from ._places import Mask, Place, is_keras, places_of, unwrapped
@@ -55,6 +57,7 @@ def find_origin(model: Model, original: Any) -> Origin:
 def match(model: Model, origin: Origin, places: dict[str, Place]) -> tuple[Tensors, dict[str, str]]:
     """The tensors that have a place, and why each of the others has none."""
     tensors, problems = {}, {}
+    nodes = {name for name, _ in layers_of(model)}
     parameters = {name: p for name, p in model.parameters.items() if p.kind != "range"}
     for name, parameter in parameters.items():
         values, mask = parameter.values, parameter.mask
@@ -62,11 +65,17 @@ def match(model: Model, origin: Origin, places: dict[str, Place]) -> tuple[Tenso
             if name not in origin.constants or not np.array_equal(values, origin.constants[name]):
                 problems[name] = "the original has no such tensor"
             continue
-        if parameter.shape != places[name].shape:
-            problems[name] = f"it is {parameter.shape} here and {places[name].shape} there"
+        shape, steps = places[name].shape, origin.uses.transposes.get(name)
+        if steps is not None and values.size == math.prod(shape):
+            values, mask = (
+                as_exported(values, steps, nodes, shape),
+                as_exported(mask, steps, nodes, shape),
+            )
+        if values.shape != shape:
+            problems[name] = f"it is {values.shape} here and {shape} there"
             continue
-        if name in origin.padding:
-            index, row = origin.padding[name]
+        if name in origin.uses.padding:
+            index, row = origin.uses.padding[name]
             values[index], mask[index] = row, mask[index] | (row != 0)
         if places[name].takes(values, mask):
             tensors[name] = values, mask
@@ -137,16 +146,17 @@ def find_fit(model: Model, origin: Origin, places: dict[str, Place], strict: boo
 
 
 def best_fit(model: Model, origin: Origin, places: dict[str, Place], strict: bool) -> Fit:
-    """Training may have standardized columns and targets, by nodes that the original lacks. In a
-    file of another exporter, the original's own nodes look like those."""
+    """Training may have standardized columns and targets, by nodes that the original lacks. Nodes
+    are told by their names, which in a file of another exporter mean nothing."""
     folded = without_quantizers(model)
     with suppress(Error):
         check(lib.tn_model_fold_scaling(folded._handle, origin.skeleton._handle))
     fit = find_fit(folded, origin, places, strict)
     if not fit.unverified or model._origin:
         return fit
-    unfolded = find_fit(without_quantizers(model), origin, places, strict)
-    return unfolded if len(unfolded.verified) > len(fit.verified) else fit
+    as_it_is = replace(origin, uses=replace(origin.uses, transposes={}))
+    plain = find_fit(without_quantizers(model), as_it_is, places, strict)
+    return plain if len(plain.verified) > len(fit.verified) else fit
 
 
 def copy_weights(model: Model, original: Any, strict: bool) -> list[str]:

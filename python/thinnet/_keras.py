@@ -5,7 +5,7 @@ the weights as inputs, which nothing can fold, and those then become initializer
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,8 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from ._places import Mask, Place
+from ._layouts import transposes_of
+from ._places import Export, Mask, Place
 from ._tensors import Floats
 from .context import warn
 from .errors import UnsupportedError
@@ -148,7 +149,18 @@ def traceable(model: Any) -> Iterator[dict[int, float]]:
         yield rates
 
 
-def export(model: Any, example: Any, path: Path) -> None:
+def name_kernel_transposes(graph: Any, weights: Iterable[str]) -> None:
+    """tf2onnx numbers them otherwise in each export, and a saved model must find its own again."""
+    paths = {name: name for name in weights}
+    seen: Counter[str] = Counter()
+    for node in graph.node:
+        if node.op_type in ("Reshape", "Transpose") and node.input[0] in paths:
+            path = f"{paths[node.input[0]]}/{node.op_type}"
+            seen[path] += 1
+            node.name = paths[node.output[0]] = f"{path}_{seen[path]}"
+
+
+def export(model: Any, example: Any, path: Path) -> Export:
     if keras.backend.backend() != "tensorflow":
         raise UnsupportedError("from_keras() needs KERAS_BACKEND=tensorflow")
     like = model.inputs if example is None else keras.tree.flatten(example)
@@ -177,6 +189,7 @@ def export(model: Any, example: Any, path: Path) -> None:
         node.input[:] = [names.get(name, name) for name in node.input]
     for port in [port for port in graph.input if port.name in names]:
         graph.input.remove(port)
+    name_kernel_transposes(graph, weights)
     used = {name for node in graph.node for name in node.input}
     graph.initializer.extend(
         onnx.numpy_helper.from_array(np.array(w), name)
@@ -185,3 +198,4 @@ def export(model: Any, example: Any, path: Path) -> None:
     )
     proto.producer_name = "thinnet"  # Tensors that layers share are then taken as shared.
     onnx.save(proto, path)
+    return Export(transposes_of(graph), {})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._native import check, encode, lib
-from ._places import Padding, Place, places_of
+from ._places import Export, Place, places_of
 from ._tensors import Floats
 from .errors import ArgumentError
 from .model import Model, Parameter
@@ -23,7 +23,7 @@ class Origin:
     skeleton: Model  # The original's tensors are masked out of it, so that they take no memory.
     exported: frozenset[str]  # The names of those.
     constants: dict[str, Floats]  # Its other parameters, which the original has built in.
-    padding: Padding
+    uses: Export
 
 
 def fix(model: Model, name: str) -> None:
@@ -51,7 +51,7 @@ def hold_constant(model: Model, name: str, values: Floats) -> None:
         fix(model, name)
 
 
-def adopt(model: Model, original: Any, padding: Padding) -> None:
+def adopt(model: Model, original: Any, uses: Export) -> None:
     """Makes a fresh export train as the original does, and has it remember where it came from."""
     places = places_of(original)
     for name in (name for name, place in places.items() if place.trains):
@@ -68,4 +68,4 @@ def adopt(model: Model, original: Any, padding: Padding) -> None:
         if name in places and parameter.kind != "statistic":
             parameter.mask = np.zeros(parameter.shape, np.bool_)
     exported = frozenset(model.parameters.keys() & places.keys())
-    model._origin = Origin(weakref.ref(original), skeleton, exported, constants, padding)
+    model._origin = Origin(weakref.ref(original), skeleton, exported, constants, uses)

@@ -1,17 +1,27 @@
 """The tensors of a PyTorch module or a Keras model, by their names in its export."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._layouts import Transposes
 from ._tensors import Floats
 from .errors import ArgumentError
 
 Mask = NDArray[np.bool_]
 # For an embedding's table, the index and the values of a row that the export has as a constant.
 Padding = dict[str, tuple[int, Floats]]
+
+
+@dataclass(frozen=True)
+class Export:
+    """How an export uses the original's tensors."""
+
+    transposes: Transposes
+    padding: Padding
 
 
 class Place(ABC):

@@ -11,7 +11,8 @@ import onnx
 import torch
 from onnx.helper import make_node
 
-from ._places import Padding
+from ._layouts import transposes_of
+from ._places import Export, Padding
 from ._tensors import Array
 from ._torch_dropout import dropping
 from ._torch_weights import as_floats, plain_weights
@@ -79,7 +80,7 @@ def as_arguments(module: Any, inputs: dict[str, Array]) -> Any:
     return tensors if is_known else tuple(tensors.values())
 
 
-def export(module: Any, example: Any, path: Path) -> Padding:
+def export(module: Any, example: Any, path: Path) -> Export:
     """Folding constants would merge batch norm into the convolutions and lose the names."""
     named = dict(example) if isinstance(example, Mapping) else {}
     placed = () if named else tuple(example) if isinstance(example, tuple | list) else (example,)
@@ -108,4 +109,4 @@ def export(module: Any, example: Any, path: Path) -> Padding:
         padding = keep_padding_rows(module, proto.graph)
     proto.producer_name = "thinnet"  # Tensors that layers share are then taken as shared.
     onnx.save(proto, path)
-    return padding
+    return Export(transposes_of(proto.graph), padding)

@@ -3,20 +3,22 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ._origin import adopt
-from ._places import Padding, unwrapped
+from ._places import unwrapped
 from .context import Context
 from .errors import ArgumentError, UnsupportedError
 from .model import Model, load
 
+Result = TypeVar("Result")
 
-def exported(write: Callable[[Path], object], context: Context | None) -> Model:
+
+def exported(write: Callable[[Path], Result], context: Context | None) -> tuple[Model, Result]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "export.onnx"
-        write(path)
-        return load(path, context=context)
+        result = write(path)
+        return load(path, context=context), result
 
 
 def from_torch(module: Any, example: Any, *, context: Context | None = None) -> Model:
@@ -26,9 +28,8 @@ def from_torch(module: Any, example: Any, *, context: Context | None = None) -> 
     from ._torch import export
 
     module = unwrapped(module)
-    padding: Padding = {}
-    ours = exported(lambda path: padding.update(export(module, example, path)), context)
-    adopt(ours, module, padding)
+    ours, uses = exported(lambda path: export(module, example, path), context)
+    adopt(ours, module, uses)
     return ours
 
 
@@ -47,8 +48,8 @@ def from_keras(model: Any, example: Any = None, *, context: Context | None = Non
     from ._keras import export, warn_of_lost_terms
 
     warn_of_lost_terms(model)
-    ours = exported(lambda path: export(model, example, path), context)
-    adopt(ours, model, {})
+    ours, uses = exported(lambda path: export(model, example, path), context)
+    adopt(ours, model, uses)
     return ours
 
 
@@ -65,5 +66,5 @@ def as_model(model: Any, example: Any = None) -> Model:
             raise ArgumentError("a PyTorch module needs an example input; see from_torch()")
         return from_torch(model, example)
     if hasattr(model, "SerializeToString"):
-        return exported(lambda path: path.write_bytes(model.SerializeToString()), None)
+        return exported(lambda path: path.write_bytes(model.SerializeToString()), None)[0]
     raise ArgumentError(f"{type(model).__name__} is not a model that thinnet knows")

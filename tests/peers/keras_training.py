@@ -7,6 +7,7 @@ import sys
 
 import keras
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from keras import layers, regularizers
@@ -138,6 +139,41 @@ def test_attention_keeps_its_dropout():
     model = tn.from_keras(original)
     np.testing.assert_allclose(model(x), original(x), atol=1e-5)
     assert not np.allclose(training_output(model, x), original(x), atol=0.01)
+
+
+def residual_block():
+    image = keras.Input((8, 8, 3))
+    x = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(32, 3)(image)))
+    y = layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same")(x))
+    y = layers.Conv2D(32, 1)(layers.SpatialDropout2D(0.1)(layers.ReLU()(y)))
+    x += layers.Dropout(0.2, noise_shape=(None, 1, 1, 1))(layers.BatchNormalization()(y))
+    original = keras.Model(image, layers.Dense(4)(layers.GlobalAveragePooling2D()(x)))
+    model, images = tn.from_keras(original), normal(16, 8, 8, 3)
+    steps_in_thinnet(model, images)
+    tn.prune(model, tn.Pruning(0.5, include=["*"]))
+    return original, model, images
+
+
+def test_quantizing_leaves_no_float_arithmetic_between_layers(tmp_path):
+    _, model, x = residual_block()
+    expected = model(x)
+    tn.quantize(model, x)
+    model.save(tmp_path / "m.onnx")
+    left = {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}
+    assert not left & {"BatchNormalization", "Mul"}
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    (found,) = session.run(None, {model.inputs[0].name: x})
+    np.testing.assert_allclose(found, expected, atol=0.03 * np.ptp(expected))
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_kernels_that_quantize_transposed_go_back(tmp_path, saved):
+    original, model, x = residual_block()
+    expected = model(x)
+    tn.quantize(model, x, keep_batch_norm=True)
+    model = reloaded(model, tmp_path) if saved else model
+    assert model.copy_weights_to(original) == []
+    np.testing.assert_allclose(original(x), expected, atol=1e-5)
 
 
 def new_head(model, _x):

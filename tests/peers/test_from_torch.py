@@ -245,6 +245,7 @@ def test_channels_go_and_layers_are_quantized_around_dropout(tmp_path):
     expected = model(x)
     assert tn.quantize(model, x.numpy()).weight_count == 3
     model.save(tmp_path / "m.onnx")
+    assert "Mul" not in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}
     (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"input": x.numpy()})
     np.testing.assert_allclose(found, expected, atol=0.05 * np.ptp(expected))
 
@@ -397,6 +398,21 @@ def test_no_edit_leads_to_a_wrong_module(tmp_path, edit, norm, saved):
     else:
         assert left_out == []
         assert_same_outputs(model, module, x)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_weights_that_quantize_transposed_go_back(tmp_path, saved):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    module, x = nn.Sequential(nn.Linear(16, 16), layer), torch.randn(4, 5, 16)
+    model = tn.from_torch(module, x)
+    tn.prune(model, tn.Pruning(0.5, include=["*"]))
+    expected = model(x)
+    tn.quantize(model, x.numpy(), keep_batch_norm=True)
+    if saved:
+        model.save(tmp_path / "m.onnx", simulation=True)
+        model = tn.load(tmp_path / "m.onnx")
+    assert model.copy_weights_to(module) == []
+    np.testing.assert_allclose(module.eval()(x).detach(), expected, atol=2e-5)
 
 
 def scaled(model, folder, before, after):

@@ -30,6 +30,10 @@ CASES = {
         with_norm(ROWS, "a = Gemm<alpha = 2.0, beta = 0.5>(x, w, c)", w=(5, 6), c=(1, 6)),
         "Gemm",
     ),
+    "kernel with channels last": (
+        with_norm(IMAGE, "t = Transpose<perm = [3, 2, 0, 1]>(w) a = Conv(x, t)", w=(2, 3, 4, 6)),
+        "Conv",
+    ),
     "transposed weight": (with_norm(ROWS, "t = Transpose(w) a = MatMul(x, t)", w=(6, 5)), "Gemm"),
     "activation between": (
         with_norm(IMAGE, "c = Conv(x, w) a = Relu(c)", w=(6, 4, 3, 3)),

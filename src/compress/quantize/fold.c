@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "compress/quantize/layer.h"
+#include "compress/quantize/shaped_dropout.h"
 #include "compress/quantize/simplify.h"
 #include "model/quantizers.h"
 #include "onnx/editor.h"
@@ -287,6 +288,7 @@ static tn_status fold_all(folder *f, bool keep_batch_norm) {
 
 tn_status fold_layers(graph_map *map, bool keep_batch_norm) {
     TRY(settle_weights(map));
+    TRY(remove_shaped_dropout(map));
     folder f = {.map = map, .graph = map->model->graph};
     tn_status status = fold_all(&f, keep_batch_norm);
     region_release(&f.memory);

@@ -18,42 +18,54 @@ typedef struct simplifier {
     tn_dtype *file_dtypes;
 } simplifier;
 
-static void transpose_matrix(void *to, const void *from, const tn_shape *shape, size_t size) {
-    size_t rows = (size_t)shape->dims[0], columns = (size_t)shape->dims[1];
-    for (size_t r = 0; r < rows; r++)
-        for (size_t c = 0; c < columns; c++)
-            memcpy((char *)to + (c * rows + r) * size,
-                   (const char *)from + (r * columns + c) * size, size);
+static void transpose_array(void *to, const void *from, const tn_shape *shape, const node *n,
+                            size_t size) {
+    size_t sizes[TN_MAX_RANK] = {0}, strides[TN_MAX_RANK] = {0}, index[TN_MAX_RANK] = {0}, at = 0;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int source = transposed_from(n, shape->rank, axis);
+        sizes[axis] = (size_t)shape->dims[source];
+        strides[axis] = (size_t)shape_product(shape, source + 1, shape->rank);
+    }
+    for (size_t i = 0, count = tn_shape_count(shape); i < count; i++) {
+        memcpy((char *)to + i * size, (const char *)from + at * size, size);
+        for (int axis = shape->rank - 1; axis >= 0; axis--) {
+            at += strides[axis];
+            if (++index[axis] < sizes[axis])
+                break;
+            at -= strides[axis] * sizes[axis];
+            index[axis] = 0;
+        }
+    }
 }
 
 /* `values` and `mask` have room for the parameter twice. */
-static tn_status transpose_with(tn_model *model, parameter *p, float *values, uint8_t *mask) {
+static tn_status transpose_with(tn_model *model, parameter *p, const node *n, float *values,
+                                uint8_t *mask) {
     size_t count = p->info.count;
     parameter_spread(p, p->values, values);
-    transpose_matrix(values + count, values, &p->info.shape, sizeof *values);
+    transpose_array(values + count, values, &p->info.shape, n, sizeof *values);
     if (p->positions) {
         TRY(tn_model_get_mask(model, p->info.name, mask, count));
-        transpose_matrix(mask + count, mask, &p->info.shape, sizeof *mask);
+        transpose_array(mask + count, mask, &p->info.shape, n, sizeof *mask);
         TRY(tn_model_set_mask(model, p->info.name, mask + count, count));
     }
     return tn_model_set_values(model, p->info.name, values + count, count);
 }
 
-static tn_status transpose_parameter(tn_model *model, edge *e) {
+static tn_status transpose_parameter(tn_model *model, edge *e, const node *n) {
     float *values = mem_alloc(e->parameter->info.count, 2 * sizeof *values);
     uint8_t *mask = mem_alloc(e->parameter->info.count, 2);
     tn_status status =
-        values && mask ? transpose_with(model, e->parameter, values, mask) : TN_ERROR_MEMORY;
+        values && mask ? transpose_with(model, e->parameter, n, values, mask) : TN_ERROR_MEMORY;
     mem_free(values);
     mem_free(mask);
-    if (status == TN_OK && e->quantizer && e->quantizer->settings.channels > 1)
-        e->quantizer->settings.axis ^= 1;
+    if (status == TN_OK && e->quantizer && e->quantizer->settings.channels > 1) {
+        int axis = 0;
+        while (transposed_from(n, e->shape.rank, axis) != e->quantizer->settings.axis)
+            axis++;
+        e->quantizer->settings.axis = axis;
+    }
     return status;
-}
-
-static bool swaps_matrix(const graph_map *map, const node *n) {
-    return node_is(n, "Transpose") && map_shape(map, n->inputs[0])->rank == 2 &&
-           transposed_from(n, 2, 0) == 1;
 }
 
 static bool can_absorb(const graph_map *map, const edge *weight, const node *n) {
@@ -61,7 +73,7 @@ static bool can_absorb(const graph_map *map, const edge *weight, const node *n) 
         map->facts[n->outputs[0]->index].varies)
         return false;
     bool per_channel = weight->quantizer && weight->quantizer->settings.channels > 1;
-    return swaps_matrix(map, n) || (map_is_copy(map, n) && !weight->stored_dtype) ||
+    return node_is(n, "Transpose") || (map_is_copy(map, n) && !weight->stored_dtype) ||
            (node_is_any(n, "Flatten Reshape Squeeze Unsqueeze") && !per_channel);
 }
 
@@ -73,8 +85,8 @@ static tn_status settle_weight(const graph_map *map, const size_t *uses, edge *w
         node *next = map_sole_reader(map, at);
         if (!next || uses[at->index] != 1)
             break;
-        if (swaps_matrix(map, n))
-            TRY(transpose_parameter(map->model, weight));
+        if (node_is(n, "Transpose"))
+            TRY(transpose_parameter(map->model, weight, n));
         weight->shape = weight->parameter->info.shape = *map_shape(map, at);
         for (int i = 0; i < next->input_count; i++)
             next->inputs[i] = next->inputs[i] == at ? weight : next->inputs[i];

@@ -1,0 +1,11 @@
+/* ONNX drops only elements, so dropout of channels or samples is a product with a Dropout of ones.
+ * No runtime sees that this does nothing, and it would keep integer kernels apart. */
+#ifndef COMPRESS_QUANTIZE_SHAPED_DROPOUT_H
+#define COMPRESS_QUANTIZE_SHAPED_DROPOUT_H
+
+#include "compress/quantize/map.h"
+
+/* Turns each such product into a copy, and renews the map. */
+tn_status remove_shaped_dropout(graph_map *map);
+
+#endif
