@@ -35,7 +35,7 @@ tn_status file_open(storage *store, const char *path, file_part *whole) {
     store->files = file;
     struct stat info;
     if (file->descriptor < 0 || fstat(file->descriptor, &info) != 0)
-        return FAIL_WITHIN(unreadable(), "%s", path);
+        return FAIL(TN_ERROR_IO, "%s: cannot read the file: %s", path, strerror(errno));
     if (S_ISCHR(info.st_mode) || S_ISBLK(info.st_mode))
         return FAIL(TN_ERROR_IO, "%s is a device, not a file", path);
     file->size = info.st_size;
