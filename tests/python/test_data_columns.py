@@ -180,6 +180,7 @@ def test_words_are_the_label_unless_they_may_be_an_input(order, label):
         ("y,x,depth,price", 3, '"y" or column "price"'),
         ("class,b,c,target", 3, '"class" or column "target"'),
         ("a,b,c,d", 2, 'samples of .2., and with column "d" as the label the table has 3 inputs'),
+        ("price,b,c,ID", 3, "the last column is an id"),
         ("a,b,c,label", 4, "has 3 inputs"),
     ],
 )

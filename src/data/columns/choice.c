@@ -270,6 +270,10 @@ static tn_status find_label(chooser *c, size_t remembered) {
     if (label == NO_COLUMN && count > 1 && !has_text && !are_all_inputs) {
         TRY(vote_for_y(c, count, &label));
         c->choice->label_is_last = label == NO_COLUMN && !predicts;
+        if (c->choice->label_is_last && c->question->needs_label &&
+            column_headed(c, count, "id") == c->list[count - 1])
+            return FAIL(TN_ERROR_MISMATCH,
+                        "the last column is an id, so name the label with --label");
         label = c->choice->label_is_last ? c->list[count - 1] : label;
     }
     if (label != NO_COLUMN)
