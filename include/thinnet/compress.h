@@ -84,7 +84,7 @@ typedef struct tn_compress_result {
     size_t trials;
     size_t best; /* That trial's index. 0: no better model was within the budget. */
     /* If there were too few validation samples to show that any model holds the budget: as many as
-     * would do. Nothing was tried then. */
+     * would do. Nothing was tried then. A job that cuts them off itself counts all the samples. */
     uint64_t samples_needed;
     uint64_t reserved[3];
 } tn_compress_result;

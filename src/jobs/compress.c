@@ -1,5 +1,6 @@
 /* The search within a budget, from the data's cut to the written file, all within a time limit. */
 #include <math.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/options.h"
@@ -14,9 +15,14 @@
 static const double SCORING_SHARE = 0.1;
 /* Kept back from the search for saving, and for scoring what was saved. */
 static const double SAVING_SECONDS = 1, SCORING_ALLOWANCE = 1.5;
+/* Of the samples, where the budget needs more than the usual cut. */
+static const double LARGEST_CUT = 5.0 / 6;
 
 enum {
     USUAL_SECONDS = 600,
+    /* The clock is read between batches, so those shrink with a time limit below this. */
+    AMPLE_SECONDS = 32,
+    MOST_HASTE = 16,
     SMALL_SET = 1000,
     MIDDLING_SET = 3000,
     MOST_HELD_OUT = 10000
@@ -32,6 +38,7 @@ void tn_compress_method_init(tn_compress_method *method, size_t size) {
 typedef struct compression {
     tn_job *job;
     tn_compress_options options;
+    double time_limit, deadline;
 } compression;
 
 static tn_status follow(const tn_compress_progress *now, void *payload) {
@@ -54,32 +61,61 @@ static double share_to_hold_out(size_t samples) {
     return fmin(share, MOST_HELD_OUT / (double)MAX(samples, 1));
 }
 
-static tn_status open_data(compression *run) {
-    tn_job *job = run->job;
-    const tn_job_options *o = &job->options;
-    TRY(settle_inputs(job));
-    run->options.validation_was_seen = !o->validation && !split_size(job, TN_SPLIT_VALIDATION);
-    TRY(hold_out(job, share_to_hold_out(split_size(job, TN_SPLIT_TRAIN)), o->seed));
+static tn_status open_data(tn_job *job, double share) {
+    TRY(hold_out(job, share, job->options.seed));
     TRY(job_load_for_training(job, training_batch(job)));
     if (!job->validation)
         return FAIL(TN_ERROR_ARGUMENT, "the search needs validation data, or samples to hold out");
     return job_load_samples(&job->validation, job, TN_SPLIT_VALIDATION, 2 * job->batch);
 }
 
-static tn_status search(compression *run, double seconds) {
+static tn_status search(compression *run, double share) {
     tn_job *job = run->job;
-    tn_job_result *result = &job->result;
-    run->options.time_limit = fmax(seconds, 1e-9);
+    TRY(open_data(job, share));
+    double scoring = seconds_now();
+    TRY(measure_original(job, SCORING_SHARE * run->time_limit));
+    double start = seconds_now(), reserve = SAVING_SECONDS + SCORING_ALLOWANCE * (start - scoring);
+    run->options.time_limit = fmax(run->deadline - start - reserve, 1e-9);
     run->options.callback = follow;
     run->options.payload = run;
-    double start = seconds_now();
     TRY(job_begin_stage(job, TN_STAGE_IMPROVING, "searching"));
+    tn_job_result *result = &job->result;
     TRY(tn_compress(&job->made, job->model, job->training, job->validation, &run->options,
                     &result->search));
-    job->model = job->made;
     result->fit.steps = result->search.steps;
     result->fit.epochs = result->search.steps / (int64_t)tn_loader_batch_count(job->training);
     job->history.working_seconds = seconds_now() - start;
+    return TN_OK;
+}
+
+/* Of a search that ended before its first trial, and of the cut that it had. */
+static void forget_search(tn_job *job, const tn_dataset *uncut) {
+    memcpy(job->data.splits, uncut->splits, sizeof uncut->splits);
+    reference_release(&job->scored);
+    tn_model_free(job->made);
+    job->made = NULL;
+    job->result.trial_count = 0;
+}
+
+/* How many validation samples a budget needs shows only when the original is scored, as it depends
+ * on the metric and on the rarest class. If the usual cut has too few, a larger one is taken. The
+ * need is then restated in all the samples that the cut comes from. */
+static tn_status search_on_enough_samples(compression *run) {
+    tn_job *job = run->job;
+    const tn_dataset uncut = job->data;
+    double samples = (double)split_size(job, TN_SPLIT_TRAIN);
+    uint64_t *needed = &job->result.search.samples_needed;
+    TRY(search(run, share_to_hold_out((size_t)samples)));
+    if (!run->options.validation_was_seen || job->options.held_out >= 0)
+        return TN_OK;
+    double most = floor(LARGEST_CUT * samples);
+    while (*needed && most > (double)split_size(job, TN_SPLIT_VALIDATION) &&
+           run->options.max_drop) {
+        double cut = fmax((double)*needed, 1.5 * (double)split_size(job, TN_SPLIT_VALIDATION));
+        forget_search(job, &uncut);
+        TRY(search(run, fmin(cut, most) / samples));
+    }
+    *needed = (uint64_t)ceil((double)*needed / LARGEST_CUT);
     return TN_OK;
 }
 
@@ -107,16 +143,17 @@ static tn_status compress(tn_job *job, const void *given) {
     compression run = {job};
     tn_compress_method method = DEFAULTS;
     TRY(read_method(&run, &method, given));
-    double deadline = job->history.started + method.time_limit - method.seconds_spent;
+    run.time_limit = method.time_limit;
+    run.deadline = job->history.started + method.time_limit - method.seconds_spent;
+    run.options.validation_was_seen =
+        !job->options.validation && !split_size(job, TN_SPLIT_VALIDATION);
+    job->haste = (size_t)fmin(AMPLE_SECONDS / method.time_limit, MOST_HASTE);
     job->trains = true;
     job->save.packed |= method.goal == TN_GOAL_SIZE;
     TRY(tuning_fold_weights(job));
-    TRY(open_data(&run));
-
-    double start = seconds_now();
-    TRY(measure_original(job, SCORING_SHARE * method.time_limit));
-    double now = seconds_now(), reserve = SAVING_SECONDS + SCORING_ALLOWANCE * (now - start);
-    TRY(search(&run, deadline - now - reserve));
+    TRY(settle_inputs(job));
+    TRY(search_on_enough_samples(&run));
+    job->model = job->made;
     if (job->result.search.ending != TN_COMPRESS_CANCELLED) {
         TRY(save_model(job, NULL));
         TRY(measure_saved(job));

@@ -55,6 +55,8 @@ struct tn_job {
     size_t loader_count, loader_capacity;
     tn_loader *training, *validation;
     size_t batch;
+    /* Large samples come in batches so many times smaller, for a short time limit. 0 is as 1. */
+    size_t haste;
     tn_split scored_split;
 
     /* What is known of the model and its data. See inputs.h. */

@@ -33,9 +33,10 @@ tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader) {
     *all = (outputs){0};
     /* The caller's batches may come from a stream, which can give only its last one again. */
     size_t batch = loader_options(loader)->batch;
-    size_t samples = loader_stored_form(loader, 0) == STORED_BATCHES
-                         ? 1
-                         : MIN(GLANCED_SAMPLES, GLANCED_BATCHES * MAX(batch, 16));
+    size_t samples =
+        loader_stored_form(loader, 0) == STORED_BATCHES
+            ? 1
+            : MIN(GLANCED_SAMPLES, GLANCED_BATCHES * (job->haste > 1 ? batch : MAX(batch, 16)));
     bool is_custom = job->loss.function || job->loss.tensor || job->loss.target;
     output_request request = {job->options.metric, is_custom ? TN_LOSS_AUTO : job->loss.kind,
                               is_custom || job->options.without_labels};

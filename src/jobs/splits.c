@@ -37,7 +37,7 @@ tn_status hold_out(tn_job *job, double usual, uint64_t seed) {
 size_t affordable_batch(const tn_job *job, size_t most) {
     tn_shape shape;
     bool has_sample = model_open_shape(job->model, job->options.input_shape, &shape);
-    size_t batch = most;
+    size_t batch = most, least = LEAST_BATCH;
     for (size_t i = 0; i < tn_model_input_count(job->model); i++) {
         const tn_port *port = tn_model_input(job->model, i);
         size_t fitting = 2 * (size_t)LEAST_BATCH;
@@ -49,9 +49,13 @@ size_t affordable_batch(const tn_job *job, size_t most) {
                                   : (size_t)shape_product(&port->shape, 1, port->shape.rank);
             fitting = BATCH_ELEMENTS / MAX(elements, 1);
         }
+        if (job->haste > 1) {
+            fitting = MAX(fitting / job->haste, 1);
+            least = MIN(least, fitting);
+        }
         batch = MIN(batch, fitting);
     }
-    return MAX(batch / LEAST_BATCH, 1) * LEAST_BATCH;
+    return MAX(batch / least, 1) * least;
 }
 
 size_t training_batch(const tn_job *job) {

@@ -65,10 +65,20 @@ static tn_status remember_trials(tn_job *job, tn_goal goal) {
     return TN_OK;
 }
 
+static void warn_of_few_samples(const tn_job *job, const tn_compress_options *o) {
+    bool is_cut = o->validation_was_seen && job->options.held_out < 0;
+    uint64_t given = tn_loader_sample_count(job->validation) +
+                     (is_cut ? tn_loader_sample_count(job->training) : 0);
+    phrase way_out = phrase_format("That takes %s, or a larger --max-drop.",
+                                   as_count_of(job->result.search.samples_needed, "sample").text);
+    JOB_WARN(job,
+             "%s cannot show that a model is within %g points, so none was tried and the output is "
+             "the original.\n  %s",
+             as_count_of(given, is_cut ? "sample" : "validation sample").text, o->max_drop,
+             o->max_drop > 0 ? way_out.text : "No number of them can; give a --max-drop above 0.");
+}
+
 static phrase advise(const tn_job_result *result, double max_drop) {
-    if (result->search.samples_needed)
-        return phrase_format("To show that one does takes %s; or allow a larger --max-drop.",
-                             as_count_of(result->search.samples_needed, "validation sample").text);
     if (result->search.ending == TN_COMPRESS_OUT_OF_TIME)
         return (phrase){"The time ran out; try a longer --time-limit."};
     for (size_t i = 1; i < result->trial_count; i++)
@@ -81,7 +91,9 @@ static phrase advise(const tn_job_result *result, double max_drop) {
 
 static void warn(const tn_job *job, const tn_compress_options *o) {
     const tn_job_result *result = &job->result;
-    if (!result->search.best)
+    if (result->search.samples_needed)
+        warn_of_few_samples(job, o);
+    else if (!result->search.best)
         JOB_WARN(job, "no %s model met the budget, so the output is the original.\n  %s",
                  o->goal == TN_GOAL_SPEED ? "faster" : "smaller", advise(result, o->max_drop).text);
     else if (result->search.ending == TN_COMPRESS_OUT_OF_TIME)

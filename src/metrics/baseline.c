@@ -62,6 +62,7 @@ typedef struct pass {
     double *scores, custom_before;
     size_t score_capacity;
     spread custom_lost;
+    bool has_fractions; /* Among the custom scores. */
 } pass;
 
 static tn_status ask_other(pass *p, answers *a) {
@@ -132,6 +133,7 @@ static tn_status add_custom(pass *p, const answers *a) {
                             "the metric"));
     for (size_t i = 0; i < a->samples; i++) {
         p->custom_before += p->scores[i];
+        p->has_fractions |= p->scores[i] != floor(p->scores[i]);
         spread_add(&p->custom_lost, p->scores[i] - p->scores[a->samples + i]);
     }
     return TN_OK;
@@ -203,8 +205,9 @@ static finding conclude_custom(const pass *p, confidence sure) {
     f.shown.before = p->custom_before / n;
     f.shown.after = (p->custom_before - p->custom_lost.sum) / n;
     f.shown.drop = 100 * p->custom_lost.sum / n;
-    /* Scores that never changed may be of the all-or-nothing kind. */
-    double unseen = p->custom_lost.worst == 0 && p->other != p->baseline->original;
+    /* Scores that are whole, or that never fell, may be of the all-or-nothing kind. */
+    double unseen =
+        !p->has_fractions || (p->custom_lost.worst == 0 && p->other != p->baseline->original);
     f.shown.margin = 100 * spread_margin(&p->custom_lost, f.shown.samples, unseen, sure.z) / n;
     count_what_is_not_finite(&f, 0);
     return f;

@@ -348,7 +348,8 @@ static tn_status conclude(void *state, const output *o, confidence sure, finding
         values[0] += own.value / counted;
         values[1] += stake_of(c, o, f->metric, k, 1).value / counted;
     }
-    f->drop = 100 * (values[0] - values[1]);
+    /* Gains and losses that cancel must not leave the rounding of their sums. */
+    f->drop = fabs(values[0] - values[1]) < 1e-12 ? 0 : 100 * (values[0] - values[1]);
     if (o->target || takes_hard_answers(o)) {
         f->before = values[0];
         f->after = values[1];

@@ -9,7 +9,7 @@
 static bool find_unlike(const tn_trainer *trainer, last_layer *layer, double sizes[MOST_TARGETS]) {
     const term *main_term = trainer->goal.terms;
     tn_loss_kind kind = main_term->options.kind;
-    return trainer->optimizer.options.learning_rate == 0 && !main_term->options.class_count &&
+    return trainer->optimizer.options.learning_rate == 0 &&
            (kind == TN_LOSS_MEAN_SQUARED_ERROR || kind == TN_LOSS_CUSTOM) &&
            last_layer_find(layer, main_term->scores) && last_layer_unlike_sizes(layer, sizes);
 }
@@ -17,7 +17,7 @@ static bool find_unlike(const tn_trainer *trainer, last_layer *layer, double siz
 void unlike_targets_even_gradient(const tn_trainer *trainer, const plan *p) {
     last_layer layer;
     double sizes[MOST_TARGETS], pushes[MOST_TARGETS] = {0}, hardest = 0;
-    if (!find_unlike(trainer, &layer, sizes))
+    if (trainer->goal.terms->options.class_count || !find_unlike(trainer, &layer, sizes))
         return;
     const tn_shape *shape = &plan_tap(p, 0)->shape;
     size_t count = tn_shape_count(shape);

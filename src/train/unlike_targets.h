@@ -7,7 +7,8 @@
 
 #include "train/trainer.h"
 
-/* Before a backward pass: has each target push on the layers below as hard as any other. */
+/* Before a backward pass: has each target push on the layers below as hard as any other, unless
+ * the loss has weights for them. */
 void unlike_targets_even_gradient(const tn_trainer *trainer, const plan *p);
 
 /* As optimizer_apply(), but each column of the last layer moves in proportion to its size. */

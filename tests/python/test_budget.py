@@ -1,5 +1,7 @@
 """Whether a budget that `compress` reports as met holds on many samples that it never saw."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -43,6 +45,51 @@ def test_few_samples_without_an_error_prove_little(thinnet, accurate, tmp_path, 
     result = compress(thinnet, accurate, data, 1, out)
     assert true_drop(TEN_CLASSES, accurate, out) <= 1
     assert count > 20 or not result["budget_met"]
+
+
+@pytest.mark.parametrize(
+    ("task", "count", "budget"),
+    [
+        (TEN_CLASSES, 20, 1),
+        (TEN_CLASSES, 60, 0.2),
+        (tasks.classes([0.95, 0.05]), 120, 1),
+        (tasks.regression([1]), 12, 5),
+    ],
+)
+@pytest.mark.parametrize("flag", ["--data", "--val"])
+def test_too_few_samples_are_said_first_with_a_number_that_does(
+    thinnet, tmp_path, task, count, budget, flag
+):
+    model, out = pretrained(thinnet, tmp_path, task), tmp_path / "o.onnx"
+
+    def attempt(samples):
+        given = tasks.save(tmp_path / "d.npz", *task.make(samples, 1))
+        data = ("--data", tmp_path / "original.npz") * (flag == "--val")
+        quick = "--effort", 0.0002, "--threads", 1, "--json"
+        done = thinnet(
+            "compress", model, *data, flag, given, "--max-drop", budget, *quick, "-o", out
+        )
+        return json.loads(done.stdout), done.stderr
+
+    result, said = attempt(count)
+    needed = result["samples_needed"]
+    assert not result["budget_met"] and len(result["trials"]) == 1 and result["steps"] == 0
+    assert needed > count and f"{count} " in said and f"takes {needed:,} samples" in said
+    result, _ = attempt(needed)
+    assert result["samples_needed"] is None and result["budget_met"]
+
+
+def test_unsplit_data_is_reported_on_samples_that_were_not_trained_on(thinnet, tmp_path):
+    """The search learns these few noisy samples by heart."""
+    task, out = tasks.classes([0.25] * 4, noise=4), tmp_path / "o.onnx"
+    model, (x, y) = pretrained(thinnet, tmp_path, task), task.make(300, 1)
+    result = compress(thinnet, model, tasks.save(tmp_path / "d.npz", x, y), 30, out)
+    assert (result["split"], result["fidelity"]["samples"]) == ("validation", 100)
+
+    on_all = task.drop(runtime_outputs(model, x), runtime_outputs(out, x), y)
+    found, true = result["fidelity"], true_drop(task, model, out)
+    assert on_all < true - 5  # So the trap is there.
+    assert on_all < found["drop"] and true <= found["drop"] + found["margin"]
 
 
 @pytest.mark.parametrize("present", [1, 5, 9])

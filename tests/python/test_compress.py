@@ -118,7 +118,9 @@ def test_regression_keeps_its_error(thinnet, tmp_path):
     assert out.stat().st_size < model.stat().st_size / 6
 
 
-def test_without_labels_every_output_keeps_its_answers(thinnet, tmp_path):
+@pytest.mark.parametrize("metric", [(), ("--metric", "f1")])
+def test_without_labels_every_output_keeps_its_answers(thinnet, tmp_path, metric):
+    """F1 counts each changed answer. Accuracy weighs them, though this model is never confident."""
     nodes = [
         helper.make_node("MatMul", ["x", "w"], ["h"]),
         helper.make_node("Relu", ["h"], ["r"]),
@@ -130,12 +132,15 @@ def test_without_labels_every_output_keeps_its_answers(thinnet, tmp_path):
     weights = {"w": normal(40, 128), "u": normal(128, 4), "v": normal(40, 64) / 1000}
     model, out = save_graph(tmp_path / "m.onnx", nodes, *ports, **weights), tmp_path / "out.onnx"
     np.savez(tmp_path / "x.npz", x=blobs(4000)[0])
-    flags = ("--data", tmp_path / "x.npz", "--max-drop", 3, *QUICK)
+    flags = ("--data", tmp_path / "x.npz", "--max-drop", 3, *metric, *QUICK)
     assert thinnet.json("compress", model, *flags, "-o", out)["budget_met"]
 
     feed = {"x": blobs(4000, 5)[0]}
     was, now = (onnxruntime.InferenceSession(path).run(None, feed) for path in (model, out))
-    assert np.mean(was[0].argmax(1) != now[0].argmax(1)) <= 0.03
+    doubt = 0 if metric else np.random.default_rng(0).gumbel(size=was[0].shape) / 8
+    labels = (np.log(was[0]) + doubt).argmax(1)
+    before, after = (np.mean(scores[0].argmax(1) == labels) for scores in (was, now))
+    assert before > 0.75 and before - after <= 0.03
     assert np.mean((was[1] - now[1]) ** 2) <= 0.03 * was[1].var(0).mean()
 
 
@@ -173,7 +178,7 @@ def test_a_denoiser_does_not_learn_to_copy_its_input(thinnet, tmp_path):
 
 
 def test_a_few_photos(thinnet, tmp_path):
-    photos, out = write_photos(tmp_path / "photos", 40), tmp_path / "out.onnx"
+    photos, out = write_photos(tmp_path / "photos", 12), tmp_path / "out.onnx"
     fresh, model = tmp_path / "fresh.onnx", tmp_path / "model.onnx"
     layers = "conv:16:3,bn,relu,maxpool:2,conv:32:3,bn,relu,gap,dense:3"
     thinnet("new", "--input", "3x16x16", "--layers", layers, "-o", fresh)
@@ -213,42 +218,44 @@ def test_the_original_is_a_trial_however_short_the_time(thinnet, classifier, tmp
     (original,) = result["trials"]
     assert result["best"] == 0 and original["drop"] == 0 and original["accuracy"] > 0.5
 
-    with pytest.warns(tn.errors.ThinnetWarning, match="nothing better"):
+    with pytest.warns(tn.errors.ThinnetWarning, match="no smaller model"):
         found = tn.compress(tn.load(model), data, time_limit=1e-9)
     assert found.ending == "out_of_time" and found.trials == [found.best]
 
 
-@pytest.mark.parametrize("at_trial", [0, 3])
-def test_ctrl_c_in_python_gives_the_best_so_far(classifier, monkeypatch, ctrl_c, at_trial):
-    def read_and_interrupt(kind, source, **given):
-        record = read(kind, source, **given)
-        if getattr(record, "index", None) == at_trial:
-            os.kill(os.getpid(), signal.SIGINT)
-        return record
+@pytest.mark.parametrize("after_a_best", [False, True])
+def test_ctrl_c_in_python_gives_the_best_so_far(classifier, tmp_path, ctrl_c, after_a_best):
+    out, sent = tmp_path / "out.onnx", []
 
-    read = tn.search.read
-    monkeypatch.setattr(tn.search, "read", read_and_interrupt)
+    def score_and_interrupt(outputs, _, batch):
+        if not sent and out.exists() == after_a_best:
+            sent.append(os.kill(os.getpid(), signal.SIGINT))
+        (scores,) = outputs.values()
+        return scores.argmax(1) == batch[tn.TARGET]
+
     model, data = tn.load(classifier[0], context=tn.Context(threads=1)), classifier[1]
-    if not at_trial:
+    settings = {"metric": score_and_interrupt, "output": out}
+    if not after_a_best:
         with pytest.raises(KeyboardInterrupt):
-            tn.compress(model, data, 3)
+            tn.compress(model, data, 3, **settings)
         return
     with pytest.warns(tn.errors.ThinnetWarning, match="best model so far"):
-        found = tn.compress(model, data, 3)
-    assert found.ending == "cancelled" and len(found.trials) == at_trial + 1
+        found = tn.compress(model, data, 3, **settings)
+    assert found.ending == "cancelled" and found.best == found.trials[-1]
     assert found.best.within_budget and found.best.bytes < found.trials[0].bytes / 3
     assert tn.evaluate(found.model, data).accuracy >= tn.evaluate(model, data).accuracy - 0.03
 
 
-def test_ctrl_c_writes_the_best_so_far(classifier, tmp_path):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_leaves_the_best_so_far(classifier, tmp_path, sent):
     (model, data), out = classifier, tmp_path / "out.onnx"
     flags = ["--data", data, "--max-drop", "3", "--effort", "1e5", "--threads", "1", "-o", out]
     command = [BUILD / "thinnet", "compress", model, *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert any("best so far" in line for line in process.stderr)
-        process.send_signal(signal.SIGINT)
-        assert "wrote the best model so far" in process.stderr.read()
-    assert process.returncode == 130
+        process.send_signal(sent)
+        assert sent == signal.SIGKILL or "best model so far" in process.stderr.read()
+    assert process.returncode == (130 if sent == signal.SIGINT else -sent)
     assert out.stat().st_size < model.stat().st_size / 3
     x, y = overlapping(4000, 2)
     assert runtime_accuracy(out, x, y) >= runtime_accuracy(model, x, y) - 0.03
@@ -331,7 +338,7 @@ def test_a_pools_places_fill_the_blocks_of_a_narrow_convolution(
     weights["u"][:, 4:] *= 1e-6
     ports = {"x": ["n", 2, "h", "v"]}, {"y": ["n", 32, "a", "b"]}
     model, out = save_graph(tmp_path / "m.onnx", nodes, *ports, **weights), tmp_path / "out.onnx"
-    np.savez(tmp_path / "x.npz", x=normal(128, 2, 12, 13))
+    np.savez(tmp_path / "x.npz", x=normal(64, 2, 12, 13))
     flags = "--goal", "speed", "--max-drop", 0.1, "--effort", 0.001, "--threads", 1
     thinnet("compress", model, "--data", tmp_path / "x.npz", *flags, "-o", out)
 

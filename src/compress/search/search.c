@@ -10,10 +10,11 @@
 
 /* The work of an effort of 1. */
 static const double USUAL_WORK = 400;
-/* Scoring the original may take this share of it, within the bounds below. */
-static const double VERDICT_SHARE = 0.02;
+/* Shares of it, within the bounds below: for telling the outputs apart, and for scoring the
+ * original. */
+static const double GLANCE_SHARE = 0.005, VERDICT_SHARE = 0.02;
 enum {
-    GLANCED_SAMPLES = 32,
+    MOST_GLANCED = 256,
     LEAST_JUDGED = 128,
     MOST_JUDGED = 50000,
     VIEWS_OF_A_SAMPLE = 2 /* Itself and its mirror image. */
@@ -61,7 +62,9 @@ static tn_status note_shapes(search *s, const tn_batch *batch) {
 static tn_status describe_outputs(search *s) {
     glance first;
     output_request request = {s->options.metric, s->options.loss};
-    tn_status status = glance_take(&first, s->original, s->training, GLANCED_SAMPLES);
+    double affordable = GLANCE_SHARE * s->planned / s->original_cost.forward;
+    size_t samples = (size_t)fmin(fmax(affordable, 1), MOST_GLANCED);
+    tn_status status = glance_take(&first, s->original, s->training, samples);
     if (status == TN_OK)
         status = outputs_describe(&s->outputs, s->original, first.answers.batch,
                                   first.answers.original, &request);
@@ -82,8 +85,8 @@ tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_
     /* All ranks must find the same heads and shapes. */
     TRY(demand_samples(tn_loader_next_whole(training, &batch)));
     TRY(note_shapes(s, batch));
-    TRY(describe_outputs(s));
     TRY(cost_of(&s->original_cost, s->original, s->shapes));
+    TRY(describe_outputs(s));
 
     double affordable = VERDICT_SHARE * fmax(s->planned, USUAL_WORK) / s->original_cost.forward;
     size_t judged = MIN((size_t)fmin(fmax(affordable, LEAST_JUDGED), MOST_JUDGED),
