@@ -144,7 +144,9 @@ static void apply(tn_trainer *trainer, const last_layer *layer, const change *by
     variable *v = variables_find(&trainer->variables, weight);
     v->scale *= by->reach;
     v->fresh = true;
-    variables_find(&trainer->variables, bias)->scale *= by->gain;
+    v = variables_find(&trainer->variables, bias);
+    v->scale *= by->gain;
+    v->fresh = true; /* One batch's mean is only near the targets'. */
     for (size_t i = 0; i < weight->info.survivors; i++)
         weight->values[i] *= by->columns[channel_of(&layer->map, i)].gain;
     for (size_t j = 0; j < layer->columns; j++)
