@@ -74,6 +74,7 @@ tn_status guard_against_worse(tn_job *job, const tn_snapshot *start) {
     /* Removed channels cannot come back, and a schedule under way has no end to judge. */
     if (trainer->state.pruning || trainer->pruner.channels.atlas.group_count)
         return TN_OK;
+    trainer_drop_plans(job->trainer); /* Measuring must not come on top of a step's memory. */
     reference *checks;
     standing trained, original = {0};
     bool fell;

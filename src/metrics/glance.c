@@ -30,6 +30,7 @@ tn_status glance_take(glance *g, tn_model *model, tn_loader *loader, size_t samp
     tn_loader_position(loader, &epoch, &place);
     TRY(tn_loader_seek(loader, epoch, 0));
     tn_status status = fill_glance(g, model, loader, samples);
+    model_rest(model);
     TRY(tn_loader_seek(loader, epoch, place));
     return status;
 }
