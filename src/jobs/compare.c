@@ -27,8 +27,8 @@ static tn_status score_by_labels(tn_job *job) {
     if (!job->scored.outputs.items->target && !job->options.metric_function)
         return FAIL(
             TN_ERROR_MISMATCH,
-            "the data has no labels for %s: it needs an array \"y\" or one with an output's "
-            "name; `compare` measures without them",
+            "the data has no labels for %s: it needs a --label column, an array \"y\" or one with "
+            "an output's name; `compare` measures without them",
             job->model->label);
     job->result.fidelity = &job->outcome.whole.shown;
     return TN_OK;

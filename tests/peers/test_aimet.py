@@ -64,7 +64,8 @@ class Case:
 
     def calibrate(self, thinnet, scheme="min_max"):
         data = self.folder / "data.npz"
-        return self.quantize(thinnet, "--data", data, "--config", self.config, "--scheme", scheme)
+        flags = "--config", self.config, "--scheme", scheme, "--held-out", 0
+        return self.quantize(thinnet, "--data", data, *flags)
 
     def assert_same_outputs(self, simulation):
         """Rounding may differ by a step here and there."""
