@@ -89,11 +89,10 @@ static tn_status try_int8(search *s, const tn_model *model) {
     tn_quantize_options options;
     tn_quantize_options_init(&options, sizeof options);
     options.calibration = &calibration;
+    TRY(search_spend_ahead(s, 2 * price.forward * (double)calibration.samples));
     tn_model *integer;
     TRY(tn_model_clone(&integer, model));
     tn_status status = tn_model_quantize(integer, s->training, &options);
-    if (status == TN_OK)
-        status = search_spend(s, 2 * price.forward * (double)calibration.samples, NULL);
     if (status == TN_OK)
         status = try_calibrated(s, integer, &price);
     tn_model_free(integer);

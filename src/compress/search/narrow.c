@@ -65,9 +65,9 @@ static tn_status remove_channels(narrowing *n, tn_model *model, const tn_prune_t
     options.targets = cuts;
     options.target_count = count;
     TRY(search_reshuffle(n->search));
-    TRY(tn_model_prune(model, &options));
     double samples = (double)MIN(PROBE_SAMPLES, 8 * n->search->batch);
-    return search_spend(n->search, n->price.compile + 2 * samples * n->price.forward, NULL);
+    TRY(search_spend_ahead(n->search, n->price.compile + 2 * samples * n->price.forward));
+    return tn_model_prune(model, &options);
 }
 
 static tn_status probe_copy(narrowing *n, group *g, tn_model *copy, baseline *whole) {

@@ -31,7 +31,7 @@ typedef struct search {
     bool lacks_classes;
 
     double planned, spent; /* Work, in the seconds of cost.h. */
-    double started, last_heard, longest_silence;
+    double started, expected_back, longest_silence;
     tn_compress_result result;
     bool callback_failed;
 
@@ -48,6 +48,9 @@ void search_release(search *s);
 /* Counts the work and calls back; `news` may be NULL. Gives TN_CANCELLED, with the ending set, when
  * the caller or the clock says stop. */
 tn_status search_spend(search *s, double work, const tn_compress_progress *news);
+/* The same before work that cannot be broken off. It is not begun if, at the pace so far, it would
+ * end too late. */
+tn_status search_spend_ahead(search *s, double work);
 
 static inline double search_work_left(const search *s) {
     return s->planned - s->spent;
