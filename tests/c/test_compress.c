@@ -136,6 +136,64 @@ TEST(a_search_can_end_at_any_moment) {
     tear_down(&w);
 }
 
+/* Whether the first score stays within `*payload` of the original's. */
+static tn_status is_near(const tn_batch *outputs, const tn_batch *original, const tn_batch *batch,
+                         double *scores, size_t samples, void *payload) {
+    (void)batch;
+    const float *given = tn_batch_tensor(outputs, 0)->data;
+    const float *wanted = tn_batch_tensor(original, 0)->data;
+    for (size_t i = 0; i < samples; i++)
+        scores[i] = fabsf(given[i * CLASSES] - wanted[i * CLASSES]) < *(const float *)payload;
+    return TN_OK;
+}
+
+static double share_that_is_near(const workbench *w, tn_model *other, float tolerance) {
+    tn_batch *inputs;
+    const tn_batch *was, *is;
+    ASSERT_OK(tn_batch_new(&inputs));
+    ASSERT_OK(tn_batch_set(inputs, "input", tn_batch_get(w->arrays, "x")));
+    ASSERT_OK(tn_model_run_as_runtime(w->model, inputs, &was));
+    ASSERT_OK(tn_model_run_as_runtime(other, inputs, &is));
+    double scores[SAMPLES], sum = 0;
+    ASSERT_OK(is_near(is, was, inputs, scores, SAMPLES, &tolerance));
+    for (size_t i = 0; i < SAMPLES; i++)
+        sum += scores[i];
+    tn_batch_free(inputs);
+    return sum / SAMPLES;
+}
+
+TEST(a_function_of_ones_own_steers_the_search_and_judges_its_result) {
+    static workbench w;
+    set_up(&w);
+    tn_dataset *unsplit;
+    ASSERT_OK(tn_dataset_new(&unsplit, w.context, w.arrays, NULL, NULL));
+    float tolerance = 0.3F;
+    tn_job_options options;
+    tn_job_options_init(&options, sizeof options);
+    options.data = unsplit;
+    options.metric_function = is_near;
+    options.metric_payload = &tolerance;
+    tn_compress_method method;
+    tn_compress_method_init(&method, sizeof method);
+    method.max_drop = 10;
+    method.effort = 0.0004;
+    tn_job *search, *comparison;
+    ASSERT_OK(tn_job_compress(&search, w.model, &method, &options));
+    const tn_job_result *found = tn_job_get_result(search);
+    assert_true(found->search.best > 0 && share_that_is_near(&w, found->model, tolerance) >= 0.9);
+
+    tolerance /= 5;
+    ASSERT_OK(tn_job_compare(&comparison, w.model, found->model, &options));
+    const tn_fidelity *f = tn_job_get_result(comparison)->fidelity;
+    double kept = share_that_is_near(&w, found->model, tolerance);
+    assert_int_equal(f->metric, TN_METRIC_CUSTOM);
+    assert_true(kept < 0.9 && f->before == 1 && fabs(f->drop - 100 * (1 - kept)) < 0.5);
+    tn_job_free(comparison);
+    tn_job_free(search);
+    tn_dataset_free(unsplit);
+    tear_down(&w);
+}
+
 static double int8_speedup(tn_context *context, tn_shape sample, const char *layers) {
     tn_model *model;
     tn_batch *inputs;
@@ -162,6 +220,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_goals_give_their_best_trial),
         cmocka_unit_test(a_search_can_end_at_any_moment),
+        cmocka_unit_test(a_function_of_ones_own_steers_the_search_and_judges_its_result),
         cmocka_unit_test(int8_is_slower_for_small_convolutions_and_faster_for_large_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
