@@ -10,6 +10,8 @@ import tasks
 from cli_support import normal, runtime_outputs, save_graph
 from onnx import helper
 
+import thinnet as tn
+
 UNSEEN = 40_000
 
 
@@ -199,16 +201,19 @@ def save_encoder(path):
     return save_graph(path, nodes, *ports, **weights)
 
 
-def sentences(count, seed):
+def sentences(count, seed, length=24):
     random = np.random.default_rng(seed)
-    mask = np.int64(np.arange(24) < random.integers(3, 12, (count, 1)))
+    mask = np.int64(np.arange(length) < random.integers(3, 12, (count, 1)))
     return {"ids": random.integers(1, 50, mask.shape) * mask, "ids_mask": mask}
 
 
-def test_padding_does_not_count_against_the_budget(thinnet, tmp_path):
+@pytest.mark.parametrize("lengths", [[24], [16, 30, 12, 21]])
+def test_padding_does_not_count_against_the_budget(tmp_path, lengths):
     model, out = save_encoder(tmp_path / "m.onnx"), tmp_path / "o.onnx"
-    np.savez(tmp_path / "d.npz", **sentences(600, 1))
-    assert compress(thinnet, model, tmp_path / "d.npz", 1, out)["budget_met"]
+    batches = [sentences(32, seed, lengths[seed % len(lengths)]) for seed in range(10, 30)]
+    original = tn.load(model, context=tn.Context(threads=1))
+    found = tn.compress(original, batches[6:], 1, validation=batches[:6], effort=0.001, output=out)
+    assert found.best.index > 0 and found.details["steps"] > 0
 
     feed = sentences(4000, 2)
     was, now = (onnxruntime.InferenceSession(path).run(None, feed)[0] for path in (model, out))

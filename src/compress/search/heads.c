@@ -45,8 +45,7 @@ tn_status heads_find(heads *all, const tn_model *model, const outputs *described
     if (!all->count)
         return FAIL(TN_ERROR_UNSUPPORTED, "%s has no output with a row of floats for each sample",
                     model->label);
-    all->scratch = mem_alloc(all->width, SCORE_SCRATCH_ROWS * sizeof *all->scratch);
-    return all->scratch ? TN_OK : TN_ERROR_MEMORY;
+    return TN_OK;
 }
 
 void heads_release(heads *all) {
@@ -54,15 +53,18 @@ void heads_release(heads *all) {
     mem_free(all->scratch);
 }
 
-tn_status head_prepare(scoring *job, tn_loss_options *options, const heads *all, const head *h,
+tn_status head_prepare(scoring *job, tn_loss_options *options, heads *all, const head *h,
                        const tn_tensor *scores, const tn_batch *batch) {
     const output *o = h->output;
     output_loss_options(o, options);
     options->kind = h->kind;
-    *job = (scoring){.options = options, .scores = scores->data, .scratch = all->scratch};
+    *job = (scoring){.options = options, .scores = scores->data};
     const tn_tensor *labels =
         o->target && o->kind != OUTPUT_BOXES ? tn_batch_get(batch, o->target) : NULL;
     TRY(targets_match(&job->targets, &scores->shape, labels, h->class_axis));
+    TRY(mem_reserve(&all->scratch, &all->scratch_capacity,
+                    SCORE_SCRATCH_ROWS * job->targets.classes, sizeof *all->scratch));
+    job->scratch = all->scratch;
     return labels ? targets_check(&job->targets, h->kind, options->ignored_label) : TN_OK;
 }
 
@@ -76,17 +78,4 @@ tn_status heads_new_plans(plan_cache **out, const heads *all, const tn_model *mo
     tn_status status = plan_cache_new(out, model->backend, &spec);
     mem_free(taps);
     return status;
-}
-
-tn_status heads_run(plan **out, plan_cache *plans, const heads *all, const tn_batch *batch,
-                    size_t samples) {
-    TRY(plan_cache_get(out, plans, batch));
-    TRY(plan_forward(*out, batch, 0));
-    for (size_t i = 0; i < all->count; i++) {
-        const tn_tensor *scores = plan_tap(*out, i);
-        if (scores->dtype != TN_FLOAT32 ||
-            tn_shape_count(&scores->shape) != samples * all->items[i].width)
-            return FAIL(TN_ERROR_UNSUPPORTED, "the size of an output varies from sample to sample");
-    }
-    return TN_OK;
 }

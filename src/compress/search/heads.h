@@ -10,7 +10,7 @@ typedef struct head {
     const output *output;
     tn_loss_kind kind;
     int class_axis;
-    /* A sample has `width` scores of this head, after `offset` of the heads before it. */
+    /* A first sample has `width` scores of this head, after `offset` of the heads before it. */
     size_t width, offset;
 } head;
 
@@ -19,6 +19,7 @@ typedef struct heads {
     size_t count;
     size_t width;   /* Of all together. */
     float *scratch; /* For score(). */
+    size_t scratch_capacity;
 } heads;
 
 /* One for each float output with a row for each sample. Release them whatever the outcome. */
@@ -28,12 +29,10 @@ void heads_release(heads *all);
 /* What a head's loss reads, in the original or in any model made from it. */
 const edge *head_scores(const head *h, const tn_model *model);
 /* Readies a call of score() with the head's labels, if it has any, at equal weight with others. */
-tn_status head_prepare(scoring *job, tn_loss_options *options, const heads *all, const head *h,
+tn_status head_prepare(scoring *job, tn_loss_options *options, heads *all, const head *h,
                        const tn_tensor *scores, const tn_batch *batch);
 
 /* Plans whose taps are the heads' scores, in order. */
 tn_status heads_new_plans(plan_cache **out, const heads *all, const tn_model *model);
-tn_status heads_run(plan **out, plan_cache *plans, const heads *all, const tn_batch *batch,
-                    size_t samples);
 
 #endif

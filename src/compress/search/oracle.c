@@ -81,7 +81,21 @@ static bool recall(oracle *o, const tn_batch *batch, size_t index) {
         return false;
     const float *row = o->rows + o->row_of_slot[slot] * o->heads->width;
     for (const head *h = o->heads->items; h < o->heads->items + o->heads->count; h++)
-        memcpy(oracle_scores(o, h) + index * h->width, row + h->offset, h->width * sizeof *row);
+        memcpy(o->answer + o->samples * h->offset + index * h->width, row + h->offset,
+               h->width * sizeof *row);
+    return true;
+}
+
+const float *oracle_scores(const oracle *o, const head *h, size_t *count) {
+    const tn_tensor *given = o->ran ? plan_tap(o->ran, (size_t)(h - o->heads->items)) : NULL;
+    *count = given ? tn_shape_count(&given->shape) : o->samples * h->width;
+    return given ? given->data : o->answer + o->samples * h->offset;
+}
+
+static bool has_usual_sizes(const oracle *o) {
+    for (size_t i = 0; i < o->heads->count; i++)
+        if (tn_shape_count(&plan_tap(o->ran, i)->shape) != o->samples * o->heads->items[i].width)
+            return false;
     return true;
 }
 
@@ -93,26 +107,30 @@ static void remember(oracle *o, const tn_batch *batch, size_t index) {
     o->keys[slot] = key;
     o->row_of_slot[slot] = (uint32_t)o->row_count;
     float *row = o->rows + o->row_count++ * o->heads->width;
+    size_t count;
     for (const head *h = o->heads->items; h < o->heads->items + o->heads->count; h++)
-        memcpy(row + h->offset, oracle_scores(o, h) + index * h->width, h->width * sizeof *row);
+        memcpy(row + h->offset, oracle_scores(o, h, &count) + index * h->width,
+               h->width * sizeof *row);
 }
 
 tn_status oracle_ask(oracle *o, const tn_batch *batch) {
     const heads *all = o->heads;
     o->samples = batch_samples(o->model, batch);
     TRY(mem_reserve(&o->answer, &o->answer_capacity, o->samples * all->width, sizeof *o->answer));
-    o->ran = false;
-    for (size_t i = 0; i < o->samples && !o->ran; i++)
-        o->ran = !recall(o, batch, i);
-    if (!o->ran)
+    o->ran = NULL;
+    size_t recalled = 0;
+    while (recalled < o->samples && recall(o, batch, recalled))
+        recalled++;
+    if (recalled == o->samples)
         return TN_OK;
 
-    plan *p;
-    TRY(heads_run(&p, o->plans, all, batch, o->samples));
+    TRY(plan_cache_get(&o->ran, o->plans, batch));
+    TRY(plan_forward(o->ran, batch, 0));
     for (size_t i = 0; i < all->count; i++)
-        memcpy(oracle_scores(o, &all->items[i]), plan_tap(p, i)->data,
-               tensor_bytes(plan_tap(p, i)));
-    for (size_t i = 0; i < o->samples && o->row_count < o->most_rows; i++)
+        if (plan_tap(o->ran, i)->dtype != TN_FLOAT32)
+            return FAIL(TN_ERROR_UNSUPPORTED, "the scores behind \"%s\" are not float32",
+                        all->items[i].output->name);
+    for (size_t i = 0; i < o->samples && o->row_count < o->most_rows && has_usual_sizes(o); i++)
         remember(o, batch, i);
     return TN_OK;
 }

@@ -1,5 +1,6 @@
 /* A model's scores, computed once for each sample. Samples are known by a hash of their elements,
- * so this works with any loader, in any order, and under augmentation. */
+ * so this works with any loader, in any order, and under augmentation. Those whose scores are
+ * of another size than the first ones' are computed each time. */
 #ifndef SEARCH_ORACLE_H
 #define SEARCH_ORACLE_H
 
@@ -14,9 +15,9 @@ typedef struct oracle {
     float *rows;
     size_t slots, row_count, most_rows;
 
-    float *answer; /* For the last batch, a head after the other. */
+    float *answer; /* For the last batch if it was recalled, a head after the other. */
     size_t answer_capacity, samples;
-    bool ran; /* Whether the last batch needed the model. */
+    plan *ran; /* With the scores of the last batch if that needed the model, else NULL. */
 } oracle;
 
 /* Remembers up to `samples`, as memory allows. Release it whatever the outcome. */
@@ -26,8 +27,6 @@ void oracle_release(oracle *o);
 tn_status oracle_ask(oracle *o, const tn_batch *batch);
 
 /* For the batch that was asked last, laid out as the head's tensor. */
-static inline float *oracle_scores(const oracle *o, const head *h) {
-    return o->answer + o->samples * h->offset;
-}
+const float *oracle_scores(const oracle *o, const head *h, size_t *count);
 
 #endif

@@ -58,9 +58,7 @@ static tn_status teach(const tn_tensor *scores, const tn_batch *batch, double *l
                        float *gradient, void *payload) {
     const subject *lesson = payload;
     tutor *t = lesson->tutor;
-    const heads *all = &t->search->heads;
-    if (tn_shape_count(&scores->shape) != batch_samples(t->student, batch) * lesson->head->width)
-        return FAIL(TN_ERROR_UNSUPPORTED, "its size varies from sample to sample");
+    heads *all = &t->search->heads;
     scoring job;
     tn_loss_options options;
     TRY(head_prepare(&job, &options, all, lesson->head, scores, batch));
@@ -71,7 +69,10 @@ static tn_status teach(const tn_tensor *scores, const tn_batch *batch, double *l
         return TN_OK;
     }
     options.temperature = TEMPERATURE;
-    job.teacher = oracle_scores(&t->search->teacher, lesson->head);
+    size_t count;
+    job.teacher = oracle_scores(&t->search->teacher, lesson->head, &count);
+    if (count != tn_shape_count(&scores->shape))
+        return FAIL(TN_ERROR_UNSUPPORTED, "its size differs from the original's");
     *loss = score(&job, lesson->head == all->items ? &t->marks : &(tally){0});
     return TN_OK;
 }
