@@ -59,6 +59,13 @@ void output_loss_options(const output *o, tn_loss_options *options) {
     options->class_count = o->weight_count;
 }
 
+void output_fit_loss_options(tn_loss_options *options, const targets *t) {
+    if (options->class_count == t->classes)
+        return;
+    options->class_weights = NULL;
+    options->class_count = 0;
+}
+
 tn_status output_distance(const output *o, const answers *a, double temperature, double *distance) {
     tn_loss_options options;
     output_loss_options(o, &options);
@@ -66,6 +73,7 @@ tn_status output_distance(const output *o, const answers *a, double temperature,
     scoring job = {&options};
     region memory = {0};
     tn_status status = prepare(&job, o, a->other, NULL, &memory);
+    output_fit_loss_options(&options, &job.targets);
     if (status == TN_OK && !(job.teacher = scores_of(o, a->original, &memory)))
         status = TN_ERROR_MEMORY;
     *distance = status == TN_OK ? score(&job, &(tally){0}) : 0;

@@ -15,5 +15,7 @@ tn_status output_distance(const output *o, const answers *a, double temperature,
 
 /* For learning: each target is weighed by its variance, so that all count alike. */
 void output_loss_options(const output *o, tn_loss_options *options);
+/* Drops those weights for a batch whose rows are of another length. */
+void output_fit_loss_options(tn_loss_options *options, const targets *t);
 
 #endif

@@ -265,7 +265,7 @@ static tn_status weigh_columns(const survey *s, output *o, const signature *valu
         least = fmin(least, signature_variance(values, c));
     }
     o->variance = total > 0 && isfinite(total) ? total / (double)values->width : 1;
-    if (values->width > MOST_TARGETS || tensor_of(s, o)->shape.rank != 2 ||
+    if (values->width > MOST_TARGETS || !o->axis || tensor_of(s, o)->shape.rank != 2 ||
         !(least > 0 && o->variance / least < 1e30))
         return TN_OK;
     float *weights = region_alloc(&s->all->memory, values->width, sizeof *weights);
@@ -352,6 +352,9 @@ static tn_status describe(const survey *s, output *o, bool is_main) {
             o->loss = TN_LOSS_MEAN_SQUARED_ERROR;
         TRY(classify_labelled(s, o, labels));
     }
+    /* Positions are a row only where one of them is the answer. Else each is a row of its own. */
+    if (o->padding.input && o->axis == 1 && o->kind != OUTPUT_CLASSES)
+        o->axis = 0;
     o->metric = usual_metric(s, o);
     tn_metric asked = is_main ? s->request->metric : TN_METRIC_AUTO;
     if (!labels)

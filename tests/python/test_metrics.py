@@ -242,6 +242,20 @@ def test_a_class_for_each_real_token(compare, tmp_path, padding_label):
     assert_figures(found, "accuracy", *accuracies)
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_number_for_each_real_token(compare, tmp_path, labelled):
+    nodes = [node("Gather", ["w", "ids"], ["y"])]
+    ports = {"ids": ["n", "t"], "ids_mask": ["n", "t"]}, {"y": ["n", "t"]}
+    pair, (ids, mask) = save_pair(tmp_path, nodes, *ports, w=random(40)), sentences(100)
+    feed, real = {"ids": ids, "ids_mask": mask}, mask == 1
+    (was,), (now,) = all_outputs(pair, feed)
+    y = (was + random(*was.shape)) * mask
+    noise = 100 * np.mean((now - was)[real] ** 2) / was[real].var()
+    expected = tasks.error_growth(was[real], now[real], y[real]) if labelled else noise
+    found = compare(pair, **feed, y=y if labelled else None)
+    assert found["drop"] == pytest.approx(expected, rel=1e-3)
+
+
 def log_softmax(logits):
     return logits - np.log(np.exp(np.float64(logits)).sum(-1, keepdims=True))
 

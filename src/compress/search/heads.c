@@ -65,6 +65,7 @@ tn_status head_prepare(scoring *job, tn_loss_options *options, heads *all, const
     TRY(mem_reserve(&all->scratch, &all->scratch_capacity,
                     SCORE_SCRATCH_ROWS * job->targets.classes, sizeof *all->scratch));
     job->scratch = all->scratch;
+    output_fit_loss_options(options, &job->targets);
     return labels ? targets_check(&job->targets, h->kind, options->ignored_label) : TN_OK;
 }
 
