@@ -52,6 +52,28 @@ static void unround_bias(node *n) {
         become_copy(n, bias);
 }
 
+/* A noted weight that is a Cast of integers times their scales becomes a DequantizeLinear. */
+static void respell_product(pair_reader *r, node *n) {
+    edge *codes = input_of(node_input(n, 0), "Cast");
+    const edge *scale = node_input(n, 1);
+    if (!codes || !codes->data || codes->dtype != TN_INT8 || !scale || !scale->data ||
+        edge_file_dtype(scale) != TN_FLOAT32 || !node_first_output(n) ||
+        !name_map_get(&r->notes, n->outputs[0]->name))
+        return;
+    size_t channels = tn_shape_count(&scale->shape);
+    tn_shape expected = shape_along(codes->shape.rank, 0, channels);
+    if (!expected.rank || !shape_equal(&scale->shape, &expected))
+        return;
+    r->edit.stem = n->outputs[0]->name;
+    tn_tensor list = {TN_FLOAT32, .shape = SHAPE((int64_t)channels), scale->data};
+    edge *scales = edit_constant(&r->edit, "scales", &list);
+    if (!edit_attribute(&r->edit, n->outputs[0], "axis", 0))
+        return;
+    n->op_type = "DequantizeLinear";
+    n->inputs[0] = codes;
+    n->inputs[1] = scales;
+}
+
 /* Exporters spell scales, zero points and integers with Constant, Cast, Identity and more. */
 static tn_status fold_operands(graph *g) {
     bool *wanted = mem_alloc(g->edges.count, sizeof *wanted);
@@ -363,6 +385,9 @@ static tn_status read_with(pair_reader *r, const size_t *uses) {
     for (node *n = g->first; n && graph_metadata(g, QUANTIZERS_KEY); n = n->next)
         if (is_converter(n, "DequantizeLinear"))
             unround_bias(n);
+        else if (node_is(n, "Mul"))
+            respell_product(r, n);
+    TRY(r->edit.status);
     TRY(fold_operands(g));
     r->floats = edit_alloc(&r->edit, r->edge_count, sizeof *r->floats);
     r->dtypes = graph_file_dtypes(g);
@@ -384,7 +409,7 @@ tn_status read_pairs(graph *g) {
     const node *n = g->first;
     while (n && !node_is(n, "DequantizeLinear"))
         n = n->next;
-    if (!n)
+    if (!n && !graph_metadata(g, QUANTIZERS_KEY))
         return TN_OK;
     pair_reader r = {{.graph = g}, .edge_count = g->edges.count};
     size_t *uses = graph_count_uses(g);

@@ -16,6 +16,7 @@ typedef struct site {
     int axis;
     bool unfusable; /* An integer kernel would take its encodings and get them wrong. */
     bool fusable;   /* It is the weight of an integer layer. */
+    bool foldable;  /* It is the weight of a Conv whose input is floats, and of nothing else. */
     bool noted;
 } site;
 
@@ -73,6 +74,8 @@ static bool zero_points_differ(const tn_quantizer *q) {
  * of output channels, and its convolution refuses zero points that differ. */
 static void survey_layer(pair_writer *w, const node *n) {
     const edge *input = grid_source(node_input(n, 0)), *weight = grid_source(node_input(n, 1));
+    if (weight && !input && node_is(n, "Conv") && weight == n->inputs[1])
+        w->sites[weight->index].foldable = w->uses[weight->index] == 1;
     if (!input || !weight)
         return;
     const tn_quantizer *q = &weight->quantizer->settings;
@@ -214,6 +217,17 @@ static int32_t *encode_all(float *values, const edge *x, const tn_quantizer *q,
     return (int32_t *)(void *)values;
 }
 
+/* ONNX Runtime computes a DequantizeLinear in every run, and then takes its slowest convolution. It
+ * folds a Cast and a Mul when it loads the file. The note tells the reader what they are. */
+static void write_product(editor *e, edge *x, edge *codes, const site *s) {
+    const tn_quantizer *q = &s->quantizer->settings;
+    tn_tensor scale = {TN_FLOAT32, .shape = shape_along(x->shape.rank, 0, q->channels),
+                       (void *)q->scale};
+    edge *floats = edit_cast(e, codes, TN_FLOAT32);
+    if (EDIT(e, x, "Mul", floats, edit_constant(e, "scale", &scale)))
+        x->quantizer = s->quantizer;
+}
+
 static void write_weight(pair_writer *w, edge *x) {
     editor *e = &w->edit;
     const site *s = &w->sites[x->index];
@@ -231,6 +245,10 @@ static void write_weight(pair_writer *w, edge *x) {
     edge *codes = edit_integers(e, "quantized", offset ? TN_INT32 : stored, &x->shape,
                                 encode_all(values, x, q, offset));
     mem_free(values);
+    if (s->foldable && storage == TN_INT8 && q->axis == 0 && !w->options->packed) {
+        write_product(e, x, codes, s);
+        return;
+    }
     if (offset) {
         tn_shape shape = shape_along(x->shape.rank, q->axis, q->channels);
         codes = EDIT(e, NULL, "Add", codes,

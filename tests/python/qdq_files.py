@@ -28,5 +28,5 @@ def integer_weights(path):
     """The integers of each quantized tensor that has more than one axis, in the graph's order."""
     graph = onnx.load(path).graph
     tensors = {t.name: t for t in graph.initializer if len(t.dims) > 1}
-    names = [node.input[0] for node in graph.node if node.op_type == "DequantizeLinear"]
+    names = [node.input[0] for node in graph.node if node.op_type in ("DequantizeLinear", "Cast")]
     return [numpy_helper.to_array(tensors[name]).astype(int) for name in names if name in tensors]

@@ -10,6 +10,7 @@ import pytest
 from binding import TARGET, Model, ThinnetError, Trainer, lib, text
 from onnx_files import checked_save, normal, opset_of, parse, session
 from onnxruntime import quantization
+from qdq_files import optimized_operators
 from quantizers import quantizers, set_quantizer, track
 
 FLOAT_LAYERS = {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul"}
@@ -169,6 +170,18 @@ def test_a_quantizer_behind_a_reshape_still_stores_integers(tmp_path):
     set_quantizer(model, "matrix", scales, axis=1, bits=7, symmetry=lib.TN_SYMMETRIC)
     saved, operators, _ = check_file(model, tmp_path / "q.onnx")
     assert not FLOAT_LAYERS & set(operators) and saved.ByteSize() < 8000
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_float_convolutions_integers_are_folded_at_load(axis, tmp_path):
+    text = "(float[N, 4, 6, 6] x) => (float[N, 16, 4, 4] y) { y = Conv(x, w) }"
+    model, path = Model(parse(text, w=(16, 4, 3, 3))), tmp_path / "out.onnx"
+    track(model, "w", axis)
+    saved = checked_save(model, path)
+    assert [t.data_type for t in saved.graph.initializer if len(t.raw_data) > 64] == [3]
+    assert optimized_operators(path).keys() <= {"Conv", "ReorderInput", "ReorderOutput"}
+    np.testing.assert_allclose(session(path).run(None, X)[0], model.run(X)["y"], atol=1e-4)
+    assert quantizers(Model(path))["w"] == {**quantizers(model)["w"], "range": lib.TN_RANGE_FIXED}
 
 
 def test_float16_stays_at_the_ports(tmp_path):
