@@ -4,6 +4,12 @@
 
 #include "onnx/facts.h"
 
+/* AVX2 adds two products of uint8 and int8 in 16 bits, which holds 2 * 255 * 63. */
+enum {
+    BYTE = 8,
+    NARROW_WEIGHT = 63
+};
+
 static inline bool node_is_integer_layer(const node *n) {
     return node_is_any(n, "Conv Gemm MatMul");
 }

@@ -1,5 +1,6 @@
 #include "compress/quantize/layer.h"
 
+#include "compress/quantize/integer_form.h"
 #include "onnx/grids.h"
 
 enum {
@@ -123,4 +124,20 @@ bool layer_find(layer *out, const graph_map *map, node *n) {
 edge *layer_result(const graph_map *map, node *n) {
     layer l;
     return layer_find(&l, map, n) && l.tail_scales ? l.tail_end : node_first_output(n);
+}
+
+bool layer_needs_integer_result(const graph_map *map, node *n) {
+    edge *result = layer_result(map, n);
+    if (node_is(n, "MatMul") && result == n->outputs[0] && map_shape(map, result)->rank == 2 &&
+        node_is(map_sole_reader(map, result), "Add"))
+        return true;
+    while (node_copies_floats(map_sole_reader(map, result)))
+        result = map_sole_reader(map, result)->outputs[0];
+    return node_is(n, "Conv") || (node_is_integer_layer(n) && skip_clamps(map, result) != result);
+}
+
+bool layer_adds_pairs(const graph_map *map, node *n) {
+    layer l;
+    return node_is_integer_layer(n) &&
+           !(layer_find(&l, map, n) && layer_is_depthwise(&l, map) && l.channels == l.groups);
 }

@@ -33,4 +33,11 @@ edge *layer_result(const graph_map *map, node *n);
 /* The tensor behind any Relu and Clip that alone read `e`, which integer kernels apply for free. */
 edge *skip_clamps(const graph_map *map, edge *e);
 
+/* Conv cannot give floats. Gemm and MatMul can, unless a runtime takes the next node for a part of
+ * the layer: a clamp, or an Add behind a product of two matrices. */
+bool layer_needs_integer_result(const graph_map *map, node *n);
+
+/* Whether its integer kernel needs narrow weights. Depthwise ones widen before they multiply. */
+bool layer_adds_pairs(const graph_map *map, node *n);
+
 #endif

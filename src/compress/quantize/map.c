@@ -48,9 +48,30 @@ static void find_facts(edge_facts *facts, const graph *g) {
     }
 }
 
-static void find_layer_inputs(edge_facts *facts, const graph *g) {
-    FOR_EACH_NODE_REVERSED (n, g) {
-        bool feeds = node_multiplies_matrices(n);
+static bool has_fixed_weight(const graph_map *map, const node *n) {
+    const parameter *weight = node_weight(n, map->usage);
+    return weight && weight->info.fixed_reason && weight->info.frozen;
+}
+
+static bool is_learned_layer(const graph_map *map, const node *n) {
+    return node_multiplies_matrices(n) && !has_fixed_weight(map, n);
+}
+
+static void find_layer_results(const graph_map *map) {
+    FOR_EACH_NODE (n, map->model->graph) {
+        bool follows = is_learned_layer(map, n);
+        for (int i = 0; i < n->input_count; i++)
+            follows = follows || (n->inputs[i] && map->facts[n->inputs[i]->index].follows_layer);
+        for (int i = 0; follows && i < n->output_count; i++)
+            if (n->outputs[i])
+                map->facts[n->outputs[i]->index].follows_layer = true;
+    }
+}
+
+static void find_layer_inputs(const graph_map *map) {
+    edge_facts *facts = map->facts;
+    FOR_EACH_NODE_REVERSED (n, map->model->graph) {
+        bool feeds = is_learned_layer(map, n);
         for (int i = 0; i < n->output_count; i++)
             feeds = feeds || (n->outputs[i] && facts[n->outputs[i]->index].feeds_layer);
         for (int i = 0; feeds && i < n->input_count; i++)
@@ -75,7 +96,8 @@ static tn_status survey(graph_map *map) {
     if (!map->usage || !map->facts || !map->tensors)
         return TN_ERROR_MEMORY;
     find_facts(map->facts, g);
-    find_layer_inputs(map->facts, g);
+    find_layer_inputs(map);
+    find_layer_results(map);
     return plan_infer_shapes(g, map->inputs, map->tensors);
 }
 
@@ -139,6 +161,13 @@ void map_close(graph_map *map) {
     forget(map);
     tn_batch_free(map->inputs);
     region_release(&map->memory);
+}
+
+bool map_is_fixed_layer(const graph_map *map, const node *n) {
+    if (!node_first_output(n) || !has_fixed_weight(map, n))
+        return false;
+    const edge_facts *result = &map->facts[n->outputs[0]->index];
+    return !result->feeds_layer || !result->follows_layer;
 }
 
 bool map_is_copy(const graph_map *map, const node *n) {

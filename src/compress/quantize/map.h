@@ -11,8 +11,9 @@ typedef struct edge_facts {
     size_t readers; /* Of its values. Being an output counts as one. */
     node *reader;   /* The last of them that is a node. */
     bool is_output;
-    bool feeds_layer; /* Some Conv, ConvTranspose, Gemm or MatMul depends on it. */
-    bool varies;      /* With the values or the shapes of the inputs. */
+    /* A layer is a Conv, ConvTranspose, Gemm or MatMul whose weight was not designed. */
+    bool feeds_layer, follows_layer;
+    bool varies; /* With the values or the shapes of the inputs. */
 } edge_facts;
 
 typedef struct graph_map {
@@ -55,6 +56,10 @@ static inline node *map_sole_reader(const graph_map *map, const edge *e) {
     return facts->readers == 1 && facts->reader && node_first_output(facts->reader) ? facts->reader
                                                                                     : NULL;
 }
+
+/* Whether the node's weight was designed, and it is part of a front end or a decoder: it does not
+ * have learned layers on both sides. */
+bool map_is_fixed_layer(const graph_map *map, const node *n);
 
 /* Whether the node gives its float input 0 as it is. */
 bool map_is_copy(const graph_map *map, const node *n);

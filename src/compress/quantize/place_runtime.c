@@ -4,12 +4,6 @@
 #include "compress/quantize/site.h"
 #include "onnx/grids.h"
 
-/* AVX2 adds two products of uint8 and int8 in 16 bits, which holds 2 * 255 * 63. */
-enum {
-    BYTE = 8,
-    NARROW_WEIGHT = 63
-};
-
 typedef struct placer {
     site *sites;
     const graph_map *map;
@@ -67,8 +61,10 @@ static bool computes_floats(const placer *p, const node *n) {
     return map_from_data(p->map, output) && map_is_float(p->map, output);
 }
 
+/* A spectrum or a box's coordinates span far more than 8 bits hold. */
 static bool is_excluded(const placer *p, node *n) {
-    return bits_of_node(p->map, p->options, n).weight_bits == TN_STAY_FLOAT;
+    int bits = bits_of_node(p->map, p->options, n).weight_bits;
+    return bits ? bits == TN_STAY_FLOAT : map_is_fixed_layer(p->map, n);
 }
 
 /* The rows may be fixed ones, as in a table of positions. */
@@ -77,29 +73,16 @@ static bool is_embedding(const node *n) {
     return table && table->info.kind == TN_PARAMETER_EMBEDDING;
 }
 
-/* Conv cannot give floats. Gemm and MatMul can, unless a runtime takes the next node for a part of
- * the layer: a clamp, or an Add behind a product of two matrices. */
-static bool needs_integer_result(const placer *p, const node *n, edge *result) {
-    if (node_is(n, "MatMul") && result == n->outputs[0] && map_shape(p->map, result)->rank == 2 &&
-        node_is(map_sole_reader(p->map, result), "Add"))
-        return true;
-    while (node_copies_floats(map_sole_reader(p->map, result)))
-        result = map_sole_reader(p->map, result)->outputs[0];
-    return node_is(n, "Conv") ||
-           (node_is_integer_layer(n) && skip_clamps(p->map, result) != result);
-}
-
 static void place_layers(const placer *p) {
     FOR_EACH_NODE (n, p->map->model->graph) {
-        if (is_embedding(n))
+        if (is_embedding(n) && !is_excluded(p, n))
             place_operand(p, n, 0);
         if (!node_multiplies_matrices(n) || !computes_floats(p, n) || is_excluded(p, n))
             continue;
         place_operand(p, n, 0);
         place_operand(p, n, 1);
-        edge *result = layer_result(p->map, n);
-        if (needs_integer_result(p, n, result))
-            place_activation(p, skip_clamps(p->map, result));
+        if (layer_needs_integer_result(p->map, n))
+            place_activation(p, skip_clamps(p->map, layer_result(p->map, n)));
     }
 }
 
@@ -117,12 +100,9 @@ static void place_between_layers(const placer *p) {
             place_activation(p, skip_clamps(p->map, n->outputs[0]));
 }
 
-/* Depthwise kernels widen before they multiply. */
 static bool could_saturate(const placer *p, node *n) {
-    const edge *input = node_is_integer_layer(n) ? site_source(p->sites, n->inputs[0]) : NULL;
-    layer l;
-    return input && p->sites[input->index].settings.bits == BYTE &&
-           !(layer_find(&l, p->map, n) && layer_is_depthwise(&l, p->map) && l.channels == l.groups);
+    const edge *input = layer_adds_pairs(p->map, n) ? site_source(p->sites, n->inputs[0]) : NULL;
+    return input && p->sites[input->index].settings.bits == BYTE;
 }
 
 static void narrow_weights(const placer *p) {
