@@ -97,6 +97,7 @@ void tn_job_free(tn_job *job) {
     comparison_release(&job->outcome);
     reference_release(&job->scored);
     reference_release(&job->checked);
+    reference_release(&job->unreported);
     tn_trainer_free(job->own_trainer);
     for (size_t i = 0; i < job->loader_count; i++)
         tn_loader_free(job->loaders[i]);

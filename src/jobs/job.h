@@ -71,6 +71,7 @@ struct tn_job {
     bool prunes_embeddings; /* A resumed run may, though the options do not say so. */
 
     reference scored, checked; /* For the report, and for choices. */
+    reference unreported;      /* For choices that would flatter the report. */
     bool is_scored_on_fitted;
     comparison outcome;
     history history;

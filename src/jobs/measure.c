@@ -57,13 +57,15 @@ void reference_release(reference *r) {
 }
 
 /* The order does not depend on the seed, so that every job gives a model the same figures. */
-static tn_status reference_open(reference *r, tn_job *job, tn_split split, size_t samples) {
+static tn_status reference_open(reference *r, tn_job *job, tn_split split, size_t samples,
+                                bool without_labels) {
     const tn_job_options *o = &job->options;
     tn_loader *loader;
     if (o->data && !(split == TN_SPLIT_VALIDATION && o->validation)) {
         tn_shape shape;
         tn_loader_options options = loading_for(job, split, &shape);
         options.float64_targets = true;
+        options.without_labels |= without_labels;
         TRY(job_load(&loader, job, &options));
     } else {
         TRY(job_load_samples(&loader, job, split, 0));
@@ -81,7 +83,16 @@ tn_status job_open_checks(reference **out, tn_job *job) {
     tn_split split = has_validation(job) ? TN_SPLIT_VALIDATION : fitted_split(job);
     bool is_scored = job->scored.baseline.loader && split == job->scored_split;
     *out = is_scored ? &job->scored : &job->checked;
-    return (*out)->baseline.loader ? TN_OK : reference_open(*out, job, split, MOST_CHECKED);
+    return (*out)->baseline.loader ? TN_OK : reference_open(*out, job, split, MOST_CHECKED, false);
+}
+
+tn_status job_open_unreported(reference **out, tn_job *job, size_t samples) {
+    bool is_free = has_validation(job) && job->scored_split != TN_SPLIT_VALIDATION;
+    /* Labels that the original only guesses at would show no loss. */
+    bool without_labels = job->is_untrained && !job->options.metric_function;
+    *out = &job->unreported;
+    return reference_open(*out, job, is_free ? TN_SPLIT_VALIDATION : fitted_split(job),
+                          MIN(samples, MOST_CHECKED), without_labels);
 }
 
 typedef struct watch {
@@ -123,7 +134,7 @@ static tn_status choose_scored_split(tn_job *job) {
     /* Batches to train on may come only once. */
     if (!job->options.data && !has_validation(job) && job->trains)
         return TN_OK;
-    return reference_open(&job->scored, job, job->scored_split, SIZE_MAX);
+    return reference_open(&job->scored, job, job->scored_split, SIZE_MAX, false);
 }
 
 tn_status measure_original(tn_job *job, double seconds) {

@@ -11,6 +11,8 @@ tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader);
 void reference_release(reference *r);
 /* Opens `checked` on the validation split, or else on some of the fitted one. */
 tn_status job_open_checks(reference **out, tn_job *job);
+/* The same on about `samples` that the result is not reported on, as far as there are such. */
+tn_status job_open_unreported(reference **out, tn_job *job, size_t samples);
 
 /* Once the splits are cut: copies the original, and scores it on the split to report on. That
  * shows any fault of the data before the work. It keeps to the samples that `seconds` allow. */

@@ -57,7 +57,8 @@ void summarize_quantization(tn_job *job, const quantization *q) {
                  as_count_of(found->activation_count, "activation").text);
     add_count(job, q->method.equalize, "Equalized", q->equalized);
     add_count(job, q->method.adaround, "AdaRound rounded", q->rounded);
-    add_count(job, q->method.correct_biases, "Corrected the biases of", q->corrected);
+    add_count(job, q->method.correct_biases || q->corrected, "Corrected the biases of",
+              q->corrected);
     buffer_add_findings(&job->summary,
                         "Given more precision, to hold the budget:", done->raised_layers,
                         done->raised_layer_count);

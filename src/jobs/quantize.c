@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/options.h"
+#include "compress/quantize/fallback.h"
 #include "jobs/measure.h"
 #include "jobs/quantization.h"
 #include "jobs/saving.h"
@@ -10,7 +11,8 @@
 #include "jobs/tuning.h"
 
 enum {
-    CALIBRATION_BATCH = 32
+    CALIBRATION_BATCH = 32,
+    FEWEST_TO_CHOOSE_BY = 512 /* Samples, where the data has so many. */
 };
 
 static const double USUAL_MAX_DROP = 1;
@@ -126,6 +128,31 @@ static tn_status remove_quantizers(tn_model *model) {
     return TN_OK;
 }
 
+/* A network that is yet to be trained has nothing to lose. */
+static bool has_budget(const tn_job *job, const quantization *q) {
+    return isfinite(q->method.max_drop) && job_has_data(job) && !(job->trains && job->is_untrained);
+}
+
+static tn_status hold_budget(tn_job *job, quantization *q) {
+    reference *checks;
+    TRY(begin_refining(job, q, TN_STAGE_WORKING, "holding the budget"));
+    TRY(job_open_unreported(&checks, job, MAX(q->refining.samples, FEWEST_TO_CHOOSE_BY)));
+    const tn_quantize_method *m = &q->method;
+    /* An encodings file has no biases, and must hold the budget with the original's. */
+    bool keeps_biases = m->adaround || (m->encodings && !m->correct_biases);
+    fallback_request request = {&q->options,       &q->refining, q->samples,
+                                &checks->baseline, m->max_drop,  keeps_biases};
+    fallback done;
+    TRY(fall_back(&done, job->model, &request, &job->memory));
+    job->result.raised_layers = done.raised;
+    job->result.raised_layer_count = done.raised_count;
+    q->corrected = done.corrected_count;
+    if (q->options.override_count && done.drop > m->max_drop)
+        JOB_WARN(job, "the widths of --override alone lose %.2g points, which is over the budget",
+                 done.drop);
+    return TN_OK;
+}
+
 static tn_status place_quantizers(tn_job *job, quantization *q) {
     if (q->method.equalize) {
         TRY(remove_quantizers(job->model));
@@ -133,7 +160,8 @@ static tn_status place_quantizers(tn_job *job, quantization *q) {
         TRY(tn_model_equalize(job->model, q->samples, &q->refining, &q->equalized));
     }
     TRY(job_begin_stage(job, TN_STAGE_WORKING, "calibrating"));
-    return tn_model_quantize(job->model, q->samples, &q->options);
+    TRY(tn_model_quantize(job->model, q->samples, &q->options));
+    return has_budget(job, q) ? hold_budget(job, q) : TN_OK;
 }
 
 /* The layers that are done when it is cancelled leave a sound model, which is then written. */
@@ -157,7 +185,7 @@ static tn_status refine(tn_job *job, quantization *q) {
     }
     if (q->method.adaround)
         TRY(round_adaptively(job, q));
-    if (q->method.correct_biases) {
+    if (q->method.correct_biases && !q->corrected) {
         TRY(begin_refining(job, q, TN_STAGE_WORKING, "correcting biases"));
         TRY(tn_model_correct_biases(job->model, q->samples, &q->refining, &q->corrected));
     }

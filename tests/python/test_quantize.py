@@ -54,7 +54,7 @@ class Bench:
     def __init__(self, thinnet, folder):
         self.thinnet, self.folder = thinnet, folder
         self.source, self.out = folder / "float.onnx", folder / "out.onnx"
-        self.data = "--data", folder / "data.npz"
+        self.data = "--data", folder / "data.npz", "--held-out", 0
         self.use(RESIDUAL)
 
     def use(self, model, x=None):
@@ -113,7 +113,7 @@ def path_text(path):
 
 
 def test_the_default_leaves_only_softmax_in_float(bench):
-    bench.quantize()
+    bench.quantize("--max-drop", 10)
     operators = assert_runs_in_integers(bench.out)
     assert operators["QuantizeLinear"] == 1 and operators["QLinearAdd"] == 1
     assert [layer["reason"] for layer in bench.result["float_layers"]] == [
@@ -154,9 +154,9 @@ def test_a_layer_before_a_clamp_runs_in_integers(bench, layer, clamp, end):
 @pytest.mark.parametrize("simulates", [False, True])
 def test_rarer_dense_layers_run_in_integers(bench, body, simulates):
     bench.use(parse(f"(float[n, 8] x) => (float[n, 8] y) {{ {body} }}", w=(8, 8), b=(8,)))
+    bench.quantize("--weight-bits", 8, *["--simulation"] * simulates)
     if simulates:
-        bench.quantize("--simulation")
-    bench.quantize(source=bench.keep("simulation.onnx") if simulates else None)
+        bench.quantize(source=bench.keep("simulation.onnx"))
     assert_runs_in_integers(bench.out)
     assert bench.error() < 0.03
 
@@ -175,7 +175,7 @@ def test_batch_norm_behind_an_activation_trains_as_it_is_written(bench):
         **{f"{name}2": values for name, values in NORM.items()},
     )
     bench.use(model)
-    bench.quantize("--simulation")
+    bench.quantize("--simulation", "--weight-bits", 8)
     simulation = bench.keep("simulation.onnx")
     idle = "--epochs", 1, "--batch", 1, "--lr", 1e-12, "--log-dir", bench.folder / "logs"
     result = bench.thinnet.json("train", simulation, *bench.data, *idle, "-o", bench.out)
@@ -233,7 +233,7 @@ def test_spelled_out_operators_get_their_kernels(bench, gate, operators):
     numbers = {name: np.array(number, np.float32) for name, number in numbers.items()}
     weights = {"stem": normal(8, 5, 3, 3) / 3, "b": (8,), "mix": (8, 8, 1, 1), "head": (8, 4)}
     bench.use(parse(text, 18, axes=np.array([-1, 2]), **numbers, **weights))
-    bench.quantize()
+    bench.quantize("--weight-bits", 8)
     assert {layer["reason"].split()[0] for layer in bench.result["float_layers"]} == operators
     assert assert_runs_in_integers(bench.out)["QLinearGlobalAveragePool"] and bench.error() < 0.05
     first = bench.keep("first.onnx")
@@ -250,7 +250,6 @@ def test_photos_calibrate_without_labels_that_fit(bench, folders):
         (photos / folder).mkdir(parents=True, exist_ok=True)
         shade = 255 if folder == "val" else 51
         Image.new("RGB", (4, 4), (shade,) * 3).save(photos / folder / "photo.png")
-    assert bench.refusal("--data", photos, "--steps", 1)
     found = bench.quantize("--data", photos, "--scheme", "min_max", data=False)
     assert found["x"]["scale"] == pytest.approx([0.2 / 255])
     assert bench.result["after"]["accuracy"] is None
@@ -414,7 +413,7 @@ def test_a_fault_in_a_configuration_is_named_by_its_path(bench, path, value):
 
 @pytest.mark.parametrize("flags", [(), ("--simulation",), ("--weight-bits", 4)])
 def test_encodings_give_the_same_model_again(bench, flags):
-    bench.quantize(*flags)
+    bench.quantize("--weight-bits", 8, *flags)
     first, encodings = bench.keep("first.onnx"), bench.file("first.json", bench.encodings)
     bench.quantize("--load-encodings", encodings, data=False)
     assert bench.encodings["version"] == "1.0.0"

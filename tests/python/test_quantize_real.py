@@ -45,7 +45,8 @@ def test_models_without_labelled_data(name, shape, thinnet, shared, tmp_path):
     source, out = shared / "models" / f"{name}.onnx", tmp_path / "int8.onnx"
     x = np.abs(normal(32, *shape)) / 3
     np.savez(tmp_path / "x.npz", x=x)
-    result = thinnet.json("quantize", source, "--data", tmp_path / "x.npz", "-o", out)
+    flags = "--data", tmp_path / "x.npz", "--weight-bits", 8  # Noise is nothing to budget by.
+    result = thinnet.json("quantize", source, *flags, "-o", out)
     assert_integer_and_small(out, result)
     expected = runtime_outputs(source, x)
     assert np.linalg.norm(runtime_outputs(out, x) - expected) < 0.1 * np.linalg.norm(expected)

@@ -1,7 +1,11 @@
 /* Rounding turns W into W + D, which moves a layer's mean output by D * mean(x). The mean of what
  * each weight multiplies is measured on the float model, padding included, in one pass. */
-#include <math.h>
+#include "compress/refine/bias_correction.h"
 
+#include <math.h>
+#include <string.h>
+
+#include "base/memory.h"
 #include "compress/refine/matrix.h"
 
 typedef struct input_sums {
@@ -10,17 +14,17 @@ typedef struct input_sums {
     size_t images;
 } input_sums;
 
-typedef struct correction {
+struct bias_corrector {
     tn_model *twin;
     outline outline;
     region memory;
     plan_cache *plans;
     input_sums *sums;
     size_t count;
-} correction;
+};
 
 static tn_status add_batch(const tn_batch *batch, void *payload) {
-    correction *c = payload;
+    bias_corrector *c = payload;
     plan *p;
     TRY(refinement_run(&p, c->plans, batch));
     for (size_t i = 0; i < c->count; i++) {
@@ -36,7 +40,7 @@ static tn_status add_batch(const tn_batch *batch, void *payload) {
     return TN_OK;
 }
 
-static tn_status choose_layers(correction *c, const tn_model *model) {
+static tn_status choose_layers(bias_corrector *c, const tn_model *model) {
     const outline *o = &c->outline;
     tap *taps = region_alloc(&c->memory, o->layer_count, sizeof *taps);
     c->sums = region_alloc(&c->memory, o->layer_count, sizeof *c->sums);
@@ -66,10 +70,10 @@ static void average_inputs(const input_sums *sums, double *means) {
         }
 }
 
-static tn_status correct_layer(correction *c, tn_model *model, const input_sums *sums) {
+static tn_status correct_layer(tn_model *model, const input_sums *sums, region *scratch) {
     const weight_layer *l = sums->layer;
-    double *means = region_alloc(&c->memory, (size_t)(l->taps * l->inputs), sizeof *means);
-    double *amounts = region_alloc(&c->memory, (size_t)l->outputs, sizeof *amounts);
+    double *means = region_alloc(scratch, (size_t)(l->taps * l->inputs), sizeof *means);
+    double *amounts = region_alloc(scratch, (size_t)l->outputs, sizeof *amounts);
     if (!means || !amounts)
         return TN_ERROR_MEMORY;
     average_inputs(sums, means);
@@ -89,22 +93,55 @@ static tn_status correct_layer(correction *c, tn_model *model, const input_sums 
     return matrix_shift(model, l, amounts);
 }
 
-static tn_status correct(correction *c, refinement *r, tn_model *model, size_t *changed) {
-    TRY(float_twin_new(&c->twin, model));
+static tn_status measure(bias_corrector *c, const refinement *r) {
+    TRY(float_twin_new(&c->twin, r->model));
     TRY(outline_make(&c->outline, c->twin, r));
-    TRY(choose_layers(c, model));
-    if (!c->count) {
-        context_log(
-            model->context, TN_LOG_WARNING,
-            "%s has no bias to correct: no layer has quantized weights and a bias of its own",
-            model->label);
-        return TN_OK;
+    TRY(choose_layers(c, r->model));
+    tn_status status = c->count ? refinement_read(r, add_batch, c) : TN_OK;
+    plan_cache_free(c->plans);
+    c->plans = NULL;
+    return status;
+}
+
+tn_status bias_corrector_new(bias_corrector **out, const refinement *r) {
+    bias_corrector *c = mem_alloc(1, sizeof *c);
+    tn_status status = c ? measure(c, r) : TN_ERROR_MEMORY;
+    if (status != TN_OK)
+        bias_corrector_free(c);
+    *out = status == TN_OK ? c : NULL;
+    return status;
+}
+
+void bias_corrector_free(bias_corrector *c) {
+    if (!c)
+        return;
+    plan_cache_free(c->plans);
+    region_release(&c->memory);
+    outline_release(&c->outline);
+    tn_model_free(c->twin);
+    mem_free(c);
+}
+
+tn_status bias_corrector_apply(const bias_corrector *c, tn_model *model, size_t *changed) {
+    *changed = 0;
+    for (const input_sums *sums = c->sums; sums < c->sums + c->count; sums++) {
+        if (!matrix_quantizer(model, sums->layer))
+            continue;
+        region scratch = {0};
+        tn_status status = correct_layer(model, sums, &scratch);
+        region_release(&scratch);
+        TRY(status);
+        ++*changed;
     }
-    refinement_stage(r, 1, NULL);
-    TRY(refinement_read(r, add_batch, c));
-    for (; *changed < c->count; ++*changed)
-        TRY(correct_layer(c, model, &c->sums[*changed]));
     return TN_OK;
+}
+
+parameter *bias_corrector_target(const bias_corrector *c, const tn_model *model,
+                                 const char *weight) {
+    for (const input_sums *sums = c->sums; sums < c->sums + c->count; sums++)
+        if (strcmp(sums->layer->weights->info.name, weight) == 0)
+            return matrix_bias(model, sums->layer);
+    return NULL;
 }
 
 tn_status tn_model_correct_biases(tn_model *model, tn_loader *loader,
@@ -113,13 +150,18 @@ tn_status tn_model_correct_biases(tn_model *model, tn_loader *loader,
     REQUIRE_ARGUMENT(loader);
     refinement r;
     TRY(refinement_begin(&r, model, loader, options));
-    correction c = {0};
+    refinement_stage(&r, 1, NULL);
+    bias_corrector *c;
     size_t changed = 0;
-    tn_status status = correct(&c, &r, model, &changed);
-    plan_cache_free(c.plans);
-    region_release(&c.memory);
-    outline_release(&c.outline);
-    tn_model_free(c.twin);
+    tn_status status = bias_corrector_new(&c, &r);
+    if (status == TN_OK)
+        status = bias_corrector_apply(c, model, &changed);
+    bias_corrector_free(c);
+    if (status == TN_OK && !changed)
+        context_log(
+            model->context, TN_LOG_WARNING,
+            "%s has no bias to correct: no layer has quantized weights and a bias of its own",
+            model->label);
     if (layers)
         *layers = changed;
     return status;

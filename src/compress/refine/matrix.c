@@ -50,11 +50,21 @@ static tn_status add_bias(tn_model *model, node *n, const weight_layer *l) {
     return model_graph_changed(model);
 }
 
+static node *node_of(const tn_model *model, const weight_layer *l) {
+    return graph_find_edge(model->graph, l->node->outputs[0]->name)->producer;
+}
+
+parameter *matrix_bias(const tn_model *model, const weight_layer *l) {
+    if (l->bias)
+        return store_find(&model->store, l->bias->info.name);
+    const edge *added = node_input(node_of(model, l), 2);
+    return added ? added->parameter : NULL;
+}
+
 tn_status matrix_shift(tn_model *model, const weight_layer *l, const double *amounts) {
-    node *n = graph_find_edge(model->graph, l->node->outputs[0]->name)->producer;
-    if (!l->bias && !node_input(n, 2))
-        TRY(add_bias(model, n, l));
-    parameter *bias = store_find(&model->store, l->bias ? l->bias->info.name : n->inputs[2]->name);
+    if (!matrix_bias(model, l))
+        TRY(add_bias(model, node_of(model, l), l));
+    parameter *bias = matrix_bias(model, l);
     for (int64_t c = 0; c < l->outputs; c++)
         bias->values[c] = (float)(bias->values[c] + amounts[c]);
     bias->version++;

@@ -22,6 +22,8 @@ static inline bool matrix_is_clustered(const weight_layer *l) {
 
 /* Whether the layer has a bias of its own, or its node could be given one. */
 bool matrix_can_shift(const weight_layer *l);
+/* The bias that `model` has in the layer's place, or NULL. */
+parameter *matrix_bias(const tn_model *model, const weight_layer *l);
 /* Adds to each output channel. `model` may be the one that the layer's is the float twin of. */
 tn_status matrix_shift(tn_model *model, const weight_layer *l, const double *amounts);
 

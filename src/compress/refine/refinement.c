@@ -71,7 +71,7 @@ static tn_status cut_piece(tn_batch *piece, const tn_batch *batch, size_t first,
 static tn_status read_batch(const tn_batch *batch, void *payload) {
     reading *self = payload;
     size_t wanted = self->r->options.samples, samples = batch_samples(self->r->model, batch);
-    size_t most = samples_at_once(batch, samples);
+    size_t most = self->r->one_by_one ? 1 : samples_at_once(batch, samples);
     for (size_t first = 0; first < samples && self->samples < wanted; first += most) {
         size_t count = MIN(MIN(most, samples - first), wanted - self->samples);
         TRY(cut_piece(self->piece, batch, first, count));

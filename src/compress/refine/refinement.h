@@ -10,6 +10,7 @@ typedef struct refinement {
     const tn_model *model;
     tn_loader *loader;
     tn_refine_options options; /* With no more samples than the loader has. */
+    bool one_by_one;           /* Each batch that is visited is a single sample. */
     const char *layer;
     double done, share; /* Of the whole call: before this stage, and in it. */
 } refinement;

@@ -1,0 +1,416 @@
+/* A step takes the quantizer off one activation, or gives one weight 8 bits or floats. More follows
+ * from it. The nodes whose integer kernels needed that quantizer now compute in floats, so the
+ * activations that only they needed lose theirs, and their weights need not be narrow. */
+#include "compress/quantize/precision_path.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "compress/quantize/integer_form.h"
+#include "compress/quantize/site.h"
+#include "model/quantizers.h"
+#include "onnx/grids.h"
+
+/* Times are in multiply-adds of floats, and are roughly ONNX Runtime's on one core. */
+static const double INTEGER_PRODUCT = 0.3, INTEGER_ELEMENT = 10, FLOAT_ELEMENT = 14;
+/* As a share of the model's cost. No step is free, so that none is taken for nothing. */
+static const double LEAST_COST = 1e-4;
+
+/* One that has a quantizer at the start. */
+typedef struct tensor {
+    const edge *edge;
+    double harm; /* At the start. A weight's falls with the square of its grid's step. */
+    bool is_weight, is_overridden;
+    struct use *uses;
+} tensor;
+
+/* A node with quantized operands. */
+typedef struct operation {
+    node *node;
+    struct use *operands;   /* What it reads, and its result if an integer kernel needs that. */
+    tensor *input, *result; /* Each may be NULL. */
+    bool adds_pairs;
+    double extra_time; /* Of computing in floats. */
+} operation;
+
+typedef struct use {
+    tensor *tensor;
+    operation *operation;
+    struct use *next_use, *next_operand;
+} use;
+
+typedef struct width {
+    uint8_t bits;
+    bool is_narrow;
+} width;
+
+typedef struct state {
+    width *widths;             /* By tensor. */
+    bool *is_integer;          /* By operation. */
+    double harm_removed, cost; /* Since it was copied. */
+} state;
+
+struct precision_path {
+    const graph_map *map;
+    const tn_quantize_options *options;
+    region memory;
+    tensor *tensors, **by_edge;
+    operation *operations;
+    size_t tensor_count, operation_count;
+    double whole_time, whole_bytes;
+    state start, now, trial;
+    const tensor **steps;
+    double *harm_left; /* By the number of steps. */
+    size_t length;
+};
+
+static width *width_in(const precision_path *p, const state *s, const tensor *t) {
+    return &s->widths[t - p->tensors];
+}
+
+static bool is_quantized(const precision_path *p, const state *s, const tensor *t) {
+    return t && width_in(p, s, t)->bits != TN_STAY_FLOAT;
+}
+
+static double levels_of(width w) {
+    return w.is_narrow ? 2 * NARROW_WEIGHT : ldexp(1, w.bits) - 1;
+}
+
+static double harm_at(const precision_path *p, const tensor *t, width w) {
+    double step = levels_of(*width_in(p, &p->start, t)) / levels_of(w);
+    return w.bits == TN_STAY_FLOAT ? 0 : t->harm * step * step;
+}
+
+static double bytes_at(const tensor *t, width w) {
+    double each = w.bits == 4 ? 0.5 : ceil((double)w.bits / BYTE);
+    return t->is_weight ? each * (double)tn_shape_count(&t->edge->shape) : 0;
+}
+
+static void set_width(const precision_path *p, state *s, const tensor *t, width w) {
+    width *own = width_in(p, s, t);
+    s->harm_removed += harm_at(p, t, *own) - harm_at(p, t, w);
+    s->cost += (bytes_at(t, w) - bytes_at(t, *own)) / p->whole_bytes;
+    *own = w;
+}
+
+/* A Gemm or MatMul may still get an integer kernel when it gives floats. */
+static bool could_saturate(const precision_path *p, const state *s, const operation *o) {
+    return o->adds_pairs && o->input && width_in(p, s, o->input)->bits == BYTE &&
+           (s->is_integer[o - p->operations] || !node_is(o->node, "Conv"));
+}
+
+static void set_byte_width(const precision_path *p, state *s, const tensor *weight) {
+    bool narrows = false;
+    for (const use *u = weight->uses; u; u = u->next_use)
+        narrows |= could_saturate(p, s, u->operation);
+    narrows &= !p->options->full_range && !p->options->config &&
+               quantizer_of(weight->edge)->symmetry != TN_ASYMMETRIC;
+    set_width(p, s, weight, (width){BYTE, narrows});
+}
+
+static bool is_needed(const precision_path *p, const state *s, const tensor *t) {
+    for (const use *u = t->uses; u; u = u->next_use)
+        if (s->is_integer[u->operation - p->operations])
+            return true;
+    return t->is_overridden;
+}
+
+static void make_float(const precision_path *p, state *s, const tensor *t) {
+    set_width(p, s, t, (width){TN_STAY_FLOAT});
+    for (const use *u = t->uses; u; u = u->next_use) {
+        bool *is_integer = &s->is_integer[u->operation - p->operations];
+        s->cost += *is_integer ? u->operation->extra_time / p->whole_time : 0;
+        *is_integer = false;
+        for (const use *other = u->operation->operands; other; other = other->next_operand) {
+            const tensor *operand = other->tensor;
+            if (width_in(p, s, operand)->is_narrow)
+                set_byte_width(p, s, operand);
+            if (!operand->is_weight && is_quantized(p, s, operand) && !is_needed(p, s, operand))
+                make_float(p, s, operand);
+        }
+    }
+}
+
+/* ONNX Runtime rounds float weights that stand between two quantizers, to one scale for all. */
+static void keep_weight_float(const precision_path *p, state *s, const operation *o) {
+    if (!node_is_any(o->node, "Conv ConvTranspose Gemm") || !is_quantized(p, s, o->input) ||
+        !is_quantized(p, s, o->result))
+        return;
+    const tensor *side = o->result->is_overridden ? o->input : o->result;
+    if (!side->is_overridden)
+        make_float(p, s, side);
+}
+
+static void take_step(const precision_path *p, state *s, const tensor *t) {
+    if (t->is_weight && width_in(p, s, t)->bits < BYTE) {
+        set_byte_width(p, s, t);
+        return;
+    }
+    make_float(p, s, t);
+    for (const use *u = t->uses; t->is_weight && u; u = u->next_use)
+        keep_weight_float(p, s, u->operation);
+}
+
+static void copy_state(const precision_path *p, state *to, const state *from) {
+    memcpy(to->widths, from->widths, p->tensor_count * sizeof *to->widths);
+    memcpy(to->is_integer, from->is_integer, p->operation_count * sizeof *to->is_integer);
+    to->harm_removed = to->cost = 0;
+}
+
+static const tensor *best_step(precision_path *p) {
+    const tensor *best = NULL;
+    double most = 0;
+    for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++) {
+        if (t->is_overridden || !is_quantized(p, &p->now, t))
+            continue;
+        copy_state(p, &p->trial, &p->now);
+        take_step(p, &p->trial, t);
+        double worth = p->trial.harm_removed / (p->trial.cost + LEAST_COST);
+        if (!best || worth > most) {
+            best = t;
+            most = worth;
+        }
+    }
+    return best;
+}
+
+static double harm_of_state(const precision_path *p, const state *s) {
+    double harm = 0;
+    for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++)
+        harm += harm_at(p, t, *width_in(p, s, t));
+    return harm;
+}
+
+static void order_steps(precision_path *p) {
+    copy_state(p, &p->now, &p->start);
+    p->harm_left[0] = harm_of_state(p, &p->now);
+    for (const tensor *t; (t = best_step(p));) {
+        take_step(p, &p->now, t);
+        p->steps[p->length++] = t;
+        p->harm_left[p->length] = harm_of_state(p, &p->now);
+    }
+}
+
+static void list_tensors(precision_path *p, const double *harms) {
+    for (size_t i = 0; i < p->map->edge_count; i++) {
+        const edge *e = p->map->model->graph->edges.items[i];
+        if (!edge_is_quantized(e))
+            continue;
+        const tn_quantizer *q = quantizer_of(e);
+        tensor *t = p->by_edge[i] = &p->tensors[p->tensor_count++];
+        *t = (tensor){e, harms[i], edge_is_initializer(e)};
+        width *own = width_in(p, &p->start, t);
+        *own = (width){(uint8_t)q->bits, q->bits == BYTE && q->highest == NARROW_WEIGHT};
+        p->whole_bytes += bytes_at(t, *own);
+    }
+}
+
+static tensor *tensor_behind(const precision_path *p, const edge *e) {
+    const edge *source = grid_source(e);
+    return source ? p->by_edge[source->index] : NULL;
+}
+
+/* The first that the node's result reaches before any other arithmetic. */
+static tensor *tensor_ahead(const precision_path *p, node *n) {
+    const edge *e = layer_result(p->map, n);
+    while (e && !p->by_edge[e->index]) {
+        const node *next = map_sole_reader(p->map, e);
+        e = node_keeps_grid(next) || node_is(next, "Clip") ? next->outputs[0] : NULL;
+    }
+    return e ? p->by_edge[e->index] : NULL;
+}
+
+static tn_status add_operand(precision_path *p, operation *o, tensor *t) {
+    use *u = region_alloc(&p->memory, 1, sizeof *u);
+    if (!u)
+        return TN_ERROR_MEMORY;
+    *u = (use){t, o, t->uses, o->operands};
+    t->uses = o->operands = u;
+    return TN_OK;
+}
+
+static double count_products(const graph_map *map, const node *n) {
+    if (!node_is_integer_layer(n))
+        return 0;
+    const tn_shape *result = map_shape(map, n->outputs[0]), *weight = map_shape(map, n->inputs[1]);
+    int64_t each = node_is(n, "Conv")   ? shape_product(weight, 1, weight->rank)
+                   : node_is(n, "Gemm") ? weight->dims[node_int(n, "transB", 0) != 0]
+                                        : shape_last(map_shape(map, n->inputs[0]));
+    return (double)each * (double)tn_shape_count(result);
+}
+
+static tn_status list_operation(precision_path *p, node *n) {
+    operation *o = &p->operations[p->operation_count];
+    *o = (operation){n, NULL, tensor_behind(p, node_input(n, 0)), tensor_ahead(p, n),
+                     layer_adds_pairs(p->map, n)};
+    bool has_kernel = node_is_integer_layer(n) || node_has_integer_form(n);
+    bool needs_result = node_has_integer_form(n) || layer_needs_integer_result(p->map, n);
+    bool is_integer = has_kernel && (o->result || !needs_result);
+    tn_layer_bits given = bits_of_node(p->map, p->options, n);
+    for (int i = 0; i < n->input_count; i++) {
+        tensor *t = tensor_behind(p, n->inputs[i]);
+        is_integer &= t || (node_is_integer_layer(n) && i > 1);
+        if (t && !map_from_data(p->map, t->edge))
+            t->is_overridden |= given.weight_bits != 0;
+        if (t && (has_kernel || t->is_weight))
+            TRY(add_operand(p, o, t));
+    }
+    if (o->result)
+        o->result->is_overridden |= given.activation_bits != 0;
+    if (is_integer && needs_result)
+        TRY(add_operand(p, o, o->result));
+
+    double products = count_products(p->map, n);
+    double elements = (double)tn_shape_count(map_shape(p->map, n->outputs[0]));
+    double integer_time = INTEGER_PRODUCT * products + INTEGER_ELEMENT * elements;
+    o->extra_time = products + FLOAT_ELEMENT * elements - integer_time;
+    p->whole_time += integer_time;
+    p->start.is_integer[p->operation_count++] = is_integer;
+    return TN_OK;
+}
+
+static tn_status survey(precision_path *p, const double *harms) {
+    size_t edges = p->map->edge_count;
+    state *states[] = {&p->start, &p->now, &p->trial};
+    for (size_t i = 0; i < COUNT_OF(states); i++) {
+        states[i]->widths = region_alloc(&p->memory, edges, sizeof(width));
+        states[i]->is_integer = region_alloc(&p->memory, edges, sizeof(bool));
+        if (!states[i]->widths || !states[i]->is_integer)
+            return TN_ERROR_MEMORY;
+    }
+    p->tensors = region_alloc(&p->memory, edges, sizeof *p->tensors);
+    p->by_edge = region_alloc(&p->memory, edges, sizeof *p->by_edge);
+    p->operations = region_alloc(&p->memory, edges, sizeof *p->operations);
+    p->steps = region_alloc(&p->memory, 2 * edges, sizeof *p->steps); /* Two for a weight. */
+    p->harm_left = region_alloc(&p->memory, 2 * edges + 1, sizeof *p->harm_left);
+    if (!p->tensors || !p->by_edge || !p->operations || !p->steps || !p->harm_left)
+        return TN_ERROR_MEMORY;
+    list_tensors(p, harms);
+    FOR_EACH_NODE (n, p->map->model->graph) {
+        const edge *result = node_first_output(n);
+        if (map_from_data(p->map, result) && map_is_float(p->map, result))
+            TRY(list_operation(p, n));
+    }
+    return TN_OK;
+}
+
+tn_status path_new(precision_path **out, const graph_map *map, const tn_quantize_options *options,
+                   const double *harms) {
+    precision_path *p = *out = mem_alloc(1, sizeof *p);
+    if (!p)
+        return TN_ERROR_MEMORY;
+    *p = (precision_path){map, options, .whole_time = 1, .whole_bytes = 1};
+    TRY(survey(p, harms));
+    order_steps(p);
+    return TN_OK;
+}
+
+void path_free(precision_path *path) {
+    if (path)
+        region_release(&path->memory);
+    mem_free(path);
+}
+
+size_t path_length(const precision_path *path) {
+    return path->length;
+}
+
+double path_harm_left(const precision_path *path, size_t steps) {
+    return path->harm_left[steps];
+}
+
+static void walk(precision_path *p, size_t steps) {
+    copy_state(p, &p->now, &p->start);
+    for (size_t i = 0; i < steps; i++)
+        take_step(p, &p->now, p->steps[i]);
+}
+
+static tn_status set_quantizers(const precision_path *p, const graph_map *map, site *sites) {
+    for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++) {
+        edge *e = map->model->graph->edges.items[t->edge->index];
+        width now = *width_in(p, &p->now, t);
+        if (now.bits == TN_STAY_FLOAT) {
+            TRY(model_set_quantizer(map->model, e, NULL));
+        } else if (levels_of(now) != levels_of(*width_in(p, &p->start, t))) {
+            tn_quantizer *q = &sites[e->index].settings;
+            *q = *quantizer_of(e);
+            q->bits = now.bits;
+            q->highest = now.is_narrow ? NARROW_WEIGHT : 0;
+            q->lowest = -q->highest;
+        }
+    }
+    return calibrate_sites(sites, map, NULL, p->options->calibration);
+}
+
+tn_status path_apply(precision_path *path, size_t steps, tn_model *model) {
+    walk(path, steps);
+    /* A clone's edges have the same indices, which is all that a map's arrays go by. */
+    graph_map map = *path->map;
+    map.model = model;
+    site *sites = mem_alloc(map.edge_count, sizeof *sites);
+    tn_status status = sites ? set_quantizers(path, &map, sites) : TN_ERROR_MEMORY;
+    mem_free(sites);
+    return status;
+}
+
+/* NULL if the operation is as it was. */
+static const char *gain_of(const precision_path *p, const operation *o) {
+    bool has_float_data = false, has_byte_weights = false;
+    for (const use *u = o->operands; u; u = u->next_operand) {
+        int before = width_in(p, &p->start, u->tensor)->bits;
+        int now = width_in(p, &p->now, u->tensor)->bits;
+        if (now != before && u->tensor->is_weight && now == TN_STAY_FLOAT)
+            return "float weights";
+        has_float_data |= now != before && !u->tensor->is_weight;
+        has_byte_weights |= now != before && u->tensor->is_weight;
+    }
+    if (has_byte_weights)
+        return has_float_data ? "8-bit weights and float activations" : "8-bit weights";
+    return has_float_data ? "float activations" : NULL;
+}
+
+static bool is_layer(const operation *o) {
+    return node_multiplies_matrices(o->node) || (node_is(o->node, "Gather") && o->operands);
+}
+
+/* Gives each operation the number of the step that first changes it, counted from 1. Where a step
+ * changes no layer, the node that makes its tensor stands for it. */
+static void rank_operations(precision_path *p, size_t steps, size_t *ranks) {
+    walk(p, 0);
+    for (size_t step = 1; step <= steps; step++) {
+        const tensor *t = p->steps[step - 1];
+        take_step(p, &p->now, t);
+        bool touches_layer = false;
+        for (const use *u = t->uses; u; u = u->next_use)
+            touches_layer |= is_layer(u->operation);
+        for (size_t i = 0; i < p->operation_count; i++) {
+            const operation *o = &p->operations[i];
+            if (!ranks[i] &&
+                (is_layer(o) ? gain_of(p, o) != NULL : !touches_layer && o->result == t))
+                ranks[i] = step;
+        }
+    }
+}
+
+tn_status path_describe(precision_path *path, size_t steps, region *memory,
+                        const tn_finding *const **layers, size_t *count) {
+    size_t *ranks = region_alloc(&path->memory, path->operation_count, sizeof *ranks);
+    const tn_finding **list = region_alloc(memory, path->operation_count, sizeof *list);
+    tn_finding *next = region_alloc(memory, path->operation_count, sizeof *next);
+    if (!ranks || !list || !next)
+        return TN_ERROR_MEMORY;
+    rank_operations(path, steps, ranks);
+    *layers = list;
+    *count = 0;
+    for (size_t step = 1; step <= steps; step++)
+        for (size_t i = 0; i < path->operation_count; i++) {
+            const operation *o = &path->operations[i];
+            if (ranks[i] != step)
+                continue;
+            *next = (tn_finding){region_copy_text(memory, o->node->name),
+                                 is_layer(o) ? gain_of(path, o) : "float activations"};
+            if (!next->name)
+                return TN_ERROR_MEMORY;
+            list[(*count)++] = next++;
+        }
+    return TN_OK;
+}
