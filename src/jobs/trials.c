@@ -71,11 +71,12 @@ static void warn_of_few_samples(const tn_job *job, const tn_compress_options *o)
                      (is_cut ? tn_loader_sample_count(job->training) : 0);
     phrase way_out = phrase_format("That takes %s, or a larger --max-drop.",
                                    as_count_of(job->result.search.samples_needed, "sample").text);
-    JOB_WARN(job,
-             "%s cannot show that a model is within %g points, so none was tried and the output is "
-             "the original.\n  %s",
-             as_count_of(given, is_cut ? "sample" : "validation sample").text, o->max_drop,
-             o->max_drop > 0 ? way_out.text : "No number of them can; give a --max-drop above 0.");
+    JOB_WARN(
+        job,
+        "%s cannot show that a model is within a budget of %g, so none was tried and the output is "
+        "the original.\n  %s",
+        as_count_of(given, is_cut ? "sample" : "validation sample").text, o->max_drop,
+        o->max_drop > 0 ? way_out.text : "No number of them can; give a --max-drop above 0.");
 }
 
 static phrase advise(const tn_job_result *result, double max_drop) {
