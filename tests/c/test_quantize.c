@@ -44,6 +44,20 @@ TEST(a_histogram_does_not_depend_on_how_it_grew) {
     assert_float_equal(kept.most, 2.6, 0.005);
 }
 
+TEST(a_sampling_histogram_keeps_the_shares_and_the_extremes) {
+    static histogram h = {.samples = true};
+    fill_numbers();
+    for (int pass = 0; pass < 200; pass++) {
+        for (size_t i = 0; pass == 100 && i < COUNT; i++)
+            numbers[i] += 4;
+        histogram_add(&h, numbers, COUNT);
+    }
+    histogram_add(&h, &(float){-2}, 1);
+    extremes kept = histogram_trim(&h, 0.25);
+    assert_float_equal(kept.most, 5, 0.05);
+    assert_float_equal(h.span.least, -2, 0);
+}
+
 TEST(extreme_numbers_give_a_usable_encoding) {
     const float odd[] = {0, FLT_TRUE_MIN, NAN, -1e-30f, INFINITY, 1, -FLT_MAX, FLT_MAX};
     const grid grids[] = {{0, 255, false}, {-2, 1, true}, {0, 65535, true}};
@@ -162,6 +176,7 @@ TEST(a_grid_that_starts_at_zero_gets_its_clamp_back_once) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_histogram_does_not_depend_on_how_it_grew),
+        cmocka_unit_test(a_sampling_histogram_keeps_the_shares_and_the_extremes),
         cmocka_unit_test(extreme_numbers_give_a_usable_encoding),
         cmocka_unit_test(every_way_to_quantize_keeps_the_outputs),
         cmocka_unit_test(a_grid_that_starts_at_zero_gets_its_clamp_back_once),

@@ -146,6 +146,7 @@ static tn_status list_observers(calibrator *c) {
         observer *o = &c->observers[c->observer_count++];
         o->site = &c->sites[i];
         o->scheme = scheme_of(c, leader);
+        o->seen.samples = c->options->scheme == TN_SCHEME_AUTO;
         o->first_tap = c->tap_count;
         c->taps[c->tap_count++] = (tap){.edge = leader, .any_order = true};
         for (size_t k = 0; any_tied && k < edges->count; k++)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/random.h"
 
 enum {
     SMALLEST_EXPONENT = -100,
@@ -14,7 +15,10 @@ enum {
     BLOCK = 256,
     LANES = 8,
     /* Neighbours often fall into one bin; separate tables keep their increments independent. */
-    TABLES = 4
+    TABLES = 4,
+    /* After so many numbers, a histogram that samples counts one block in SAMPLED_BLOCKS. */
+    FULLY_COUNTED = 1 << 22,
+    SAMPLED_BLOCKS = 8
 };
 
 static inline float finite_or_zero(float x) {
@@ -59,7 +63,11 @@ static void cover(histogram *h, extremes span) {
 static void count_chunk(histogram *h, const float *x, size_t count) {
     uint16_t tables[TABLES][ZERO_BIN + 1] = {{0}};
     float per_width = ldexpf(1, -h->exponent), first = (float)h->first;
+    uint64_t weight = h->samples && h->seen >= FULLY_COUNTED ? SAMPLED_BLOCKS : 1;
     for (size_t start = 0; start < count; start += BLOCK) {
+        /* A stride could meet the same channels or pixels every time. */
+        if (weight > 1 && random_below(h->seen, start, SAMPLED_BLOCKS))
+            continue;
         size_t size = MIN(count - start, BLOCK), i = 0;
         int32_t bins[BLOCK];
 #pragma omp simd
@@ -76,9 +84,10 @@ static void count_chunk(histogram *h, const float *x, size_t count) {
     }
     for (size_t t = 0; t < TABLES; t++) {
         for (size_t bin = 0; bin < HISTOGRAM_BINS; bin++)
-            h->counts[bin] += tables[t][bin];
-        h->zeros += tables[t][ZERO_BIN];
+            h->counts[bin] += weight * tables[t][bin];
+        h->zeros += weight * tables[t][ZERO_BIN];
     }
+    h->seen += count;
 }
 
 void histogram_add(histogram *h, const float *x, size_t count) {

@@ -2,6 +2,7 @@
 #ifndef COMPRESS_QUANTIZE_HISTOGRAM_H
 #define COMPRESS_QUANTIZE_HISTOGRAM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,6 +20,10 @@ void extremes_add(extremes *span, const float *x, size_t count);
 /* Bin i starts at (first + i) * 2^exponent. Widths that only ever double make bins merge exactly,
  * so the result does not depend on the order of the numbers. A zeroed one is empty and ready. */
 typedef struct histogram {
+    /* Of a long stream it then counts a random part, with more weight, which does depend on the
+     * order. The span stays exact. */
+    bool samples;
+    uint64_t seen;
     extremes span;
     int exponent;
     int32_t first;
