@@ -183,7 +183,7 @@ def test_the_file_repeats_and_gives_its_quantizers_back(case):
     encodings = case.folder / "out.encodings"
     case.quantize("--encodings", encodings)
     first, listed = case.out.read_bytes(), json.loads(encodings.read_text())
-    case.quantize()
+    case.quantize("--encodings", encodings)
     assert case.out.read_bytes() == first
     scales = {
         e["name"]: e["scale"] for e in listed["activation_encodings"] + listed["param_encodings"]

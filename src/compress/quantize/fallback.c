@@ -8,13 +8,13 @@
 
 enum {
     PROBED_SAMPLES = 128,
-    GUESSES = 3 /* Trials that go by the harms, before bisection takes over. */
+    GUESSES = 3 /* Trials that may all fail, before bisection takes over. */
 };
 /* Shares of the budget. The first trial to pass is likely to have been lucky, so it has to stay
  * below the first. Above the second, a finer search would only follow the noise. */
 static const double MOST_DROP = 0.85, ENOUGH_DROP = 0.65;
 /* Harms that are nearer than this factor give drops that the samples cannot tell apart. */
-static const double LIKE_HARMS = 1.25;
+static const double LIKE_HARMS = 1.4;
 /* Of the progress that is left, since the number of passes is not known. */
 static const double PASS_SHARE = 0.2;
 
@@ -25,6 +25,7 @@ typedef struct search {
     size_t compared; /* Samples, in the current pass. */
     graph_map map;
     bias_corrector *corrector; /* NULL if biases stay. */
+    double corrected_harm;     /* What it takes away. */
     precision_path *path;
 } search;
 
@@ -76,81 +77,94 @@ static tn_status try_steps(double *drop, search *s, size_t steps) {
     return status;
 }
 
-/* It costs nothing in the file, so it comes before any step, and stays if it helps. */
-static tn_status try_bias_correction(search *s, double *drop) {
-    begin_pass(s);
-    double corrected_drop = INFINITY;
-    tn_status status = bias_corrector_new(&s->corrector, &s->progress);
-    if (status == TN_OK)
-        status = try_steps(&corrected_drop, s, 0);
-    if (status != TN_ERROR_NUMERIC) /* From inputs that are not finite. */
-        TRY(status);
-    if (corrected_drop < *drop) {
-        *drop = corrected_drop;
-    } else {
-        bias_corrector_free(s->corrector);
-        s->corrector = NULL;
+static void keep_biases(search *s) {
+    bias_corrector_free(s->corrector);
+    s->corrector = NULL;
+}
+
+static tn_status measure_harms(double *harms, search *s) {
+    const outputs *judged = s->request->reference->outputs;
+    if (!s->request->keeps_biases) {
+        begin_pass(s);
+        TRY(bias_corrector_new(&s->corrector, &s->progress));
     }
-    return TN_OK;
+    begin_pass(s);
+    tn_status status =
+        harms_measure(harms, &s->corrected_harm, &s->map, judged, s->corrector, &s->progress);
+    if (status != TN_ERROR_NUMERIC || !s->corrector)
+        return status;
+    keep_biases(s); /* Some layer's mean input is not finite. */
+    return harms_measure(harms, &s->corrected_harm, &s->map, judged, NULL, &s->progress);
 }
 
 static tn_status find_path(search *s) {
+    const tn_context *context = s->model->context;
     TRY(map_open(&s->map, s->model, s->request->calibration));
     double *harms = region_alloc(&s->map.memory, s->map.edge_count, sizeof *harms);
-    begin_pass(s);
-    tn_status status = harms ? harms_measure(harms, &s->map, s->request->reference->outputs,
-                                             s->corrector, &s->progress)
-                             : TN_ERROR_MEMORY;
-    TRY(group_agree(s->model->context, TOPIC_SCORE, status));
-    TRY(group_broadcast(s->model->context, harms, s->map.edge_count * sizeof *harms));
+    tn_status status = harms ? measure_harms(harms, s) : TN_ERROR_MEMORY;
+    TRY(group_follow(context, TOPIC_SCORE, status, &s->corrected_harm, sizeof s->corrected_harm));
+    TRY(group_broadcast(context, harms, s->map.edge_count * sizeof *harms));
+    if (s->corrected_harm == 0)
+        keep_biases(s);
     return path_new(&s->path, &s->map, s->request->options, harms);
 }
 
-/* The fewest steps within the bounds that would leave `aim`, if drops go with harms. */
-static size_t guess_steps(const search *s, size_t tried, double drop, double aim, size_t fewest,
-                          size_t most) {
-    double allowed = path_harm_left(s->path, tried) * aim / drop;
-    while (fewest < most && path_harm_left(s->path, fewest) > allowed)
-        fewest++;
-    return fewest;
+/* What the trials have shown: the answer is one of `fewest` to `most` steps. */
+typedef struct bracket {
+    size_t fewest, most;
+    double failed_harm, failed_drop; /* Of the last trial that lost too much. */
+    int guesses;
+} bracket;
+
+/* Until a trial holds, it takes drops to be in proportion to harms. Then it halves the ratio of
+ * the harms. Where those give no lead, it halves the steps. */
+static size_t next_trial(const search *s, bracket *b) {
+    double held_harm = path_harm_left(s->path, b->most), wanted;
+    if (b->most < path_length(s->path) && held_harm > 0)
+        wanted = sqrt(b->failed_harm * held_harm);
+    else if (b->guesses++ < GUESSES)
+        wanted = b->failed_harm * ENOUGH_DROP * s->request->max_drop / b->failed_drop;
+    else
+        return (b->fewest + b->most) / 2;
+    size_t steps = b->fewest;
+    while (steps + 1 < b->most && path_harm_left(s->path, steps) > wanted)
+        steps++;
+    return steps;
 }
 
-/* `drop` comes as that of no steps. The path's end is taken to hold until nothing else does. */
+/* `drop` comes as that of the plain model. The path's end is taken to hold unless nothing else
+ * does. With corrected biases, even no steps may. */
 static tn_status count_steps(size_t *out, double *drop, search *s) {
-    double most = MOST_DROP * s->request->max_drop, enough = ENOUGH_DROP * s->request->max_drop;
-    double last_drop = *drop;
-    size_t fails = 0, holds = path_length(s->path), last = 0;
-    for (int trial = 0; holds - fails > 1; trial++) {
-        last = trial < GUESSES && last_drop > 0
-                   ? guess_steps(s, last, last_drop, (most + enough) / 2, fails + 1, holds - 1)
-                   : (fails + holds) / 2;
-        TRY(try_steps(&last_drop, s, last));
-        if (last_drop <= most) {
-            holds = last;
-            *drop = last_drop;
+    double budget = s->request->max_drop;
+    bracket b = {!s->corrector, path_length(s->path),
+                 path_harm_left(s->path, 0) + s->corrected_harm, *drop};
+    while (b.fewest < b.most) {
+        size_t steps = next_trial(s, &b);
+        double found;
+        TRY(try_steps(&found, s, steps));
+        if (found <= MOST_DROP * budget) {
+            b.most = steps;
+            *drop = found;
         } else {
-            fails = last;
+            b = (bracket){steps + 1, b.most, path_harm_left(s->path, steps), found, b.guesses};
         }
-        bool is_near = path_harm_left(s->path, fails) < LIKE_HARMS * path_harm_left(s->path, holds);
-        if (is_near || (holds == last && last_drop >= enough))
+        bool is_narrow = b.fewest && b.most < path_length(s->path) &&
+                         b.failed_harm < LIKE_HARMS * path_harm_left(s->path, b.most);
+        if (is_narrow || (b.most == steps && found >= ENOUGH_DROP * budget))
             break;
     }
-    *out = holds;
-    return holds && holds == path_length(s->path) ? try_steps(drop, s, holds) : TN_OK;
+    *out = b.most;
+    return b.most == path_length(s->path) ? try_steps(drop, s, b.most) : TN_OK;
 }
 
 static tn_status hold_budget(fallback *out, search *s, region *memory) {
-    const fallback_request *request = s->request;
     TRY(measure_drop(&out->drop, s, s->model));
-    if (out->drop <= request->max_drop)
+    if (out->drop <= s->request->max_drop)
         return TN_OK;
-    TRY(request->keeps_biases ? TN_OK : try_bias_correction(s, &out->drop));
-    size_t steps = 0;
-    if (out->drop > MOST_DROP * request->max_drop) {
-        TRY(find_path(s));
-        TRY(count_steps(&steps, &out->drop, s));
-        TRY(path_describe(s->path, steps, memory, &out->raised, &out->raised_count));
-    }
+    size_t steps;
+    TRY(find_path(s));
+    TRY(count_steps(&steps, &out->drop, s));
+    TRY(path_describe(s->path, steps, memory, &out->raised, &out->raised_count));
     return take_steps(s, steps, s->model, &out->corrected_count);
 }
 

@@ -23,7 +23,7 @@ typedef struct term {
 typedef struct probed_quantizer {
     size_t edge;
     term own, bias;
-    double squares;
+    double squares, corrected_squares; /* The second with the bias's term. */
     size_t draws;
 } probed_quantizer;
 
@@ -189,9 +189,11 @@ static tn_status add_sample(const tn_batch *batch, void *payload) {
     for (probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++) {
         if (plan_missing_gradient(pass, q->own.parameter))
             continue;
-        double moved = value_of(&q->own) + (q->bias.parameter ? value_of(&q->bias) : 0);
-        if (isfinite(moved)) {
+        double moved = value_of(&q->own);
+        double corrected = moved + (q->bias.parameter ? value_of(&q->bias) : 0);
+        if (isfinite(corrected)) {
             q->squares += moved * moved;
+            q->corrected_squares += corrected * corrected;
             q->draws++;
         }
     }
@@ -212,11 +214,19 @@ static tn_status run_probe(probe *p, const outputs *judged, const bias_corrector
     return status == TN_ERROR_UNSUPPORTED ? TN_OK : status;
 }
 
-static void conclude(double *harms, const probe *p) {
+static double harm_corrected(const probe *p) {
+    double harm = 0;
+    for (const probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++)
+        harm += q->draws ? (q->squares - q->corrected_squares) / (double)q->draws : 0;
+    return fmax(harm, 0);
+}
+
+static void conclude(double *harms, const probe *p, bool corrects) {
     double sum = 0, measured = 0;
     for (const probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++)
         if (q->draws) {
-            sum += harms[q->edge] = q->squares / (double)q->draws;
+            sum += harms[q->edge] =
+                (corrects ? q->corrected_squares : q->squares) / (double)q->draws;
             measured++;
         }
     for (const probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++)
@@ -224,12 +234,13 @@ static void conclude(double *harms, const probe *p) {
             harms[q->edge] = sum > 0 ? sum / measured : 1;
 }
 
-tn_status harms_measure(double *harms, const graph_map *map, const outputs *judged,
-                        const bias_corrector *corrector, const refinement *r) {
+tn_status harms_measure(double *harms, double *corrected, const graph_map *map,
+                        const outputs *judged, const bias_corrector *corrector,
+                        const refinement *r) {
     probe p = {map, r};
     tn_status status = run_probe(&p, judged, corrector);
-    if (status == TN_OK)
-        conclude(harms, &p);
+    *corrected = harm_corrected(&p);
+    conclude(harms, &p, *corrected > 0);
     tn_batch_free(p.results);
     plan_cache_free(p.plans);
     tn_model_free(p.model);

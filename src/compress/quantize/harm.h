@@ -7,9 +7,12 @@
 #include "metrics/output.h"
 
 /* Fills `harms`, by edge index, for the quantizers of the map's model. Harms add up. One that no
- * gradient reaches gets the mean of the others. With a `corrector`, a weight's harm is what remains
- * after bias correction. */
-tn_status harms_measure(double *harms, const graph_map *map, const outputs *judged,
-                        const bias_corrector *corrector, const refinement *r);
+ * gradient reaches gets the mean of the others.
+ *
+ * `corrected` gets the harm that the `corrector` would take away, which is 0 if that is NULL or
+ * does no good. `harms` are what then remains. */
+tn_status harms_measure(double *harms, double *corrected, const graph_map *map,
+                        const outputs *judged, const bias_corrector *corrector,
+                        const refinement *r);
 
 #endif
