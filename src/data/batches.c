@@ -148,7 +148,7 @@ static tn_status excuse(tn_loader *loader, const batch_row *r) {
     if (loader->skipped_count == loader->sample_count + loader->incomplete_count)
         return FAIL(r->status, "%s%s", r->message,
                     loader->sample_count > 1 ? "; no other photo can be read either" : "");
-    if (is_news)
+    if (is_news && !loader->is_quiet)
         context_warn_from_any_rank(loader->context, "%s; skipped (%zu of %zu so far)", r->message,
                                    loader->skipped_count, loader->sample_count);
     return TN_OK;

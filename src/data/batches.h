@@ -58,6 +58,7 @@ struct tn_loader {
 
     bool *skipped; /* By sample number; NULL if there are no photos. */
     size_t skipped_count;
+    bool is_quiet;      /* About those. */
     size_t *incomplete; /* The places in the split of the rows that `chosen` leaves out. */
     size_t incomplete_count;
 };

@@ -111,7 +111,8 @@ static double channel_value(const float *values, size_t count, size_t channel, d
 static tn_status bind_affine(const binder *b, feed *f) {
     const tn_preprocess *p = b->preprocess;
     double scale = p->scale != 0 ? p->scale : f->stored_dtype == TN_UINT8 ? 1.0f / 255 : 1;
-    if (!dtype_is_float(f->dtype) || (scale == 1 && !p->mean_count && !p->std_count))
+    if (!dtype_is_float(f->dtype) || !feed_is_preprocessed(f, p) ||
+        (scale == 1 && !p->mean_count && !p->std_count))
         return TN_OK;
     size_t channels = MAX(1, MAX(p->mean_count, p->std_count)), inner = inner_size(f, channels);
     if (!inner)

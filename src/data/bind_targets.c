@@ -100,8 +100,10 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
         return TN_ERROR_MEMORY;
     if (s->words.count)
         return classes_of_words(&f->class_of_word, b->memory, b->classes, s, class_room_of(width));
-    if (holds_classes(array, s->count, width))
-        return check_range(s, array, width);
+    if (holds_classes(array, s->count, width)) {
+        TRY(check_range(s, array, width));
+        return classes_of_numbers(&f->class_of_word, b->memory, b->classes, class_room_of(width));
+    }
     f->kind = FEED_VALUES;
     f->dtype = b->target_dtype;
     f->fit.shape = sample_shape_of(&array->tensor.shape);

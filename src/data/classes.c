@@ -125,7 +125,7 @@ static tn_status take_as_indices(class_order *order, region *memory, int64_t roo
     const char **names = region_alloc(memory, count, sizeof *names);
     if (!names)
         return TN_ERROR_MEMORY;
-    bool is_sorted = true;
+    bool is_sorted = order->are_indices = true;
     for (size_t i = 0; i < count; i++) {
         spelling *one = &order->spellings[i];
         one->index = index_in(one->word);
@@ -232,5 +232,24 @@ tn_status classes_of_words(const int64_t **classes, region *memory, const class_
         of_word[i] = one->index;
     }
     *classes = of_word;
+    return TN_OK;
+}
+
+tn_status classes_of_numbers(const int64_t **classes, region *memory, const class_order *order,
+                             int64_t room) {
+    *classes = NULL;
+    if (!room || order->names.count != (size_t)room)
+        return TN_OK;
+    int64_t *of_number = region_alloc(memory, (size_t)room, sizeof *of_number);
+    if (!of_number)
+        return TN_ERROR_MEMORY;
+    memset(of_number, -1, (size_t)room * sizeof *of_number);
+    for (int64_t i = 0; i < room; i++) {
+        int64_t number = index_in(order->names.names[i]);
+        if (number < 0 || number >= room || of_number[number] >= 0)
+            return TN_OK;
+        of_number[number] = i;
+    }
+    *classes = of_number;
     return TN_OK;
 }

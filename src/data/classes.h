@@ -16,6 +16,7 @@ typedef struct spelling {
 typedef struct class_order {
     tn_classes names; /* May be empty where the words are themselves indices. */
     bool is_guessed;  /* It comes from sorting the words. */
+    bool are_indices; /* The words are the outputs' numbers. */
     spelling *spellings;
     size_t spelling_count;
 } class_order;
@@ -28,5 +29,9 @@ tn_status classes_order(class_order *order, region *memory, const source *source
 /* Gives the class of each of the source's words, or fails for one that the model has none for. */
 tn_status classes_of_words(const int64_t **classes, region *memory, const class_order *order,
                            const source *s, int64_t room);
+/* Numbers are indices, and this gives NULL, unless the model's names are those same `room` numbers.
+ * They may then stand in any order. */
+tn_status classes_of_numbers(const int64_t **classes, region *memory, const class_order *order,
+                             int64_t room);
 
 #endif

@@ -172,6 +172,7 @@ static tn_status adopt_preprocess(lookup *l, tn_preprocess p, const char *path) 
         return TN_OK;
     tn_preprocess *stored;
     TRY(tn_preprocess_new(&stored, l->model));
+    p.pixels_only = true;
     p.bgr |= stored->bgr;
     p.height = stored->height ? stored->height : p.height;
     p.width = stored->width ? stored->width : p.width;

@@ -44,7 +44,8 @@ static pixel_moves choose_moves(const feed *f, const transform *how, uint64_t ke
     pixel_moves moves = {0};
     if (!image->channels || !f->count)
         return moves;
-    moves.swap_colours = how->preprocess->bgr && image->channels == 3 && f->kind == FEED_INPUT;
+    moves.swap_colours =
+        how->preprocess->bgr && image->channels == 3 && feed_is_preprocessed(f, how->preprocess);
     moves.mirror = how->flip && random_below(key, DRAW_FLIP, 2);
     if (how->random_crop && f->array) {
         const image_form *guide = f->guide ? &f->guide->fit.image : image;

@@ -31,6 +31,10 @@ typedef struct feed {
     const struct feed *guide; /* The input that this target is a map of, and moves with. */
 } feed;
 
+static inline bool feed_is_preprocessed(const feed *f, const tn_preprocess *p) {
+    return f->kind == FEED_INPUT && (!p->pixels_only || f->stored_dtype == TN_UINT8);
+}
+
 /* What is done to samples, apart from the arithmetic. */
 typedef struct transform {
     tn_preprocess *preprocess;

@@ -318,6 +318,25 @@ size_t loader_channels(const tn_loader *loader, size_t input) {
     return image->height > 1 && image->channels <= MOST_COLOURS ? (size_t)image->channels : 0;
 }
 
+size_t loader_channel_run(const tn_loader *loader, size_t input) {
+    const feed *f = &loader->sources->feeds[input];
+    size_t channels = loader_channels(loader, input);
+    return channels && !f->fit.image.planar ? 1 : f->count / MAX(channels, 1);
+}
+
+void loader_keep_quiet(tn_loader *loader) {
+    loader->is_quiet = true;
+}
+
+bool loader_has_class_labels(const tn_loader *loader) {
+    return first_target(loader) && first_target(loader)->kind == FEED_CLASS;
+}
+
+bool loader_labels_are_names(const tn_loader *loader) {
+    return loader_has_class_labels(loader) && first_target(loader)->class_of_word &&
+           !loader->classes.are_indices;
+}
+
 bool loader_classes_are_guessed(const tn_loader *loader) {
     return loader->classes.is_guessed;
 }

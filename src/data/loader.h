@@ -22,7 +22,16 @@ typedef enum stored_form {
 stored_form loader_stored_form(const tn_loader *loader, size_t input);
 /* The colour channels of an image; else 0. */
 size_t loader_channels(const tn_loader *loader, size_t input);
+/* How many neighbouring elements of a sample are of one channel. */
+size_t loader_channel_run(const tn_loader *loader, size_t input);
 
+/* For a first look at the data: a later loader will name the photos that cannot be read. */
+void loader_keep_quiet(tn_loader *loader);
+
+/* Whether each sample has one class as its label, and whether that is looked up among the names of
+ * tn_loader_classes(), as against being an index. */
+bool loader_has_class_labels(const tn_loader *loader);
+bool loader_labels_are_names(const tn_loader *loader);
 /* Whether the order of the classes comes from sorting their names, and not from the model or from
  * names that can only be indices. */
 bool loader_classes_are_guessed(const tn_loader *loader);

@@ -61,6 +61,7 @@ tn_status tn_preprocess_preset(tn_preprocess *preprocess, const char *name) {
         full.mean = preset->mean;
         full.std = preset->std;
         full.bgr = preset->bgr;
+        full.pixels_only = false;
         options_write_defaults(preprocess, preprocess->size, &full, sizeof full);
         return TN_OK;
     }
@@ -157,12 +158,14 @@ tn_status tn_model_set_preprocess(tn_model *model, const tn_preprocess *preproce
     if (preprocess_fault(&p))
         return FAIL(TN_ERROR_ARGUMENT, "preprocessing: %s", preprocess_fault(&p));
     warn_if_idle(model, &p);
+    model->is_preprocess_new = true;
     return store_json(model, PREPROCESS_KEY,
-                      json_pack("{si sf so so sb si si ss ss sf}", "version", FORMAT_VERSION,
+                      json_pack("{si sf so so sb si si ss ss sf so*}", "version", FORMAT_VERSION,
                                 "scale", p.scale, "mean", pack_floats(p.mean, p.mean_count), "std",
                                 pack_floats(p.std, p.std_count), "bgr", p.bgr, "height", p.height,
                                 "width", p.width, "resize", RESIZE_NAMES[p.resize], "filter",
-                                FILTER_NAMES[p.filter], "crop", p.crop));
+                                FILTER_NAMES[p.filter], "crop", p.crop, "pixels_only",
+                                p.pixels_only ? json_true() : NULL));
 }
 
 /* `into` has room for the list. What is not a number becomes NaN, which is a fault. */
@@ -200,6 +203,7 @@ static bool unpack_preprocess(json_t *root, owned_preprocess *owned) {
     p->scale = (float)scale;
     p->crop = (float)crop;
     p->bgr = bgr;
+    p->pixels_only = json_is_true(json_object_get(root, "pixels_only"));
     p->mean = unpack_floats(mean, owned->numbers, &p->mean_count);
     p->std = unpack_floats(std, owned->numbers + p->mean_count, &p->std_count);
     p->resize = index_of(resize, RESIZE_NAMES, COUNT_OF(RESIZE_NAMES));
@@ -240,6 +244,10 @@ bool model_has_preprocess(const tn_model *model) {
     bool has = p->scale != 0 || p->mean_count || p->std_count;
     tn_preprocess_free(p);
     return has;
+}
+
+bool model_has_any_preprocess(const tn_model *model) {
+    return tn_model_metadata(model, PREPROCESS_KEY) != NULL;
 }
 
 bool model_has_classes(const tn_model *model) {

@@ -10,6 +10,8 @@
 const char *preprocess_fault(const tn_preprocess *preprocess);
 /* Whether the model stores a scale, a mean or a std. Settings for resizing alone do not count. */
 bool model_has_preprocess(const tn_model *model);
+/* Whether it stores anything of a tn_preprocess. */
+bool model_has_any_preprocess(const tn_model *model);
 bool model_has_classes(const tn_model *model);
 /* Whether it stores class names, or the name of a table's label column. */
 bool model_has_labels(const tn_model *model);

@@ -61,6 +61,7 @@ static tn_status clone_into(graph *to, const graph *from) {
         TRY(graph_set_metadata(to, from->metadata[i].key, from->metadata[i].text));
     to->model_version = from->model_version;
     to->file_opset = from->file_opset;
+    to->is_own_file = from->is_own_file;
     TRY(copy_text(to, &to->name, from->name));
     TRY(copy_text(to, &to->doc, from->doc));
     TRY(copy_text(to, &to->model_doc, from->model_doc));

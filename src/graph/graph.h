@@ -11,6 +11,9 @@ enum {
     GRAPH_OPSET = 26
 };
 
+/* ONNX demands a name. */
+#define UNNAMED_GRAPH "network"
+
 /* The numbers are ONNX's. */
 typedef enum attribute_kind {
     ATTRIBUTE_FLOAT = 1,
@@ -77,7 +80,8 @@ typedef struct graph {
     name_map edges_by_name;
     const char *name, *doc, *model_doc, *model_domain; /* Each may be NULL. */
     int64_t model_version;
-    int file_opset; /* That it was read at; 0 for a new graph. */
+    int file_opset;   /* That it was read at; 0 for a new graph. */
+    bool is_own_file; /* It was read from one that thinnet wrote. */
     metadata_entry *metadata;
     size_t metadata_count, metadata_capacity;
     const char **external_paths; /* The data files that it was read from. A clone has none. */

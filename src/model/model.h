@@ -14,9 +14,11 @@ struct tn_model {
     store store;
     char *label; /* The file's path, or "the model": messages start with it. */
     uint64_t file_bytes;
+    bool is_preprocess_new; /* It was set since the model was read. */
     tn_port *inputs, *outputs;
     size_t main_output;
-    uint64_t revision; /* Grows with each edit of the graph. */
+    uint64_t revision;    /* Grows with each edit of the graph. */
+    uint64_t rescaled_at; /* The revision at which weights made up for standardizing, or 0. */
     /* The trainer whose gradients and optimizer state the store holds, or NULL. */
     const void *trainer;
     double unmet_sparsity; /* The target of a pruning schedule that has not reached it, or 0. */
@@ -45,6 +47,9 @@ tn_status model_find_parameter(parameter **out, const tn_model *model, const cha
 tn_status model_require_match(const tn_model *model, const char *glob);
 /* Pruned elements, and survivors that are exactly zero. */
 size_t parameter_zeros(const parameter *p);
+
+/* Whether tn_model_new() or tn_model_new_architecture() made the network. */
+bool model_was_built_here(const tn_model *model);
 
 /* See tn_model_main_output(). */
 tn_status model_find_main_output(tn_model *model);

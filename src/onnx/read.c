@@ -249,6 +249,7 @@ typedef struct reading {
 } reading;
 
 static tn_status interpret(graph *g, bool is_own_file) {
+    g->is_own_file = is_own_file;
     TRY(complete_outputs(g));
     TRY(graph_unpack(g));
     TRY(read_pairs(g));

@@ -217,7 +217,7 @@ static tn_status describe_graph(writer *w, Onnx__GraphProto *message) {
         message->initializer[message->n_initializer++] =
             tensor_message(w, e->name, edge_file_dtype(e), &e->shape);
     }
-    message->name = (char *)(g->name ? g->name : "network");
+    message->name = (char *)(g->name ? g->name : UNNAMED_GRAPH);
     message->doc_string = (char *)g->doc;
     message->n_input = g->inputs.count;
     message->input = port_list(w, &g->inputs);

@@ -69,6 +69,14 @@ const char *tn_architecture_name(size_t index) {
     return index < COUNT_OF(architectures) ? architectures[index].name : NULL;
 }
 
+bool model_was_built_here(const tn_model *model) {
+    const graph *g = model->graph;
+    bool has_own_name = !g->name || strcmp(g->name, UNNAMED_GRAPH) == 0;
+    for (size_t i = 0; !has_own_name && i < COUNT_OF(architectures); i++)
+        has_own_name = strcmp(g->name, architectures[i].name) == 0;
+    return !g->file_opset || (g->is_own_file && has_own_name);
+}
+
 static tn_status add_input(network *net, const tn_shape *sample) {
     if (sample->rank < 1 || sample->rank >= TN_MAX_RANK || !shape_is_valid(sample) ||
         !tn_shape_count(sample))
