@@ -7,12 +7,13 @@
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
 #include "jobs/saving.h"
+#include "jobs/scaling.h"
 #include "jobs/splits.h"
 #include "jobs/trials.h"
 #include "jobs/tuning.h"
 
-/* Of the time limit, for scoring the original. */
-static const double SCORING_SHARE = 0.1;
+/* Of the time limit: for finding out how to read the data, and for scoring the original. */
+static const double SETTLING_SHARE = 0.2, SCORING_SHARE = 0.1;
 /* Kept back from the search for saving, and for scoring what was saved. */
 static const double SAVING_SECONDS = 1, SCORING_ALLOWANCE = 1.5;
 /* Of the samples, where the budget needs more than the usual cut. */
@@ -74,6 +75,7 @@ static tn_status search(compression *run, double share) {
     TRY(open_data(job, share));
     double scoring = seconds_now();
     TRY(measure_original(job, SCORING_SHARE * run->time_limit));
+    TRY(standardize_columns(job));
     double start = seconds_now(), reserve = SAVING_SECONDS + SCORING_ALLOWANCE * (start - scoring);
     run->options.time_limit = fmax(run->deadline - start - reserve, 1e-9);
     run->options.callback = follow;
@@ -151,6 +153,7 @@ static tn_status compress(tn_job *job, const void *given) {
     job->trains = true;
     job->save.packed |= method.goal == TN_GOAL_SIZE;
     TRY(tuning_fold_weights(job));
+    job->settling_deadline = job->history.started + SETTLING_SHARE * method.time_limit;
     TRY(settle_inputs(job));
     TRY(search_on_enough_samples(&run));
     job->model = job->made;

@@ -1,82 +1,49 @@
 #include "jobs/inputs.h"
 
-#include <math.h>
-
 #include "data/configuration.h"
-#include "data/loader.h"
 #include "data/preprocess.h"
+#include "jobs/labels.h"
+#include "jobs/preprocessing.h"
 #include "jobs/splits.h"
-#include "metrics/glance.h"
-#include "metrics/losses.h"
 
-/* Of the way from chance to a perfect score. */
-static const double GUESSING_MARGIN = 0.1;
+/* The test split only where there is no other. */
+static tn_split split_for_choices(const tn_job *job) {
+    return split_size(job, TN_SPLIT_TRAIN)        ? TN_SPLIT_TRAIN
+           : split_size(job, TN_SPLIT_VALIDATION) ? TN_SPLIT_VALIDATION
+                                                  : TN_SPLIT_TEST;
+}
 
-static tn_status score_glance(tn_job *job, const answers *a) {
-    outputs all;
-    tally total = {0};
-    output_request request = {.loss = job->loss.kind};
-    tn_status status = outputs_describe(&all, job->model, a->batch, a->original, &request);
-    if (status == TN_OK)
-        status = output_add_loss(all.items, a, a->original, true, &total);
-    if (status == TN_OK && total.judged) {
-        const tn_shape *shape = &tn_batch_get(a->original, all.items->name)->shape;
-        double chance = 1 / (double)MAX(layout_of(shape, all.items->axis, a->samples).width, 2);
-        job->is_untrained =
-            tally_metrics(&total).accuracy < chance + GUESSING_MARGIN * (1 - chance);
+/* A job that only measures checks the labels that it scores by. It reads another split only to
+ * choose the preprocessing. */
+static tn_status look_at_data(first_look *look, tn_job *job, const char *configuration) {
+    tn_split choices = split_for_choices(job);
+    tn_split checked = job_only_runs(job) ? tn_dataset_eval_split(&job->data) : choices;
+    TRY(first_look_take(look, job, checked));
+    TRY(settle_preprocessing(look, configuration, choices));
+    return check_labels(look);
+}
+
+static tn_status settle(first_look *look, tn_job *job) {
+    char configuration[PATH_MAX] = "";
+    if (!job->options.data) {
+        TRY(first_look_take(look, job, TN_SPLIT_TRAIN));
+        TRY(check_labels(look));
+    } else {
+        if (!job->is_prescribed)
+            TRY(preprocess_from_configuration(job->model, job->model->label, configuration));
+        TRY(look_at_data(look, job, configuration));
     }
-    outputs_release(&all);
-    return status;
-}
-
-static tn_status look_at(tn_job *job, tn_loader *loader) {
-    if (job->kind != JOB_EVALUATE && job->kind != JOB_COMPARE)
-        TRY(tn_model_remember_names(job->model, loader));
-    if (tn_loader_label_name(loader))
-        job->labels = region_format(&job->memory, "from \"%s\"", tn_loader_label_name(loader));
-    if (!tn_loader_has_labels(loader) || job->is_prescribed)
-        return TN_OK;
-    glance first;
-    tn_status status = glance_take(&first, job->model, loader, loader_options(loader)->batch);
-    if (status == TN_OK)
-        status = score_glance(job, &first.answers);
-    glance_release(&first);
-    return status;
-}
-
-static tn_status open_and_look(tn_job *job) {
-    tn_shape shape;
-    bool only_runs = job->kind == JOB_EVALUATE || job->kind == JOB_COMPARE;
-    tn_split split = only_runs ? tn_dataset_eval_split(&job->data) : fitted_split(job);
-    tn_loader_options options = loading_for(job, split, &shape);
-    tn_loader *loader;
-    TRY(tn_loader_new(&loader, &job->data, job->model, &options));
-    tn_status status = look_at(job, loader);
-    tn_loader_free(loader);
-    return status;
+    job->drawn = look->drawn;
+    return job_only_runs(job) ? TN_OK : tn_model_remember_names(job->model, look->loader);
 }
 
 tn_status settle_inputs(tn_job *job) {
-    if (!job->options.data)
-        return job->options.training && job->trains
-                   ? tn_model_remember_names(job->model, job->options.training)
-                   : TN_OK;
-    char found[PATH_MAX] = "";
-    if (!job->is_prescribed)
-        TRY(preprocess_from_configuration(job->model, job->model->label, found));
-    if (*found)
-        job->preprocessing = region_format(&job->memory, "as %s has it", found);
-
-    tn_status status = open_and_look(job);
-    bool needs_no_labels = job->kind == JOB_COMPARE || (job->kind == JOB_QUANTIZE && !job->trains);
-    if (status != TN_ERROR_MISMATCH || !needs_no_labels || job->options.without_labels)
-        return status;
-    const char *cause = region_copy_text(&job->memory, tn_last_error());
-    job->options.without_labels = true;
-    job->labels = NULL;
-    TRY(open_and_look(job));
-    JOB_NOTE(job, "the labels are left unread: %s", cause ? cause : "");
-    return TN_OK;
+    if (!job->options.data && !(job->options.training && job->trains))
+        return TN_OK;
+    first_look look = {0};
+    tn_status status = settle(&look, job);
+    first_look_release(&look);
+    return status;
 }
 
 tn_status adopt_inputs(tn_job *job, const tn_model *other) {

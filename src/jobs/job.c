@@ -105,6 +105,7 @@ void tn_job_free(tn_job *job) {
     storage_release(&job->data.store);
     tn_model_free(job->written);
     tn_model_free(job->made);
+    tn_model_free(job->standardized);
     tn_model_free(job->folded);
     tn_model_free(job->original);
     region_release(&job->memory);

@@ -10,7 +10,7 @@
 #include "data/dataset.h"
 #include "jobs/history.h"
 #include "metrics/baseline.h"
-#include "model/model.h"
+#include "model/drawn.h"
 #include "text/json.h"
 
 typedef enum job_kind {
@@ -44,11 +44,12 @@ struct tn_job {
     tn_save_options save;
     tn_shape input_shape;
 
-    tn_model *model;    /* The one that is worked on: the caller's, or `made`. */
-    tn_model *original; /* The job's own copy, if there is data. */
-    tn_model *made;     /* By a search or a lottery. */
-    tn_model *folded;   /* What those start from, if the caller's model computes weights. */
-    tn_model *written;  /* As the file gives it back. */
+    tn_model *model;        /* The one that is worked on: the caller's, or `made`. */
+    tn_model *original;     /* The job's own copy, if there is data. */
+    tn_model *standardized; /* The start of a search or a lottery; see scaling.h. */
+    tn_model *made;         /* By a search or a lottery. */
+    tn_model *folded;       /* What those start from, if the caller's model computes weights. */
+    tn_model *written;      /* As the file gives it back. */
 
     tn_dataset data; /* A view of the caller's, with cuts of its own. See splits.h. */
     tn_loader **loaders;
@@ -61,12 +62,15 @@ struct tn_job {
 
     /* What is known of the model and its data. See inputs.h. */
     bool is_untrained;
+    drawn_layers drawn;
+    double settling_deadline;           /* For a job with a time limit; else 0. */
     const char *preprocessing, *labels; /* For the summary; may be NULL. */
 
-    bool trains;
+    bool trains, has_own_rate;
     /* The run is set up by a loss of the caller's own, or by a checkpoint that no job wrote, so the
      * job adapts nothing. */
     bool is_prescribed;
+    bool keeps_graph; /* The method names tensors of the graph as it is. */
     tn_trainer *trainer, *own_trainer;
     bool prunes_embeddings; /* A resumed run may, though the options do not say so. */
 

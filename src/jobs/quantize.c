@@ -206,6 +206,7 @@ static tn_status take_steps(tn_job *job, quantization *q) {
     job->trains = !job->options.without_training && (job->fit.epochs || job->fit.steps);
     TRY(choose_course(job, q));
     TRY(tuning_fold_weights(job));
+    job->keeps_graph = q->options.config || q->options.load_encodings;
     TRY(tuning_prepare(job, fitted_samples(q)));
     if (job_has_data(job))
         TRY(job_load_samples(&q->samples, job, fitted_split(job), CALIBRATION_BATCH));

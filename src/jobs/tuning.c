@@ -10,6 +10,7 @@
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
 #include "jobs/saving.h"
+#include "jobs/scaling.h"
 #include "jobs/splits.h"
 #include "jobs/teaching.h"
 #include "train/checkpoint/checkpoint.h"
@@ -88,6 +89,7 @@ static tn_status open_training_data(tn_job *job) {
     size_t samples = SIZE_MAX, batch = 0;
     double rate;
     TRY(find_learning_rate(job, &rate));
+    job->has_own_rate = rate > 0;
     job->is_prescribed |= job->loss.function || job->loss.tensor || job->loss.target;
     if (job->fit.resume && job->fit.checkpoint && job->kind != JOB_LOTTERY)
         TRY(follow_checkpoint(job, &samples, &batch));
@@ -127,7 +129,7 @@ tn_status tuning_prepare(tn_job *job, size_t calibrated) {
     TRY(measure_original(job, INFINITY));
     job->is_scored_on_fitted =
         (job->trains || calibrated) && job->scored_split == fitted_split(job);
-    return TN_OK;
+    return standardize_columns(job);
 }
 
 static int64_t default_epochs(const tn_job *job, int64_t steps_per_epoch) {

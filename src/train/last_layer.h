@@ -11,7 +11,8 @@ static const double UNLIKE_TARGETS = 10;
 /* A column is the share of the layer that has one element of the bias. */
 typedef struct last_layer {
     parameter *weight, *bias;
-    bool is_convolution; /* Its bias lies along axis 1, and not the last. */
+    edge *product, *result; /* They differ where an Add brings the bias. */
+    bool is_convolution;    /* Its bias lies along axis 1, and not the last. */
     size_t columns;
     channel_map map; /* From the weight's survivors to the columns. */
 } last_layer;

@@ -9,6 +9,8 @@ tn_status snapshot_view(tn_snapshot **out, const tn_model *model) {
     if (!snapshot)
         return TN_ERROR_MEMORY;
     snapshot->unmet_sparsity = model->unmet_sparsity;
+    snapshot->model = (uintptr_t)model;
+    snapshot->revision = model->revision;
     snapshot->count = model->store.count;
     snapshot->saved = region_alloc(&snapshot->memory, snapshot->count, sizeof *snapshot->saved);
     if (!snapshot->saved) {
@@ -61,6 +63,11 @@ void tn_snapshot_free(tn_snapshot *snapshot) {
 static tn_status check_fit(const tn_model *model, const tn_snapshot *snapshot) {
     REQUIRE_ARGUMENT(model);
     REQUIRE_ARGUMENT(snapshot);
+    if (snapshot->model == (uintptr_t)model && snapshot->revision < model->rescaled_at)
+        return FAIL(TN_ERROR_MISMATCH,
+                    "%s has had its input standardized since the snapshot, whose first layer no "
+                    "longer fits; keep a clone in place of a snapshot",
+                    model->label);
     for (size_t i = 0; i < snapshot->count; i++) {
         const tn_parameter_info *saved = &snapshot->saved[i].info;
         const parameter *p = store_find(&model->store, saved->name);

@@ -12,6 +12,8 @@ struct tn_snapshot {
     parameter *saved; /* In the store's order. */
     size_t count;
     double unmet_sparsity;
+    uintptr_t model; /* Whose it is, and at which revision; 0 if it was read from a file. */
+    uint64_t revision;
 };
 
 /* One that borrows the model's arrays. */

@@ -94,8 +94,8 @@ def test_tables_as_they_are_downloaded(thinnet, tmp_path, make):
     assert (scored["samples"], scored["skipped"]) == (complete.sum(), (~complete).sum())
     shuffled = frame.assign(notes="checked")[random.permutation([*frame, "notes"])]
     shuffled.rename(columns=str.upper).to_csv(table)
-    assert scored["labels"] == f'from "{label}"'
-    renamed = {"labels": f'from "{label.upper()}"'}
+    assert scored["labels"].split(",")[0] == f'the column "{label}"'
+    renamed = {"labels": scored["labels"].replace(f'"{label}"', f'"{label.upper()}"')}
     assert thinnet.json("eval", model, "--data", table) == scored | renamed
     assert tn.evaluate(trained, shuffled).loss == pytest.approx(scored["loss"])
 

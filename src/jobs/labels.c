@@ -1,0 +1,258 @@
+#include "jobs/labels.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/group.h"
+#include "base/plain_text.h"
+#include "data/loader.h"
+#include "data/preprocess.h"
+#include "jobs/class_order.h"
+
+enum {
+    FEWEST_SAMPLES = 32,
+    USUAL_SAMPLES = 512,
+    MOST_SAMPLES = 8192,
+    SAMPLES_OF_CLASS = 16,
+    /* Scores, after which maps of pixels or tokens have shown enough. */
+    ENOUGH_ROWS = 1 << 18,
+    MOST_NAMES_SHOWN = 3,
+    LONGEST_ORDER = 1400 /* What a message has room for. */
+};
+
+/* Multiply-adds: about 50 photos through ResNet-18. Training can afford ten times as many. */
+static const double BUDGET = 1e11, TRAINING_BUDGET = 1e12;
+
+typedef enum verdict {
+    LABELS_FIT,
+    LABELS_PERMUTED,
+    LABELS_FOREIGN,
+    LABELS_UNKNOWN /* The model is near chance. */
+} verdict;
+
+typedef struct check {
+    first_look *look;
+    tn_job *job;
+    grades grades;
+    found_order order;
+    region memory;
+} check;
+
+static bool may_have_new_head(const first_look *look) {
+    return look->drawn.all || (look->drawn.last && look->job->trains);
+}
+
+bool classes_may_be_foreign(const first_look *look) {
+    const tn_job *job = look->job;
+    if (job->kind == JOB_TRAIN || job->kind == JOB_LOTTERY || job->kind == JOB_EVALUATE ||
+        !look->has_one_class || may_have_new_head(look) ||
+        !loader_classes_are_guessed(look->loader))
+        return false;
+    return class_count(look) < look->width || model_has_classes(job->model);
+}
+
+static size_t samples_wanted(const first_look *look) {
+    size_t classes = look->has_one_class ? class_count(look) : 0;
+    size_t cheap = affordable_samples(look, BUDGET / 10, FEWEST_SAMPLES, USUAL_SAMPLES);
+    size_t most = affordable_samples(look, look->job->trains ? TRAINING_BUDGET : BUDGET,
+                                     FEWEST_SAMPLES, MOST_SAMPLES);
+    return look->drawn.all ? cheap : MIN(MAX(cheap, SAMPLES_OF_CLASS * classes), most);
+}
+
+static bool has_seen_enough(const check *c) {
+    const grades *g = &c->grades;
+    double rows = g->rows + g->tags[0] + g->tags[1] + g->columns->count;
+    return (g->count >= FEWEST_SAMPLES && rows >= ENOUGH_ROWS) || !c->job->options.data ||
+           (is_hurried(c->job) &&
+            (g->count >= FEWEST_SAMPLES / 2 || grades_show_training(g, &c->look->drawn)));
+}
+
+static tn_status grade_samples(check *c) {
+    const first_look *look = c->look;
+    size_t wanted = samples_wanted(look);
+    do {
+        const tn_batch *batch, *results;
+        tn_status status = tn_loader_next_whole(look->loader, &batch);
+        if (status == TN_END)
+            break;
+        TRY(status);
+        TRY(tn_model_run_as_runtime(c->job->model, batch, &results));
+        answers a = {batch, results, results, batch_samples(c->job->model, batch)};
+        tn_status graded = grades_add(&c->grades, look->graded, &a);
+        if (graded != TN_OK)
+            return FAIL_WITHIN(graded, "%s: the output \"%s\"", c->job->name, look->graded->name);
+    } while (c->grades.count < wanted && !has_seen_enough(c));
+    return TN_OK;
+}
+
+static bool is_beyond_luck(const check *c) {
+    const drawn_layers *drawn = &c->look->drawn;
+    if (!drawn->last)
+        return true;
+    double sureness = 0;
+    for (size_t i = 0; i < c->grades.count; i++)
+        sureness += c->grades.items[i].confidence / (double)c->grades.count;
+    return (!drawn->all || drawn->is_small) && sureness >= SURE_CONFIDENCE &&
+           c->order.reordered_accuracy >= SURE_ACCURACY;
+}
+
+static verdict verdict_of(const check *c) {
+    const first_look *look = c->look;
+    bool fits = grades_show_training(&c->grades, &look->drawn);
+    if (c->order.label_of_output && is_beyond_luck(c) && has_most_classes(look))
+        return LABELS_PERMUTED;
+    return fits ? LABELS_FIT : classes_may_be_foreign(look) ? LABELS_FOREIGN : LABELS_UNKNOWN;
+}
+
+/* As the data writes it. An output that has no folder goes by its number. */
+static phrase label_text(const check *c, size_t label) {
+    const tn_classes *classes = tn_loader_classes(c->look->loader);
+    if (label < classes->count && loader_labels_are_names(c->look->loader))
+        return phrase_format("%s", classes->names[label]);
+    return phrase_format(loader_classes_are_guessed(c->look->loader) ? "other%zu" : "%zu", label);
+}
+
+/* For a shell, and for the flag's own reading of commas. */
+static void add_order(text_buffer *text, const check *c) {
+    text_buffer list = {0};
+    bool is_plain = true;
+    for (size_t place = 0; place < c->grades.width; place++) {
+        phrase name = label_text(c, c->order.label_of_output[place]);
+        buffer_add(&list, "%s", place ? "," : "");
+        for (const char *at = name.text; *at; at++) {
+            is_plain &= plain_isalpha(*at) || strchr("0123456789_-.", *at);
+            buffer_add(&list, "%s%c", *at == '\'' ? "'\\'" : strchr(",\\", *at) ? "\\" : "", *at);
+        }
+    }
+    if (list.text && list.length <= LONGEST_ORDER) {
+        buffer_add(text, is_plain ? "--class-names %s" : "--class-names '%s'", list.text);
+    } else {
+        buffer_add(text, "--class-names A,B,C, where by the answers");
+        for (size_t place = 0; place < c->grades.width && text->length < LONGEST_ORDER; place++)
+            if (c->order.label_of_output[place] != place)
+                buffer_add(text, " output %zu is \"%s\";", place,
+                           label_text(c, c->order.label_of_output[place]).text);
+    }
+    free(list.text);
+}
+
+static tn_status tell_order(const check *c) {
+    text_buffer text = {0};
+    buffer_add(&text,
+               "%s has its classes in another order than %s: it gets %s of %s right, and would get "
+               "%s.\n  ",
+               c->job->name, c->job->data.label, as_percent(c->order.accuracy).text,
+               as_count_of(c->grades.count, "sample").text,
+               as_percent(c->order.reordered_accuracy).text);
+    bool can_be_named = loader_has_class_labels(c->look->loader);
+    buffer_add(&text, can_be_named ? "Give the order of its outputs with "
+                                   : "Put the labels' columns in this order: ");
+    if (can_be_named)
+        add_order(&text, c);
+    for (size_t place = 0; !can_be_named && place < c->grades.width; place++)
+        buffer_add(&text, "%s%zu", place ? "," : "", c->order.label_of_output[place]);
+    buffer_add(&text, "%s", can_be_named ? "\n  In Python, set model.classes to that list." : "");
+    tn_status status = text.failed ? FAIL(TN_ERROR_MEMORY, "out of memory") : TN_OK;
+    if (status == TN_OK && job_only_runs(c->job))
+        JOB_WARN(c->job, "%s", text.text);
+    else if (status == TN_OK)
+        status = FAIL(TN_ERROR_MISMATCH, "%s", text.text);
+    free(text.text);
+    return status;
+}
+
+static void warn_of_guessing(const check *c) {
+    const grades *g = &c->grades;
+    if (g->kind == OUTPUT_CLASSES)
+        JOB_WARN(c->job,
+                 "an accuracy of %s is near chance. If the model is trained on these classes, "
+                 "check the\n  preprocessing (--preprocess, or --scale, --mean and --std) and "
+                 "their order (--class-names).",
+                 as_percent(g->hits / g->rows).text);
+    else
+        JOB_WARN(c->job, "the model is near chance on these labels. If it is trained on such, "
+                         "check them, and the\n  preprocessing (--preprocess, or --scale, --mean "
+                         "and --std).");
+}
+
+/* `train` on other classes than the model's is a plain case of transfer learning. */
+static bool is_expected_to_fit(const check *c) {
+    const first_look *look = c->look;
+    return c->job->options.data && !may_have_new_head(look) && !look->graded->reconstructs &&
+           !(c->job->trains && class_count(look) < look->width);
+}
+
+static tn_status judge(check *c) {
+    first_look *look = c->look;
+    tn_job *job = c->job;
+    uint64_t epoch;
+    tn_loader_position(look->loader, &epoch, NULL);
+    TRY(tn_loader_seek(look->loader, epoch, 0));
+    TRY(grade_samples(c));
+    TRY(tn_loader_seek(look->loader, epoch, 0));
+    if (look->has_one_class && job->options.data)
+        TRY(find_class_order(&c->order, &c->memory, &c->grades, class_count(look)));
+    verdict found = verdict_of(c);
+    TRY(group_follow(job->context, TOPIC_SCORE, TN_OK, &found, sizeof found));
+    if (found == LABELS_PERMUTED)
+        return group_agree(job->context, TOPIC_SCORE,
+                           group_leads(job->context) ? tell_order(c) : TN_OK);
+    job->is_untrained = found == LABELS_UNKNOWN;
+    if (job->is_untrained && is_expected_to_fit(c))
+        warn_of_guessing(c);
+    if (found != LABELS_FOREIGN)
+        return TN_OK;
+    JOB_NOTE(job,
+             "the %zu classes of %s are not the model's, so the original's answers take the place "
+             "of the labels; `train` would learn them",
+             tn_loader_classes(look->loader)->count, job->data.label);
+    job->labels = "none, as the data's classes are not the model's";
+    job->options.without_labels = true;
+    return first_look_reload(look);
+}
+
+static phrase as_names(const tn_classes *classes) {
+    phrase list = {""};
+    size_t shown = classes->count > MOST_NAMES_SHOWN + 2 ? MOST_NAMES_SHOWN : classes->count;
+    for (size_t i = 0; i < shown; i++)
+        list = phrase_format("%s%s%.24s", list.text, i ? ", " : "", classes->names[i]);
+    return shown == classes->count
+               ? list
+               : phrase_format("%s and %s more", list.text, as_count(classes->count - shown).text);
+}
+
+static tn_status state_labels(const first_look *look) {
+    tn_job *job = look->job;
+    const tn_loader *loader = look->loader;
+    if (!tn_loader_has_labels(loader)) {
+        job->labels = job->labels                   ? job->labels
+                      : job->options.without_labels ? "left unread"
+                                                    : "none";
+        return TN_OK;
+    }
+    const char *name = tn_loader_label_name(loader);
+    const char *holder = loader_stored_form(loader, 0) == STORED_TABLE ? "column" : "array";
+    phrase order = {""};
+    if (loader_labels_are_names(loader))
+        order = phrase_format(", %s: %s",
+                              !loader_classes_are_guessed(loader) && model_has_classes(job->model)
+                                  ? "in the model's order"
+                                  : "in sorted order",
+                              as_names(tn_loader_classes(loader)).text);
+    else if (loader_has_class_labels(loader) && (!look->graded || look->has_one_class))
+        order = (phrase){", as the outputs' numbers"};
+    job->labels = name ? region_format(&job->memory, "the %s \"%s\"%s", holder, name, order.text)
+                       : region_format(&job->memory, "the folders%s", order.text);
+    return job->labels ? TN_OK : TN_ERROR_MEMORY;
+}
+
+tn_status check_labels(first_look *look) {
+    check c = {look, look->job};
+    tn_status status = look->graded ? judge(&c) : TN_OK;
+    if (!look->graded && look->outputs.count && look->outputs.items->target)
+        c.job->is_untrained = look->drawn.all;
+    grades_release(&c.grades);
+    region_release(&c.memory);
+    return status == TN_OK && c.job->options.data ? state_labels(look) : status;
+}

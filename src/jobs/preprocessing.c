@@ -1,0 +1,320 @@
+#include "jobs/preprocessing.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "data/loader.h"
+#include "data/preprocess.h"
+#include "graph/dtype.h"
+#include "jobs/labels.h"
+#include "jobs/race.h"
+#include "model/rescaling.h"
+
+enum {
+    COLOURS = 3,
+    MEASURED_PIXELS = 1 << 21,
+    FEWEST_MEASURED = 16,
+    BRIGHTEST = 255
+};
+
+/* Of a deviation: a difference that no test on a few samples could tell. */
+static const float LIKE = 0.2F;
+
+static const char *const PRESETS[] = {"unit", "raw", "imagenet", "inception", "caffe"};
+
+typedef struct inquiry {
+    first_look *look;
+    tn_job *job;
+    tn_split choices;
+    tn_preprocess *given; /* With no scale, mean or std. */
+    size_t input, channels;
+    bool has_foreign_classes;
+    const char *presumed, *reason; /* A preset, and what speaks for it; the second may be NULL. */
+    race_field field;
+} inquiry;
+
+/* Describing */
+
+static bool are_equal(const float *a, size_t a_count, const float *b, size_t b_count) {
+    return a_count == b_count && (!a_count || memcmp(a, b, a_count * sizeof *a) == 0);
+}
+
+static tn_preprocess preset_named(const char *name) {
+    tn_preprocess p;
+    tn_preprocess_init(&p, sizeof p);
+    (void)tn_preprocess_preset(&p, name);
+    return p;
+}
+
+static const char *name_of(const tn_preprocess *p, float scale) {
+    for (size_t i = 0; i < COUNT_OF(PRESETS); i++) {
+        tn_preprocess preset = preset_named(PRESETS[i]);
+        if (scale == preset.scale && p->bgr == preset.bgr &&
+            are_equal(p->mean, p->mean_count, preset.mean, preset.mean_count) &&
+            are_equal(p->std, p->std_count, preset.std, preset.std_count))
+            return PRESETS[i];
+    }
+    return NULL;
+}
+
+static phrase as_numbers(const char *what, const float *numbers, size_t count) {
+    if (count > MOST_CHANNELS)
+        return phrase_format(", a %s for each of %zu columns", what, count);
+    phrase list = count ? phrase_format(", %s ", what) : (phrase){""};
+    for (size_t i = 0; i < count; i++)
+        list = phrase_format("%s%s%.4g", list.text, i ? "," : "", numbers[i]);
+    return list;
+}
+
+static phrase as_formula(const tn_preprocess *p, bool has_pixels) {
+    float scale = p->scale != 0 ? p->scale : has_pixels ? 1.0F / BRIGHTEST : 1;
+    phrase factor = scale < 1 ? phrase_format("1/%.5g", 1 / scale) : phrase_format("%.5g", scale);
+    phrase formula = phrase_format(
+        "scale %s%s%s%s", factor.text, as_numbers("mean", p->mean, p->mean_count).text,
+        as_numbers("std", p->std, p->std_count).text, p->bgr ? ", blue first" : "");
+    const char *name = name_of(p, scale);
+    return name ? phrase_format("%s (%s)", name, formula.text) : formula;
+}
+
+static tn_status state(tn_job *job, const char *what, const char *origin) {
+    job->preprocessing = region_format(&job->memory, "%s%s%s", what, *origin ? ", " : "", origin);
+    return job->preprocessing ? TN_OK : TN_ERROR_MEMORY;
+}
+
+static tn_status state_stored(const inquiry *q, const char *configuration, bool has_pixels) {
+    const tn_model *model = q->job->model;
+    if (!has_pixels && (q->given->pixels_only || !model_has_preprocess(model)))
+        return state(q->job, "the values as they are", "");
+    const char *origin = "as the model stores it";
+    if (*configuration)
+        origin = region_format(&q->job->memory, "as %s has it", configuration);
+    else if (!model_has_preprocess(model))
+        origin = "the default";
+    else if (model->is_preprocess_new && !q->given->pixels_only)
+        origin = "as given";
+    return origin ? state(q->job, as_formula(q->given, has_pixels).text, origin) : TN_ERROR_MEMORY;
+}
+
+/* The candidates */
+
+static float rounded(double number) {
+    return (float)(round(number * 1e4) / 1e4);
+}
+
+/* Of the first pixels. `brightest` gets their largest value. */
+static tn_status measure_pixels(const inquiry *q, candidate *own, double *brightest) {
+    const char *name = tn_model_input(q->job->model, q->input)->name;
+    size_t run = loader_channel_run(q->look->loader, q->input), seen = 0, samples = 0;
+    double sums[MOST_CHANNELS] = {0}, squares[MOST_CHANNELS] = {0};
+    while (seen < MEASURED_PIXELS || samples < FEWEST_MEASURED) {
+        const tn_batch *batch;
+        tn_status status = tn_loader_next_whole(q->look->loader, &batch);
+        if (status == TN_END)
+            break;
+        TRY(status);
+        const tn_tensor *t = tn_batch_get(batch, name);
+        size_t count = tn_shape_count(&t->shape);
+        for (size_t start = 0; start < count; start += run) {
+            size_t channel = start / run % q->channels;
+            for (size_t i = start; i < start + run; i++) {
+                double pixel = element_get_real(t->dtype, t->data, i);
+                sums[channel] += pixel;
+                squares[channel] += pixel * pixel;
+                *brightest = MAX(*brightest, pixel);
+            }
+        }
+        seen += count;
+        samples += batch_samples(q->job->model, batch);
+    }
+    *own = (candidate){.scale = 1.0F / BRIGHTEST};
+    for (size_t c = 0; c < MOST_CHANNELS; c++) {
+        size_t from = c % q->channels;
+        double each = (double)MAX(seen / q->channels, 1), mean = sums[from] / each;
+        own->mean[c] = rounded(mean / BRIGHTEST);
+        own->std[c] = rounded(sqrt(fmax(squares[from] / each - mean * mean, 1)) / BRIGHTEST);
+    }
+    return TN_OK;
+}
+
+static bool all_have_channels(const inquiry *q, size_t channels) {
+    for (size_t i = 0; i < tn_model_input_count(q->job->model); i++)
+        if (takes_pixels(q->look, i) && MAX(loader_channels(q->look->loader, i), 1) != channels)
+            return false;
+    return true;
+}
+
+static void enter_preset(inquiry *q, const char *name) {
+    tn_preprocess p = preset_named(name);
+    if (p.mean_count == COLOURS && !all_have_channels(q, COLOURS))
+        return;
+    candidate *c = &q->field.items[q->field.count++];
+    *c = (candidate){name, p.scale, .swaps_colours = p.bgr && !q->given->bgr};
+    for (size_t i = 0; i < MOST_CHANNELS; i++) {
+        c->mean[i] = p.mean_count ? p.mean[i % p.mean_count] : 0;
+        c->std[i] = p.std_count ? p.std[i % p.std_count] : 1;
+    }
+}
+
+/* Photos of all kinds have about ImageNet's mean and deviation. */
+static bool is_like_a_preset(const inquiry *q, const candidate *own) {
+    for (const candidate *c = q->field.items; c < q->field.items + q->field.count; c++) {
+        bool is_like = c->scale == own->scale;
+        for (size_t i = 0; i < q->channels; i++)
+            is_like &= fabsf(c->mean[i] - own->mean[i]) < LIKE * own->std[i] &&
+                       fabsf(c->std[i] - own->std[i]) < LIKE * own->std[i];
+        if (is_like)
+            return true;
+    }
+    return false;
+}
+
+static tn_status adopt(const inquiry *q, const candidate *c, const char *origin) {
+    tn_preprocess p = *q->given;
+    if (c->name) {
+        TRY(tn_preprocess_preset(&p, c->name));
+    } else {
+        p.scale = c->scale;
+        p.mean = c->mean;
+        p.std = c->std;
+        p.mean_count = p.std_count = q->channels;
+    }
+    p.bgr |= q->given->bgr;
+    p.pixels_only = true;
+    TRY(tn_model_set_preprocess(q->job->model, &p));
+    return state(q->job, as_formula(&p, true).text, origin);
+}
+
+/* A job that only measures has no need of a split for choices that cannot be read, or lacks the
+ * labels. */
+static tn_status open_raw_pixels(const inquiry *q) {
+    first_look *look = q->look;
+    tn_split own = look->split;
+    TRY(adopt(q, &(candidate){"raw"}, ""));
+    look->split = look->graded ? q->choices : own;
+    tn_status status = first_look_reload(look);
+    bool serves =
+        status == TN_OK && tn_loader_has_labels(look->loader) && takes_pixels(look, q->input);
+    bool was_own = look->split == own;
+    look->split = own;
+    return serves || was_own ? status : first_look_reload(look);
+}
+
+/* Choosing */
+
+/* A network that was made here, or that a job stored class names in, got the default there. */
+static tn_status presume(inquiry *q, double brightest) {
+    const tn_model *model = q->job->model;
+    pixel_range range;
+    TRY(model_pixel_range(&range, model, q->input));
+    bool was_fed_here =
+        !q->look->drawn.all &&
+        (model_was_built_here(model) || (model->graph->is_own_file && model_has_classes(model)));
+    bool has_bits = brightest == 1 && loader_stored_form(q->look->loader, q->input) == STORED_BYTES;
+    q->presumed = range == PIXELS_TO_255 || (has_bits && !was_fed_here) ? "raw" : "unit";
+    if (range != PIXELS_UNKNOWN)
+        q->reason = "as the model rescales its input itself";
+    else if (was_fed_here)
+        q->reason = "the default, with which thinnet made the model";
+    else if (has_bits)
+        q->reason = "as the bytes are all 0 or 1";
+    else if (q->look->drawn.all)
+        q->reason = "the default, as the model is untrained";
+    return TN_OK;
+}
+
+static tn_status let_labels_choose(inquiry *q, const candidate **winner, size_t *samples) {
+    const first_look *look = q->look;
+    if (!look->graded || look->graded->reconstructs ||
+        (look->drawn.all && (q->job->trains || !look->drawn.is_small)))
+        return TN_OK;
+    TRY(run_race(winner, samples, look, &q->field, BY_OUTPUTS));
+    q->has_foreign_classes = !*winner && classes_may_be_foreign(look);
+    if (*winner || q->has_foreign_classes || !look->has_one_class || look->drawn.all)
+        return TN_OK;
+    return run_race(winner, samples, look, &q->field, BY_FEATURES);
+}
+
+/* Grey pictures and arrays mostly take the default, and a wrong guess in a prediction damages no
+ * model. Labels that choose nothing lead to a warning later. */
+static bool must_ask(const inquiry *q) {
+    const tn_job *job = q->job;
+    bool is_colour = q->channels == COLOURS;
+    bool is_graded = q->look->graded && !q->has_foreign_classes;
+    if (job->kind == JOB_EVALUATE)
+        return !is_graded && is_colour &&
+               loader_stored_form(q->look->loader, q->input) == STORED_PHOTOS;
+    return !is_graded || (is_colour && job->kind != JOB_COMPARE);
+}
+
+static tn_status ask(const inquiry *q) {
+    const char *why = q->has_foreign_classes ? "the data's classes are not the model's"
+                      : q->look->graded      ? "it fits the labels under none of the usual ones"
+                      : tn_loader_has_labels(q->look->loader) ? "labels of this kind cannot tell"
+                                                              : "there are no labels to tell by";
+    return FAIL(
+        TN_ERROR_ARGUMENT,
+        "%s does not say which preprocessing its pixels need, and %s.\n"
+        "  Give --preprocess unit (0 to 1), raw (0 to 255), imagenet (as in torchvision and "
+        "timm),\n  inception (-1 to 1) or caffe; or --scale, --mean and --std. A detector "
+        "may need --bgr and\n  --resize letterbox too. In Python, call "
+        "model.set_preprocess().",
+        q->job->name, why);
+}
+
+/* `*is_stored` tells whether it has stored its choice in place of the raw pixels. */
+static tn_status choose(inquiry *q, bool *is_stored) {
+    candidate own;
+    double brightest = 0;
+    TRY(open_raw_pixels(q));
+    TRY(measure_pixels(q, &own, &brightest));
+    TRY(presume(q, brightest));
+    enter_preset(q, q->presumed);
+    for (size_t i = 0; i < COUNT_OF(PRESETS); i++)
+        if (strcmp(PRESETS[i], q->presumed) != 0)
+            enter_preset(q, PRESETS[i]);
+    if (all_have_channels(q, q->channels) && !is_like_a_preset(q, &own))
+        q->field.items[q->field.count++] = own;
+
+    const candidate *winner = NULL;
+    size_t samples = 0;
+    TRY(let_labels_choose(q, &winner, &samples));
+    if (!winner && !q->reason && must_ask(q))
+        return ask(q);
+    phrase origin = phrase_format("%s", q->reason ? q->reason : "the default");
+    if (winner && (winner != q->field.items || !q->reason))
+        origin = phrase_format("%swhich did best on %s", winner->name ? "" : "the data's own, ",
+                               as_count_of(samples, "labelled sample").text);
+    TRY(adopt(q, winner ? winner : q->field.items, origin.text));
+    /* A mere guess would keep a later job on this model from finding out. */
+    *is_stored = winner || !job_only_runs(q->job) || strcmp(q->presumed, "unit") != 0;
+    return first_look_reload(q->look);
+}
+
+static tn_status inquire(inquiry *q, const char *configuration) {
+    tn_job *job = q->job;
+    size_t inputs = tn_model_input_count(job->model);
+    bool takes_floats = false;
+    for (size_t i = 0; i < inputs; i++)
+        takes_floats |= dtype_is_float(tn_model_input(job->model, i)->dtype);
+    if (!takes_floats)
+        return state(job, "the values as they are", "");
+    while (q->input < inputs && !takes_pixels(q->look, q->input))
+        q->input++;
+    if (q->input == inputs || model_has_preprocess(job->model) || job->is_prescribed)
+        return state_stored(q, configuration, q->input < inputs);
+
+    q->channels = MAX(loader_channels(q->look->loader, q->input), 1);
+    bool had_any = model_has_any_preprocess(job->model), is_stored = false;
+    tn_status status = choose(q, &is_stored);
+    tn_status undone =
+        is_stored ? TN_OK : tn_model_set_preprocess(job->model, had_any ? q->given : NULL);
+    return status == TN_OK ? undone : status;
+}
+
+tn_status settle_preprocessing(first_look *look, const char *configuration, tn_split choices) {
+    inquiry q = {look, look->job, choices};
+    TRY(tn_preprocess_new(&q.given, q.job->model));
+    tn_status status = inquire(&q, configuration);
+    tn_preprocess_free(q.given);
+    return status;
+}

@@ -1,0 +1,12 @@
+/* Finds out how a model wants its pixels. docs/inputs.md has the order of the sources. */
+#ifndef JOBS_PREPROCESSING_H
+#define JOBS_PREPROCESSING_H
+
+#include "jobs/first_look.h"
+
+/* Stores it in the model and fills `job->preprocessing`, or fails with a question. `configuration`
+ * is the file that the model has just got its preprocessing from, or "". Samples come from
+ * `choices`. The look's loader is then one with that preprocessing. */
+tn_status settle_preprocessing(first_look *look, const char *configuration, tn_split choices);
+
+#endif

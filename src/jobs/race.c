@@ -1,0 +1,285 @@
+#include "jobs/race.h"
+
+#include <math.h>
+#include <thinnet/layers.h>
+
+#include "base/group.h"
+#include "base/memory.h"
+#include "data/loader.h"
+#include "graph/dtype.h"
+#include "jobs/class_order.h"
+#include "jobs/nearest_mean.h"
+#include "metrics/stash.h"
+
+enum {
+    FIRST_ROUND = 4,
+    FEWEST_IN_HURRY = 8,
+    /* Fewer samples may show that one is worse, but not that two are alike. */
+    TELLING_SAMPLES = 32,
+    MOST_SAMPLES = 2048,
+    LARGEST_FIRST_ROUND = 256,
+    ROUNDS_IN_BUDGET = 64
+};
+
+/* Multiply-adds for one candidate: about 100 photos through ResNet-18. */
+static const double BUDGET = 2e11;
+/* Standard errors: for leaving the race, for losing a tie's benefit, and for any other choice. */
+static const double SURE = 3, CLEAR = 2, LIKELY = 0.5;
+/* Losses that differ by less than either of these, the second a share, are as good as equal. */
+static const double LEAST_GAP = 0.01, LEAST_SHARE = 0.1;
+
+typedef struct runner {
+    grades grades;
+    feature_rows features;
+} runner;
+
+/* All ranks take rank 0's. */
+typedef struct standing {
+    bool is_out[MOST_CANDIDATES];
+    size_t pick;
+    bool is_over, has_winner;
+} standing;
+
+typedef struct race {
+    const first_look *look;
+    const race_field *field;
+    tn_model *trunk; /* NULL if the outputs are judged. */
+    runner runners[MOST_CANDIDATES];
+    standing now;
+    size_t samples, most_samples;
+    stash prepared;
+    region memory;
+    int64_t *labels; /* For the features. */
+    size_t label_capacity;
+} race;
+
+bool takes_pixels(const first_look *look, size_t input) {
+    stored_form form = loader_stored_form(look->loader, input);
+    return (form == STORED_PHOTOS || form == STORED_BYTES) &&
+           dtype_is_float(tn_model_input(look->job->model, input)->dtype);
+}
+
+static void prepare(const tn_tensor *to, const tn_tensor *raw, const candidate *c, size_t channels,
+                    size_t run) {
+    for (size_t start = 0, count = tn_shape_count(&raw->shape); start < count; start += run) {
+        size_t channel = start / run % channels;
+        size_t from = c->swaps_colours && channels == 3 ? start + (2 - 2 * channel) * run : start;
+        float gain = c->scale / c->std[channel], offset = -c->mean[channel] / c->std[channel];
+        for (size_t i = 0; raw->dtype == TN_FLOAT32 && i < run; i++)
+            ((float *)to->data)[start + i] = ((const float *)raw->data)[from + i] * gain + offset;
+        for (size_t i = 0; raw->dtype != TN_FLOAT32 && i < run; i++)
+            element_set_real(raw->dtype, to->data, start + i,
+                             element_get_real(raw->dtype, raw->data, from + i) * gain + offset);
+    }
+}
+
+static tn_status run_candidate(race *r, size_t index, const tn_batch *raw, size_t samples) {
+    const first_look *look = r->look;
+    tn_model *model = look->job->model;
+    runner *own = &r->runners[index];
+    const tn_batch *batch = r->prepared.tensors, *results;
+    for (size_t i = 0; i < tn_model_input_count(model); i++) {
+        const char *name = tn_model_input(model, i)->name;
+        if (takes_pixels(look, i))
+            prepare(tn_batch_get(batch, name), tn_batch_get(raw, name), &r->field->items[index],
+                    MAX(loader_channels(look->loader, i), 1), loader_channel_run(look->loader, i));
+    }
+    if (!r->trunk) {
+        TRY(tn_model_run_as_runtime(model, batch, &results));
+        return grades_add(&own->grades, look->graded, &(answers){batch, results, results, samples});
+    }
+    TRY(tn_model_run(r->trunk, batch, &results));
+    return feature_rows_add(&own->features, tn_batch_tensor(results, 0), samples);
+}
+
+/* Of one-hot rows too. */
+static int64_t label_of(const tn_tensor *labels, size_t index, size_t samples) {
+    size_t width = tn_shape_count(&labels->shape) / samples, best = index * width;
+    for (size_t i = best + 1; i < (index + 1) * width; i++)
+        if (element_get_real(labels->dtype, labels->data, i) >
+            element_get_real(labels->dtype, labels->data, best))
+            best = i;
+    return width > 1 ? (int64_t)(best % width)
+                     : llround(element_get_real(labels->dtype, labels->data, index));
+}
+
+static tn_status note_labels(race *r, const tn_batch *batch, size_t samples) {
+    TRY(mem_reserve(&r->labels, &r->label_capacity, r->samples + samples, sizeof *r->labels));
+    for (size_t i = 0; i < samples; i++)
+        r->labels[r->samples + i] =
+            label_of(tn_batch_get(batch, r->look->graded->target), i, samples);
+    return TN_OK;
+}
+
+/* Gives TN_END at the end of the data. */
+static tn_status run_round(race *r, size_t until) {
+    do {
+        const tn_batch *raw;
+        TRY(tn_loader_next_whole(r->look->loader, &raw));
+        size_t samples = batch_samples(r->look->job->model, raw);
+        stash_release(&r->prepared);
+        TRY(stash_append(&r->prepared, raw));
+        for (size_t i = 0; i < r->field->count; i++)
+            if (!r->now.is_out[i])
+                TRY(run_candidate(r, i, raw, samples));
+        if (r->trunk)
+            TRY(note_labels(r, raw, samples));
+        r->samples += samples;
+    } while (r->samples < until);
+    return TN_OK;
+}
+
+static const grades *grades_of(const race *r, size_t index) {
+    return &r->runners[index].grades;
+}
+
+static double loss_of(const race *r, size_t index) {
+    return grades_mean_loss(grades_of(r, index), grades_best_temperature(grades_of(r, index)));
+}
+
+/* How much more one candidate loses than another. */
+typedef struct gap {
+    double mean, error, least; /* The last is what would matter. */
+} gap;
+
+static gap gap_between(const race *r, size_t one, size_t other) {
+    const grades *a = grades_of(r, one), *b = grades_of(r, other);
+    int own = grades_best_temperature(a), others = grades_best_temperature(b);
+    double n = (double)a->count, mean = loss_of(r, one) - loss_of(r, other), squares = 0;
+    for (size_t i = 0; i < a->count; i++)
+        squares += pow(a->items[i].loss[own] - b->items[i].loss[others] - mean, 2);
+    /* Widened for few samples, much as Student's t is. */
+    double error = n > 1 ? sqrt(squares / (n - 1) / n) * (1 + 2 / (n - 1)) : INFINITY;
+    return (gap){mean, error,
+                 fmax(LEAST_GAP, LEAST_SHARE * fmin(loss_of(r, one), loss_of(r, other)))};
+}
+
+static bool is_behind(const race *r, size_t one, size_t other, double errors) {
+    gap g = gap_between(r, one, other);
+    return g.mean > g.least && g.mean > errors * g.error;
+}
+
+/* In a hurry, the likelier one is a better guess than the default. */
+static size_t find_pick(const race *r, bool is_cut_short) {
+    size_t pick = SIZE_MAX;
+    for (size_t i = 0; i < r->field->count; i++) {
+        if (r->now.is_out[i])
+            continue;
+        bool must_be_clear = (pick == 0 && !is_cut_short) || !r->field->items[i].name;
+        if (pick == SIZE_MAX || is_behind(r, pick, i, must_be_clear ? CLEAR : LIKELY))
+            pick = i;
+    }
+    return pick;
+}
+
+static bool could_overtake(const race *r, size_t one) {
+    gap g = gap_between(r, r->now.pick, one);
+    double errors = r->now.pick && !r->field->items[one].name ? LIKELY : CLEAR;
+    return r->samples < TELLING_SAMPLES || g.mean + errors * g.error > g.least;
+}
+
+static size_t drop_losers(race *r) {
+    size_t leader = r->now.pick, left = 0;
+    for (size_t i = 0; i < r->field->count; i++)
+        leader = !r->now.is_out[i] && loss_of(r, i) < loss_of(r, leader) ? i : leader;
+    for (size_t i = 0; i < r->field->count; i++)
+        r->now.is_out[i] = r->now.is_out[i] || is_behind(r, i, leader, SURE);
+    r->now.pick = find_pick(r, false);
+    for (size_t i = 0; i < r->field->count; i++) {
+        r->now.is_out[i] = r->now.is_out[i] || (i > r->now.pick && !could_overtake(r, i));
+        left += !r->now.is_out[i];
+    }
+    return left;
+}
+
+static bool beats_guessing(const race *r, size_t index) {
+    drawn_layers none = {0};
+    const grades *g = grades_of(r, index);
+    return !r->now.is_out[index] && !isnan(grades_skill(g)) &&
+           grades_show_training(g, r->trunk ? &none : &r->look->drawn);
+}
+
+/* Among those that only guess, the least confident has the best loss, so none is dropped then. */
+static void judge_round(race *r, bool has_more) {
+    standing *now = &r->now;
+    bool is_cut_short = has_more && r->samples >= FEWEST_IN_HURRY && is_hurried(r->look->job),
+         any_knows = false;
+    for (size_t i = 0; i < r->field->count; i++)
+        any_knows |= beats_guessing(r, i);
+    bool may_be_luck = r->trunk || r->look->drawn.last;
+    bool is_ready = any_knows && (!may_be_luck || r->samples >= TELLING_SAMPLES / 2);
+    size_t left = is_ready ? drop_losers(r) : r->field->count;
+    now->pick = find_pick(r, is_cut_short);
+    now->has_winner = beats_guessing(r, now->pick);
+    bool is_hopeless = !any_knows && !r->trunk && r->samples >= TELLING_SAMPLES / 2;
+    now->is_over = !has_more || is_hopeless || (now->has_winner && (left == 1 || is_cut_short));
+}
+
+/* Labels in another order are at odds with the right candidate too. It shows by fitting them better
+ * in some other order than any does in theirs, and the check of the labels then has the word. */
+static tn_status allow_for_order(race *r) {
+    double best = r->look->drawn.last ? SURE_ACCURACY : 0;
+    for (size_t i = 0; i < r->field->count; i++)
+        best = fmax(best, grades_of(r, i)->hits / fmax(grades_of(r, i)->rows, 1));
+    for (size_t i = 0; i < r->field->count; i++) {
+        found_order order = {0};
+        if (!r->now.is_out[i])
+            TRY(find_class_order(&order, &r->memory, grades_of(r, i), class_count(r->look)));
+        if (order.label_of_output && order.reordered_accuracy > best) {
+            best = order.reordered_accuracy;
+            r->now.pick = i;
+            r->now.is_over = r->now.has_winner = true;
+        }
+    }
+    return TN_OK;
+}
+
+static tn_status run_rounds(race *r) {
+    tn_job *job = r->look->job;
+    size_t until =
+        affordable_samples(r->look, BUDGET / ROUNDS_IN_BUDGET, FIRST_ROUND, LARGEST_FIRST_ROUND);
+    while (!r->now.is_over) {
+        tn_status status = run_round(r, MIN(until, r->most_samples));
+        TRY(status == TN_END ? TN_OK : status);
+        for (size_t i = 0; r->trunk && i < r->field->count; i++)
+            if (!r->now.is_out[i])
+                TRY(grade_by_nearest_mean(&r->runners[i].grades, &r->runners[i].features,
+                                          r->labels));
+        if (!r->trunk && r->look->has_one_class && has_most_classes(r->look))
+            TRY(allow_for_order(r));
+        if (!r->now.is_over)
+            judge_round(r, status == TN_OK && r->samples < r->most_samples);
+        TRY(group_follow(job->context, TOPIC_SCORE, TN_OK, &r->now, sizeof r->now));
+        TRY(job_advance(job, fmin((double)r->samples / (double)r->most_samples, 1)));
+        until = r->samples + r->samples / 2;
+    }
+    return TN_OK;
+}
+
+static tn_status hold_race(race *r, race_judge judge) {
+    if (judge == BY_FEATURES) {
+        TRY(tn_model_clone(&r->trunk, r->look->job->model));
+        TRY(tn_model_cut(r->trunk, NULL));
+    }
+    TRY(tn_loader_seek(r->look->loader, 0, 0));
+    TRY(job_begin_stage(r->look->job, TN_STAGE_WORKING, "finding the preprocessing"));
+    return run_rounds(r);
+}
+
+tn_status run_race(const candidate **winner, size_t *samples, const first_look *look,
+                   const race_field *field, race_judge judge) {
+    race r = {look, field};
+    r.most_samples = affordable_samples(look, BUDGET, (size_t)2 * TELLING_SAMPLES, MOST_SAMPLES);
+    tn_status status = hold_race(&r, judge);
+    *winner = r.now.has_winner ? &field->items[r.now.pick] : NULL;
+    *samples = r.samples;
+    for (size_t i = 0; i < field->count; i++) {
+        grades_release(&r.runners[i].grades);
+        feature_rows_release(&r.runners[i].features);
+    }
+    stash_release(&r.prepared);
+    region_release(&r.memory);
+    mem_free(r.labels);
+    tn_model_free(r.trunk);
+    return status;
+}

@@ -1,0 +1,499 @@
+"""Preprocessing and the order of classes are known, measured or asked for."""
+
+import json
+import shlex
+
+import numpy as np
+import onnx
+import pytest
+from cli_support import REAL_MODELS, normal, read_idx, runtime_accuracy, runtime_outputs, save_graph
+from onnx import helper
+from PIL import Image
+
+import thinnet as tn
+
+ONE_THREAD = tn.Context(threads=1)
+SIDE = 8
+NAMES = ["ant", "bee", "cat", "dog", "eel", "fox"]
+RECIPES = {
+    "unit": (1 / 255, 0, 1),
+    "raw": (1, 0, 1),
+    "imagenet": (1 / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    "inception": (1 / 255, 0.5, 0.5),
+    "caffe": (1, [103.939, 116.779, 123.68], 1),
+}
+
+
+def templates(channels, classes=6):
+    """One picture at several levels of brightness, which any wrong scale or mean confuses."""
+    random = np.random.default_rng(channels)
+    picture = random.uniform(10, 50, (SIDE, SIDE, channels)) * [1, 0.5, 1.5][:channels]
+    return picture + 14 * np.arange(classes)[:, None, None, None]
+
+
+def pixels(count, channels=3, seed=0, classes=6):
+    labels = np.arange(count) % classes
+    noise = np.random.default_rng(seed).normal(0, 8, (count, SIDE, SIDE, channels))
+    return np.clip(templates(channels, classes)[labels] + noise, 0, 255).astype(np.uint8), labels
+
+
+def prepare(x, recipe, planar=True):
+    """What a user's own pipeline would feed the model."""
+    if recipe == "own":
+        some = pixels(600, x.shape[-1])[0] / 255
+        scale, mean, std = 1 / 255, some.mean((0, 1, 2)), some.std((0, 1, 2))
+    else:
+        scale, mean, std = RECIPES[recipe]
+    x = ((x[..., ::-1] if recipe == "caffe" else x) * float(scale) - mean) / std
+    return (x.transpose(0, 3, 1, 2) if planar else x).astype(np.float32)
+
+
+def save_classifier(path, recipe, channels=3, order=range(6), planar=True, front=(), **constants):
+    """Picks the nearest template. `front` leads from "x" to "scaled"."""
+    means = prepare(templates(channels, len(order)), recipe, planar)[list(order)]
+    rows = means.reshape(len(means), -1).astype(np.float64)
+    gain = 12 / np.sum((np.sort(rows, 0)[1] - np.sort(rows, 0)[0]) ** 2)
+    nodes = [
+        *front,
+        helper.make_node("Flatten", ["scaled" if front else "x"], ["flat"]),
+        helper.make_node("Gemm", ["flat", "w", "b"], ["y"], transB=1),
+    ]
+    constants["w"] = (gain * rows).astype(np.float32)
+    constants["b"] = (-gain * np.sum(rows**2, 1) / 2).astype(np.float32)
+    ports = {"x": ["n", *means.shape[1:]]}, {"y": ["n", len(rows)]}
+    return save_graph(path, nodes, *ports, **constants)
+
+
+def write_arrays(path, channels=3, labelled=True):
+    x, y = pixels(240, channels)
+    np.savez(path, x=x, **({"y": y} if labelled else {}))
+    return path
+
+
+def write_photos(folder, channels=3, names=NAMES, count=120):
+    for i, (picture, label) in enumerate(zip(*pixels(count, channels), strict=True)):
+        if names is None or label < len(names):
+            place = folder / names[label] if names else folder
+            place.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(picture.squeeze()).save(place / f"{i}.png")
+    return folder
+
+
+def true_accuracy(path, recipe, channels=3, planar=True):
+    x, y = pixels(300, channels, seed=1)
+    return runtime_accuracy(path, prepare(x, recipe, planar), y)
+
+
+def stored(path):
+    return tn.load(path, context=ONE_THREAD).preprocess
+
+
+@pytest.fixture
+def run(thinnet, tmp_path):
+    """Gives the finished process of a command that writes out.onnx, if it writes at all."""
+
+    def call(command, model, data, *flags, status=0):
+        own = {
+            "train": ["--steps", 2, "--lr", 1e-9],
+            "prune": ["--sparsity", 0.02, "--include", "w", "--steps", 4, "--lr", 1e-9],
+            "cluster": ["--clusters", 200, "--steps", 2, "--lr", 1e-9],
+            "compress": ["--effort", 0.002, "--max-drop", 10, "--metric", "accuracy"],
+            "lottery": ["--rounds", 0, "--steps", 2],
+            "compare": [model],
+        }.get(command, [])
+        output = [] if command in ("eval", "compare") else ["-o", tmp_path / "out.onnx"]
+        arguments = model, *own, "--data", data, *output, *flags, "--threads", 1
+        return thinnet(command, *arguments, status=status)
+
+    return call
+
+
+# Preprocessing
+
+
+@pytest.mark.parametrize(
+    "recipe, channels, planar",
+    [(recipe, 3, True) for recipe in [*RECIPES, "own"]]
+    + [("caffe", 3, False), ("imagenet", 3, False), ("own", 1, True), ("inception", 1, False)],
+)
+def test_labels_choose_the_preprocessing(run, tmp_path, recipe, channels, planar):
+    model = save_classifier(tmp_path / "m.onnx", recipe, channels, planar=planar)
+    done = run("quantize", model, write_arrays(tmp_path / "d.npz", channels))
+    assert true_accuracy(tmp_path / "out.onnx", recipe, channels, planar) > 0.97
+    line = next(line for line in done.stdout.splitlines() if line.startswith("Input: "))
+    assert ("the data's own" if recipe == "own" else recipe) in line and "labelled samples" in line
+    assert "warning" not in done.stderr
+
+    # The written model knows it, with no labels and no flags.
+    x = pixels(12, channels, seed=2)[0]
+    found = tn.predict(tn.load(tmp_path / "out.onnx", context=ONE_THREAD), x)
+    wanted = runtime_outputs(tmp_path / "out.onnx", prepare(x, recipe, planar))
+    assert np.array_equal(found.argmax(1), wanted.argmax(1))
+    assert stored(tmp_path / "out.onnx").scale == pytest.approx(RECIPES.get(recipe, [1 / 255])[0])
+
+
+@pytest.mark.parametrize("command", ["train", "prune", "cluster", "compress", "eval", "compare"])
+def test_every_job_lets_the_labels_choose(run, tmp_path, command):
+    model = save_classifier(tmp_path / "m.onnx", "imagenet")
+    result = json.loads(run(command, model, write_photos(tmp_path / "d"), "--json").stdout)
+    assert result["preprocessing"].startswith("imagenet (")
+    assert result["labels"] == "the folders, in sorted order: ant, bee, cat and 3 more"
+    assert result.get("before", result)["accuracy"] == 1
+    if command not in ("eval", "compare"):
+        assert stored(tmp_path / "out.onnx").std == pytest.approx(RECIPES["imagenet"][2])
+
+
+def test_python_chooses_alike(run, tmp_path):
+    path, data = save_classifier(tmp_path / "m.onnx", "inception"), write_arrays(tmp_path / "d.npz")
+    run("quantize", path, data)
+    model = tn.load(path, context=ONE_THREAD)
+    tn.quantize(model, data, output=tmp_path / "python.onnx")
+    assert (tmp_path / "python.onnx").read_bytes() == (tmp_path / "out.onnx").read_bytes()
+    assert tn.evaluate(tn.load(path, context=ONE_THREAD), pixels(60)).accuracy == 1
+
+
+def test_the_default_wins_a_tie(run, tmp_path):
+    """A layer norm in front makes the model blind to scale and mean."""
+    front = [helper.make_node("LayerNormalization", ["x", "ones"], ["scaled"], axis=1)]
+    random = np.random.default_rng(0)
+    shapes = random.uniform(40, 200, (4, 64)) + 40 * (np.arange(64) % 2)
+    y = np.arange(200) % 4
+    x = np.clip(shapes[y] + random.normal(0, 60, (200, 64)), 0, 255).astype(np.uint8)
+    weights = (shapes - shapes.mean()) / 400 + 0.5 * np.sign(normal(64))
+    nodes = [*front, helper.make_node("Gemm", ["scaled", "w"], ["y"], transB=1)]
+    values = {"w": weights.astype(np.float32), "ones": np.ones(64, np.float32)}
+    model = save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 64]}, {"y": ["n", 4]}, **values)
+    np.savez(tmp_path / "d.npz", x=x, y=y)
+    assert (
+        "Input: unit (scale 1/255), which did best" in run("eval", model, tmp_path / "d.npz").stdout
+    )
+
+
+def test_labels_that_are_numbers_choose_too(run, tmp_path):
+    model = save_classifier(tmp_path / "m.onnx", "inception")
+    x = pixels(100)[0]
+    np.savez(tmp_path / "d.npz", x=x, y=runtime_outputs(model, prepare(x, "inception")))
+    assert "Input: inception" in run("eval", model, tmp_path / "d.npz").stdout
+
+
+def test_the_test_split_does_not_choose(run, tmp_path):
+    """Its pixels are such that another preprocessing would suit them."""
+    model, (x, y) = save_classifier(tmp_path / "m.onnx", "unit"), pixels(120)
+    np.savez(tmp_path / "d.npz", x_val=x, y_val=y, x_test=x // 2 + 128, y_test=y)
+    assert "Input: unit" in run("eval", model, tmp_path / "d.npz").stdout
+    assert "Input: unit" in run("quantize", model, tmp_path / "d.npz").stdout
+    np.savez(tmp_path / "d.npz", x_test=x // 2 + 128, y_test=y)
+    assert "Input: inception" in run("eval", model, tmp_path / "d.npz").stdout
+
+
+@pytest.mark.parametrize("command", ["quantize", "prune", "cluster", "compress", "compare"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_without_labels_it_asks(run, tmp_path, command, channels):
+    model = save_classifier(tmp_path / "m.onnx", "inception", channels)
+    data = write_arrays(tmp_path / "d.npz", channels, labelled=False)
+    message = run(command, model, data, status=2).stderr
+    assert "--preprocess" in message and all(name in message for name in RECIPES)
+    assert not (tmp_path / "out.onnx").exists()
+    done = run(command, model, data, "--preprocess", "inception")
+    assert "Input: inception (scale 1/255, mean 0.5, std 0.5), as given." in done.stdout
+
+
+def test_a_question_leaves_the_model_as_it_was(tmp_path):
+    model = tn.load(save_classifier(tmp_path / "m.onnx", "inception"), context=ONE_THREAD)
+    with pytest.raises(tn.ArgumentError, match="set_preprocess"):
+        tn.quantize(model, pixels(40)[0])
+    tn.predict(model, pixels(4)[0])
+    assert model.metadata("thinnet.preprocess") is None
+
+
+def test_predict_asks_only_for_colour_photos(thinnet, tmp_path):
+    colour, grey = (save_classifier(tmp_path / f"{c}.onnx", "unit", c) for c in (3, 1))
+    photo = write_photos(tmp_path / "colour", names=None, count=1) / "0.png"
+    assert "--preprocess" in thinnet("predict", colour, photo, status=2).stderr
+    with pytest.raises(tn.ArgumentError, match="--preprocess"):
+        tn.predict(tn.load(colour, context=ONE_THREAD), photo)
+    thinnet("predict", colour, photo, "--preprocess", "unit")
+    thinnet("predict", grey, write_photos(tmp_path / "grey", 1, None, 1) / "0.png")
+    thinnet("predict", colour, write_arrays(tmp_path / "d.npz", labelled=False))
+
+
+@pytest.mark.parametrize("sign", ["its classes", "its network"])
+def test_a_model_that_thinnet_trained_with_the_default_is_not_asked_about(thinnet, tmp_path, sign):
+    """Release 0.1.0 stored no preprocessing unless it was given one."""
+    if sign == "its classes":
+        model = tn.load(save_classifier(tmp_path / "m.onnx", "unit"), context=ONE_THREAD)
+        model.classes = NAMES
+    else:
+        model = tn.new("flatten,dense:16,relu,dense:6", [3, SIDE, SIDE], context=ONE_THREAD)
+        tn.Trainer(model).fit(pixels(240), steps=200)
+        model.set_metadata("thinnet.preprocess", None)
+    model.save(tmp_path / "own.onnx")
+    photos = write_photos(tmp_path / "d", names=None, count=12)
+    thinnet("predict", tmp_path / "own.onnx", photos / "0.png")
+    done = thinnet("quantize", tmp_path / "own.onnx", "--data", photos, "-o", tmp_path / "q.onnx")
+    assert "unit (scale 1/255), the default, with which thinnet made the model" in done.stdout
+
+
+@pytest.mark.parametrize("initializer", ["pytorch", "he_normal", "glorot_uniform", "zeros"])
+def test_an_untrained_model_needs_none_of_this(run, tmp_path, initializer):
+    layers = "conv:8:3,relu,flatten,dense:32,relu,dense:6"
+    tn.new(layers, [3, SIDE, SIDE], initializer=initializer).save(tmp_path / "m.onnx")
+    exported = onnx.load(tmp_path / "m.onnx")
+    exported.producer_name = "pytorch"
+    onnx.save(exported, tmp_path / "m.onnx")
+    for command, labelled in ("train", True), ("quantize", False):
+        data = write_arrays(tmp_path / "d.npz", labelled=labelled)
+        done = run(command, tmp_path / "m.onnx", data)
+        assert "the default, as the model is untrained" in done.stdout
+        assert "warning" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "operator, number, recipe, scale",
+    [("Mul", 1 / 255, "unit", 1), ("Div", 255, "unit", 1), ("Div", 255, "inception", 1)],
+)
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_model_that_rescales_by_itself(run, tmp_path, operator, number, recipe, scale, labelled):
+    _, mean, std = RECIPES[recipe]
+    front = [
+        helper.make_node("Cast", ["x"], ["cast"], to=onnx.TensorProto.FLOAT),
+        helper.make_node(operator, ["cast", "number"], ["unit"]),
+        helper.make_node("Sub", ["unit", "mean"], ["centred"]),
+        helper.make_node("Div", ["centred", "std"], ["scaled"]),
+    ]
+    constants = {"number": np.float32(number), "mean": np.float32(mean), "std": np.float32(std)}
+    model = save_classifier(tmp_path / "m.onnx", recipe, planar=False, front=front, **constants)
+    done = run("quantize", model, write_arrays(tmp_path / "d.npz", labelled=labelled))
+    assert "raw (scale 1), as the model rescales its input itself" in done.stdout
+    assert stored(tmp_path / "out.onnx").scale == scale
+    assert true_accuracy(tmp_path / "out.onnx", "raw", planar=False) > 0.97
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_bytes_of_zero_and_one(run, tmp_path, labelled):
+    random = np.random.default_rng(0)
+    odds = np.clip(random.uniform(0, 0.6, 96) + random.normal(0, 0.2, (5, 96)), 0.05, 0.95)
+    y = np.arange(300) % 5
+    x = (random.random((300, 96)) < odds[y]).astype(np.uint8)
+    values = {"w": np.log(odds / (1 - odds)), "b": np.log(1 - odds).sum(1)}
+    nodes = [helper.make_node("Gemm", ["x", "w", "b"], ["y"], transB=1)]
+    ports = {"x": ["n", 96]}, {"y": ["n", 5]}
+    values = {name: array.astype(np.float32) for name, array in values.items()}
+    model = save_graph(tmp_path / "m.onnx", nodes, *ports, **values)
+    np.savez(tmp_path / "d.npz", x=x, **({"y": y} if labelled else {}))
+    assert "as the bytes are all 0 or 1" in run("quantize", model, tmp_path / "d.npz").stdout
+    assert stored(tmp_path / "out.onnx").scale == 1
+    assert runtime_accuracy(tmp_path / "out.onnx", x.astype(np.float32), y) > 0.95
+
+
+@pytest.mark.parametrize("recipe", ["unit", "caffe"])
+def test_float_arrays_are_ready_whatever_was_found_for_pixels(run, tmp_path, recipe):
+    model, (x, y) = save_classifier(tmp_path / "m.onnx", recipe), pixels(120)
+    np.savez(tmp_path / "floats.npz", x=prepare(x, recipe), y=y)
+    run("train", model, write_arrays(tmp_path / "d.npz"))
+    model = (tmp_path / "out.onnx").rename(tmp_path / "first.onnx")
+    run("train", model, tmp_path / "floats.npz", "--crop", 0.9)
+    for data in "floats.npz", "d.npz":
+        result = json.loads(run("eval", tmp_path / "out.onnx", tmp_path / data, "--json").stdout)
+        assert result["accuracy"] == 1
+        assert (result["preprocessing"] == "the values as they are") == (data == "floats.npz")
+
+    # Flags are for any data, and take the place of all that was found.
+    np.savez(tmp_path / "floats.npz", x=prepare(x, recipe) + 3, y=y)
+    done = run("eval", tmp_path / "out.onnx", tmp_path / "floats.npz", "--mean", 3, "--json")
+    assert json.loads(done.stdout)["accuracy"] == 1
+
+
+def test_a_configuration_beside_the_model(run, tmp_path):
+    model = save_classifier(tmp_path / "m.onnx", "inception")
+    settings = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": SIDE}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    done = run("quantize", model, write_photos(tmp_path / "d", names=None))
+    assert "preprocessor_config.json has it" in done.stdout
+    assert true_accuracy(tmp_path / "out.onnx", "inception") > 0.97
+    x, y = pixels(60)
+    np.savez(tmp_path / "floats.npz", x=prepare(x, "inception"), y=y)
+    assert json.loads(run("eval", model, tmp_path / "floats.npz", "--json").stdout)["accuracy"] == 1
+
+
+def test_a_trunks_features_choose_for_a_new_head(thinnet, run, tmp_path):
+    """The trunk's probabilities tell the classes apart only under the right preprocessing."""
+    trunk = onnx.load(save_classifier(tmp_path / "m.onnx", "caffe"))
+    trunk.graph.node[-1].output[0] = "logits"
+    trunk.graph.node.append(helper.make_node("Softmax", ["logits"], ["shares"]))
+    trunk.graph.node.append(helper.make_node("Relu", ["shares"], ["y"]))
+    onnx.save(trunk, tmp_path / "m.onnx")
+    head = tmp_path / "head.onnx"
+    thinnet("new", "--from", tmp_path / "m.onnx", "--cut", "y", "--layers", "dense:6", "-o", head)
+    done = run("train", head, write_photos(tmp_path / "d"))
+    assert "Input: caffe" in done.stdout and "warning" not in done.stderr
+
+
+# The order of classes
+
+
+def advised_order(message):
+    return shlex.split(message[message.index("--class-names") :].splitlines()[0])[1]
+
+
+def write_table(path, names):
+    x, y = pixels(120, 1)
+    rows = prepare(x, "unit").reshape(len(x), -1)
+    lines = [",".join([*(f"p{i}" for i in range(rows.shape[1])), "kind"])]
+    lines += [",".join([*map(str, row), f'"{names[label]}"']) for row, label in zip(rows, y)]  # noqa: B905
+    path.write_text("\n".join(lines))
+    return path
+
+
+@pytest.mark.parametrize("order", [[0, 1, 4, 3, 2, 5], [3, 0, 5, 4, 1, 2]], ids=["two", "all"])
+@pytest.mark.parametrize("form", ["folders", "words", "numbers", "numbered folders"])
+def test_classes_in_another_order_stop_a_job(run, tmp_path, order, form):
+    names = [*map(str, range(6))] if "number" in form else NAMES
+    if form == "words":
+        names = ["an ant", "bee, big", "cat's", "dog", "eel", "fox"]
+        data = write_table(tmp_path / "d.csv", names)
+    elif form == "numbers":
+        data = write_arrays(tmp_path / "d.npz", 1)
+    else:
+        data = write_photos(tmp_path / "d", 1, names)
+    recipe = "unit" if form == "words" else "inception"
+    model = save_classifier(tmp_path / "m.onnx", recipe, 1, order)
+    message = run("prune", model, data, status=1).stderr
+    assert "training on" not in message and not (tmp_path / "out.onnx").exists()
+    for command in "eval", "compare":
+        assert advised_order(run(command, model, data).stderr) == advised_order(message)
+
+    done = run("prune", model, data, "--class-names", advised_order(message), "--json")
+    result = json.loads(done.stdout)
+    assert result["before"]["accuracy"] == 1 and "in the model's order" in result["labels"]
+    assert tn.load(tmp_path / "out.onnx").classes == [names[label] for label in order]
+    x, y = pixels(300, 1, seed=1)
+    answers = runtime_outputs(tmp_path / "out.onnx", prepare(x, recipe)).argmax(1)
+    assert np.mean(np.array(order)[answers] == y) > 0.9
+
+
+@pytest.mark.parametrize("command", ["train", "quantize", "cluster", "compress", "lottery"])
+def test_every_job_that_changes_a_model_stops(run, tmp_path, command):
+    model = save_classifier(tmp_path / "m.onnx", "unit", order=[1, 0, 2, 3, 4, 5])
+    message = run(command, model, write_photos(tmp_path / "d"), status=1).stderr
+    assert advised_order(message) == "bee,ant,cat,dog,eel,fox"
+
+
+def test_two_classes_behind_one_score(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 5)).astype(np.float32)
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    weights = np.float32([[4], [-3], [0.5], [2], [1]])
+    path = save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 5]}, {"y": ["n", 1]}, w=weights)
+    model, y = tn.load(path, context=ONE_THREAD), (x @ weights < 0).astype(np.int64).ravel()
+    with pytest.raises(tn.MismatchError, match="--class-names 1,0\n"):
+        tn.Trainer(model).fit((x, y), steps=1)
+    model.classes = ["1", "0"]
+    assert tn.evaluate(model, (x, y)).accuracy == 1
+
+
+def test_a_missing_folder_shifts_the_others(run, tmp_path):
+    data = write_photos(tmp_path / "d")
+    for photo in (data / "bee").iterdir():
+        photo.unlink()
+    (data / "bee").rmdir()
+    model = save_classifier(tmp_path / "m.onnx", "unit")
+    order = advised_order(run("prune", model, data, status=1).stderr)
+    assert order == "ant,other5,cat,dog,eel,fox"
+    result = json.loads(run("eval", model, data, "--class-names", order, "--json").stdout)
+    assert result["accuracy"] == 1
+
+
+def test_a_model_that_takes_one_class_for_another_is_in_order(run, tmp_path):
+    x, y = pixels(240)
+    np.savez(
+        tmp_path / "d.npz", x=np.where((y == 1)[:, None, None, None], np.roll(x, 1, 0), x), y=y
+    )
+    done = run("train", save_classifier(tmp_path / "m.onnx", "unit"), tmp_path / "d.npz")
+    assert "warning" not in done.stderr
+
+
+@pytest.mark.parametrize("initializer", ["pytorch", "he_normal"])
+def test_fresh_networks_that_sort_clusters_by_luck_are_not_stopped(initializer):
+    y = np.arange(100) % 2
+    x = (normal(100, 20) + 2 * (y[:, None] - 0.5) * normal(20) * 10).astype(np.float32)
+    for seed in range(30):
+        options = {"initializer": initializer, "seed": seed, "context": ONE_THREAD}
+        tn.Trainer(tn.new("dense:16,relu,dense:2", [20], **options)).fit((x, y), steps=1)
+
+
+def test_class_names_are_checked(run, tmp_path):
+    model, data = save_classifier(tmp_path / "m.onnx", "unit"), write_photos(tmp_path / "d")
+    assert "has 2 names" in run("eval", model, data, "--class-names", "a,b", status=1).stderr
+    assert '"a" twice' in run("eval", model, data, "--class-names", "a,b,a", status=2).stderr
+    message = run("eval", model, data, "--class-names", "ant,bee,cat,dog,eel,fix", status=1).stderr
+    assert '"fox" is not among' in message
+
+
+def write_other_classes(folder):
+    """Two folders of what the model takes for its classes 2 to 5."""
+    x, y = pixels(180)
+    for i in np.flatnonzero(y > 1):
+        place = folder / ("rose" if y[i] % 2 else "tulip")
+        place.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(x[i]).save(place / f"{i}.png")
+    return folder
+
+
+@pytest.mark.parametrize("command", ["quantize", "prune", "cluster", "compress", "compare"])
+def test_other_classes_leave_the_original_as_the_judge(run, tmp_path, command):
+    model, data = save_classifier(tmp_path / "m.onnx", "unit"), write_other_classes(tmp_path / "d")
+    done = run(command, model, data, "--preprocess", "unit", "--json")
+    assert "are not the model's" in done.stderr and "near chance" not in done.stderr
+    assert json.loads(done.stdout)["before"]["accuracy"] is None
+    if command != "compare":
+        assert tn.load(tmp_path / "out.onnx").classes == []
+        x, y = pixels(300, seed=1)
+        assert runtime_accuracy(tmp_path / "out.onnx", prepare(x[y > 1], "unit"), y[y > 1]) > 0.8
+
+
+def test_train_learns_other_classes(run, tmp_path):
+    model, data = save_classifier(tmp_path / "m.onnx", "unit"), write_other_classes(tmp_path / "d")
+    done = run("train", model, data, "--preprocess", "unit")
+    assert "warning" not in done.stderr
+    assert tn.load(tmp_path / "out.onnx").classes == ["rose", "tulip"]
+
+
+@pytest.mark.parametrize("command", ["eval", "quantize", "train"])
+def test_a_trained_model_near_chance_gets_a_warning(run, tmp_path, command):
+    x, y = pixels(240)
+    np.savez(tmp_path / "d.npz", x=prepare(x, "raw"), y=y)
+    done = run(command, save_classifier(tmp_path / "m.onnx", "unit"), tmp_path / "d.npz")
+    assert done.stderr.count("near chance") == 1
+
+
+@pytest.mark.parametrize("task", ["regression", "autoencoder"])
+def test_a_fresh_model_is_not_held_to_its_first_answers(tmp_path, task):
+    """Pruning without labels would else have the fresh model teach itself."""
+    random = np.random.default_rng(0)
+    x = (random.normal(size=(600, 3)) @ random.normal(size=(3, 32))).astype(np.float32)
+    target = x if task == "autoencoder" else x[:, :2] + 1
+    model = tn.new(f"dense:64,relu,dense:{target.shape[1]}", [32], context=ONE_THREAD)
+    trainer = tn.Trainer(model)
+    trainer.prune(0.5)
+    trainer.fit(x if task == "autoencoder" else (x, target), steps=400)
+    model.save(tmp_path / "m.onnx")
+    assert np.mean((runtime_outputs(tmp_path / "m.onnx", x) - target) ** 2) < 0.05 * target.var()
+
+
+# Real models
+
+
+@pytest.mark.parametrize("name", ["rten", "burn", "espdl"])
+def test_real_models_of_digits(run, shared, tmp_path, name):
+    real, (x, y) = REAL_MODELS[name], read_idx(shared / "mnist", "t10k")
+    np.savez(tmp_path / "d.npz", x=x[:1500], y=y[:1500])
+    run("quantize", real.path(shared), tmp_path / "d.npz")
+    x, y = real.prepare(x[5000:7000]), y[5000:7000]
+    original = runtime_accuracy(real.path(shared), x, y)
+    assert runtime_accuracy(tmp_path / "out.onnx", x, y) > original - 0.01
+
+
+def test_a_real_detector_is_asked_about(run, shared):
+    photos = shared / "photos" / "calibration"
+    message = run("quantize", shared / "models" / "yolox_nano.onnx", photos, status=2).stderr
+    assert "--preprocess" in message and "--bgr" in message
