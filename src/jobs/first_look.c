@@ -19,9 +19,8 @@ tn_status first_look_reload(first_look *look) {
     const tn_job *job = look->job;
     tn_shape shape;
     tn_loader_options options = loading_for(job, look->split, &shape);
-    options.batch =
-        MIN(affordable_batch(job, (size_t)BATCHES_IN_USUAL * LARGEST_BATCH) / BATCHES_IN_USUAL,
-            options.batch);
+    size_t usual = affordable_batch(job, (size_t)BATCHES_IN_USUAL * LARGEST_BATCH);
+    options.batch = MIN(MAX(usual / BATCHES_IN_USUAL, 1), options.batch);
     options.float64_targets = true;
     tn_loader_free(look->loader);
     TRY(tn_loader_new(&look->loader, &job->data, job->model, &options));

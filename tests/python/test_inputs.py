@@ -143,6 +143,24 @@ def test_every_job_lets_the_labels_choose(run, tmp_path, command):
         assert stored(tmp_path / "out.onnx").std == pytest.approx(RECIPES["imagenet"][2])
 
 
+def test_large_photos_under_a_short_time_limit(thinnet, tmp_path):
+    """They then come one at a time."""
+    small = onnx.load(save_classifier(tmp_path / "m.onnx", "imagenet"))
+    pool = helper.make_node(
+        "AveragePool", ["x"], ["small"], kernel_shape=[28, 28], strides=[28, 28]
+    )
+    small.graph.node[0].input[0] = "small"
+    small.graph.node.insert(0, pool)
+    for size in small.graph.input[0].type.tensor_type.shape.dim[2:]:
+        size.dim_value = 28 * SIDE
+    onnx.save(small, tmp_path / "m.onnx")
+    x, y = pixels(48)
+    np.savez(tmp_path / "d.npz", x=x.repeat(28, 1).repeat(28, 2), y=y)
+    flags = "--data", tmp_path / "d.npz", "--max-drop", 30, "-o", tmp_path / "out.onnx"
+    result = thinnet.json("compress", tmp_path / "m.onnx", *flags, "--time-limit", 0.5)
+    assert result["preprocessing"].startswith("imagenet (")
+
+
 def test_python_chooses_alike(run, tmp_path):
     path, data = save_classifier(tmp_path / "m.onnx", "inception"), write_arrays(tmp_path / "d.npz")
     run("quantize", path, data)
