@@ -15,6 +15,7 @@ struct workbench {
     tn_loader *training, *validation;
     tn_trainer *trainer;
     tn_lottery *lottery;
+    tn_job *whole;
     bool warned_of_memory;
 };
 
@@ -302,6 +303,73 @@ static tn_status read_inputs(workbench *w) {
     return predict(w, w->validation);
 }
 
+/* `options` points into the rest. */
+typedef struct whole_job {
+    tn_job_options options;
+    tn_fit_options fit;
+    path output;
+} whole_job;
+
+static tn_status prepare_whole(whole_job *j, workbench *w, const char *data) {
+    TRY(tn_dataset_open(&w->dataset, w->context, SHARED(w, data), NULL));
+    tn_job_options_init(&j->options, sizeof j->options);
+    tn_fit_options_init(&j->fit, sizeof j->fit);
+    j->fit.steps = 2;
+    j->output = path_in(w->folder.text, "net.onnx");
+    j->options.data = w->dataset;
+    j->options.fit = &j->fit;
+    j->options.output = j->output.text;
+    return TN_OK;
+}
+
+static tn_status new_small_network(workbench *w) {
+    return tn_model_new(&w->model, w->context, &SHAPE(3, 4, 4), "flatten,dense:24,relu,dense:5",
+                        NULL);
+}
+
+static tn_status whole_prune(workbench *w) {
+    whole_job j;
+    TRY(new_small_network(w));
+    TRY(prepare_whole(&j, w, "data.npz"));
+    j.options.held_out = 0.2;
+    TRY(tn_job_prune(&w->whole, w->model, NULL, &j.options));
+    return tn_job_write_report(w->whole, SHARED(w, "report.html"), "thinnet");
+}
+
+static tn_status whole_quantize(workbench *w) {
+    whole_job j;
+    TRY(load(w, "whole-prune/net.onnx"));
+    TRY(prepare_whole(&j, w, "data.npz"));
+    j.options.without_training = j.options.without_labels = true;
+    j.options.metric = TN_METRIC_SNR;
+    OPTIONS(tn_calibration_options, calibration);
+    calibration.scheme = TN_SCHEME_PERCENTILE;
+    OPTIONS(tn_quantize_options, quantizers);
+    quantizers.calibration = &calibration;
+    OPTIONS(tn_quantize_method, method);
+    method.quantizers = &quantizers;
+    method.max_drop = 0.001;
+    return tn_job_quantize(&w->whole, w->model, &method, &j.options);
+}
+
+static tn_status whole_table(workbench *w) {
+    whole_job j;
+    TRY(tn_model_new(&w->model, w->context, &SHAPE(2), "dense:3", NULL));
+    TRY(prepare_whole(&j, w, "table.csv"));
+    return tn_job_train(&w->whole, w->model, &j.options);
+}
+
+static tn_status whole_lottery(workbench *w) {
+    whole_job j;
+    TRY(new_small_network(w));
+    TRY(prepare_whole(&j, w, "data.npz"));
+    path rounds = path_in(w->shop->folder, "whole-rounds");
+    j.options.output = rounds.text;
+    j.fit.overwrite = true;
+    TRY(tn_job_lottery(&w->whole, w->model, NULL, &j.options));
+    return tn_model_save(tn_job_get_result(w->whole)->model, j.output.text, NULL);
+}
+
 const job JOBS[] = {{"new", make_network},
                     {"inspect", inspect},
                     {"train", train},
@@ -320,6 +388,10 @@ const job JOBS[] = {{"new", make_network},
                     {"photos", read_photos},
                     {"table", read_table},
                     {"inputs", read_inputs},
+                    {"whole-prune", whole_prune},
+                    {"whole-quantize", whole_quantize},
+                    {"whole-table", whole_table},
+                    {"whole-lottery", whole_lottery},
                     {NULL, NULL}};
 
 static void heed(tn_log_level level, const char *message, void *payload) {
@@ -349,6 +421,7 @@ tn_status workshop_run(const workshop *shop, const job *j, tn_context *context) 
     tn_status status = j->run(&w);
     if (status != TN_OK && w.model)
         use_after_failure(&w);
+    tn_job_free(w.whole);
     tn_lottery_free(w.lottery);
     tn_trainer_free(w.trainer);
     tn_loader_free(w.validation);
