@@ -104,6 +104,30 @@ def test_the_outlier_is_found_from_any_kind_of_output(case, head):
     assert {"conv1", "conv2"} <= raised.keys() <= {"conv1", "conv2", "conv3"}
 
 
+@pytest.mark.parametrize("joined", [False, True])
+def test_the_outlier_is_found_from_a_detectors_rows(case, joined):
+    ports = "float[n, 8, 6] y" if joined else "float[n, 8, 2] scores, float[n, 8, 4] boxes"
+    decoder = parse(
+        f"""(float[n, 32] f) => ({ports}) {{
+            z = Gemm(f, w, low) s = Sigmoid(z) scores = Reshape(s, pairs)
+            b = Gemm(f, v, cells) boxes = Reshape(b, fours)
+            {"y = Concat<axis=2>(boxes, scores)" * joined} }}""",
+        w=(normal(32, 16) - normal(32, 16).mean(0)) / 2,
+        low=np.full(16, -4, np.float32),
+        v=normal(32, 32) / 10,
+        cells=np.float32([[40 * k, 0, 40 * k + 30, 30] for k in range(8)]).ravel(),
+        pairs=np.array([-1, 8, 2]),
+        fours=np.array([-1, 8, 4]),
+    ).graph
+    model = network(1)
+    del model.graph.node[-1], model.graph.output[:], model.graph.initializer[0]
+    for part in ("node", "output", "initializer"):
+        getattr(model.graph, part).extend(getattr(decoder, part))
+    case.use(model, flags=())
+    assert {"conv1", "conv2"} <= case.quantize().keys() <= {"conv1", "conv2", "conv3"}
+    assert case.result["fidelity"]["metric"] == "detections"
+
+
 def test_a_small_output_counts_beside_a_large_one(case):
     model = network(3)
     model.graph.node.append(onnx.helper.make_node("Mul", ["r0", "large"], ["big"]))
