@@ -93,7 +93,7 @@ static bool is_beyond_luck(const check *c) {
     double sureness = 0;
     for (size_t i = 0; i < c->grades.count; i++)
         sureness += c->grades.items[i].confidence / (double)c->grades.count;
-    return (!drawn->all || drawn->is_small) && sureness >= SURE_CONFIDENCE &&
+    return (!drawn->all || drawn->is_in_doubt) && sureness >= SURE_CONFIDENCE &&
            c->order.reordered_accuracy >= SURE_ACCURACY;
 }
 

@@ -147,6 +147,8 @@ static void enter_preset(inquiry *q, const char *name) {
     tn_preprocess p = preset_named(name);
     if (p.mean_count == COLOURS && !all_have_channels(q, COLOURS))
         return;
+    if (!q->reason && strcmp(name, "imagenet") == 0)
+        q->field.commonest = q->field.count;
     candidate *c = &q->field.items[q->field.count++];
     *c = (candidate){name, p.scale, .swaps_colours = p.bgr && !q->given->bgr};
     for (size_t i = 0; i < MOST_CHANNELS; i++) {
@@ -222,16 +224,16 @@ static tn_status presume(inquiry *q, double brightest) {
     return TN_OK;
 }
 
-static tn_status let_labels_choose(inquiry *q, const candidate **winner, size_t *samples) {
+static tn_status let_labels_choose(inquiry *q, race_result *result) {
     const first_look *look = q->look;
     if (!look->graded || look->graded->reconstructs ||
-        (look->drawn.all && (q->job->trains || !look->drawn.is_small)))
+        (look->drawn.all && !look->drawn.is_in_doubt))
         return TN_OK;
-    TRY(run_race(winner, samples, look, &q->field, BY_OUTPUTS));
-    q->has_foreign_classes = !*winner && classes_may_be_foreign(look);
-    if (*winner || q->has_foreign_classes || !look->has_one_class || look->drawn.all)
+    TRY(run_race(result, look, &q->field, BY_OUTPUTS));
+    q->has_foreign_classes = !result->winner && classes_may_be_foreign(look);
+    if (result->winner || q->has_foreign_classes || !look->has_one_class || look->drawn.all)
         return TN_OK;
-    return run_race(winner, samples, look, &q->field, BY_FEATURES);
+    return run_race(result, look, &q->field, BY_FEATURES);
 }
 
 /* Grey pictures and arrays mostly take the default, and a wrong guess in a prediction damages no
@@ -275,15 +277,21 @@ static tn_status choose(inquiry *q, bool *is_stored) {
     if (all_have_channels(q, q->channels) && !is_like_a_preset(q, &own))
         q->field.items[q->field.count++] = own;
 
-    const candidate *winner = NULL;
-    size_t samples = 0;
-    TRY(let_labels_choose(q, &winner, &samples));
+    race_result result = {0};
+    TRY(let_labels_choose(q, &result));
+    const candidate *winner = result.winner;
     if (!winner && !q->reason && must_ask(q))
         return ask(q);
     phrase origin = phrase_format("%s", q->reason ? q->reason : "the default");
     if (winner && (winner != q->field.items || !q->reason))
         origin = phrase_format("%swhich did best on %s", winner->name ? "" : "the data's own, ",
-                               as_count_of(samples, "labelled sample").text);
+                               as_count_of(result.samples, "labelled sample").text);
+    if (winner && result.is_guess && !q->reason) {
+        origin = phrase_format("the likeliest after %s",
+                               as_count_of(result.samples, "labelled sample").text);
+        JOB_WARN(q->job,
+                 "the time limit is too short to be sure of the preprocessing; give --preprocess");
+    }
     TRY(adopt(q, winner ? winner : q->field.items, origin.text));
     /* A mere guess would keep a later job on this model from finding out. */
     *is_stored = winner || !job_only_runs(q->job) || strcmp(q->presumed, "unit") != 0;

@@ -37,7 +37,7 @@ typedef struct runner {
 typedef struct standing {
     bool is_out[MOST_CANDIDATES];
     size_t pick;
-    bool is_over, has_winner;
+    bool is_over, has_winner, is_guess;
 } standing;
 
 typedef struct race {
@@ -159,13 +159,12 @@ static bool is_behind(const race *r, size_t one, size_t other, double errors) {
     return g.mean > g.least && g.mean > errors * g.error;
 }
 
-/* In a hurry, the likelier one is a better guess than the default. */
-static size_t find_pick(const race *r, bool is_cut_short) {
+static size_t find_pick(const race *r) {
     size_t pick = SIZE_MAX;
     for (size_t i = 0; i < r->field->count; i++) {
         if (r->now.is_out[i])
             continue;
-        bool must_be_clear = (pick == 0 && !is_cut_short) || !r->field->items[i].name;
+        bool must_be_clear = pick == 0 || !r->field->items[i].name;
         if (pick == SIZE_MAX || is_behind(r, pick, i, must_be_clear ? CLEAR : LIKELY))
             pick = i;
     }
@@ -184,7 +183,7 @@ static size_t drop_losers(race *r) {
         leader = !r->now.is_out[i] && loss_of(r, i) < loss_of(r, leader) ? i : leader;
     for (size_t i = 0; i < r->field->count; i++)
         r->now.is_out[i] = r->now.is_out[i] || is_behind(r, i, leader, SURE);
-    r->now.pick = find_pick(r, false);
+    r->now.pick = find_pick(r);
     for (size_t i = 0; i < r->field->count; i++) {
         r->now.is_out[i] = r->now.is_out[i] || (i > r->now.pick && !could_overtake(r, i));
         left += !r->now.is_out[i];
@@ -199,6 +198,17 @@ static bool beats_guessing(const race *r, size_t index) {
            grades_show_training(g, r->trunk ? &none : &r->look->drawn);
 }
 
+/* A race that is cut short is no tie, and so few samples tell less than what is common does. */
+static size_t find_likeliest(const race *r) {
+    size_t pick = r->field->commonest;
+    if (!beats_guessing(r, pick))
+        return find_pick(r);
+    for (size_t i = 0; i < r->field->count; i++)
+        if (!r->now.is_out[i] && is_behind(r, pick, i, r->field->items[i].name ? CLEAR / 2 : CLEAR))
+            pick = i;
+    return pick;
+}
+
 /* Among those that only guess, the least confident has the best loss, so none is dropped then. */
 static void judge_round(race *r, bool has_more) {
     standing *now = &r->now;
@@ -209,7 +219,8 @@ static void judge_round(race *r, bool has_more) {
     bool may_be_luck = r->trunk || r->look->drawn.last;
     bool is_ready = any_knows && (!may_be_luck || r->samples >= TELLING_SAMPLES / 2);
     size_t left = is_ready ? drop_losers(r) : r->field->count;
-    now->pick = find_pick(r, is_cut_short);
+    now->is_guess = is_cut_short && left > 1;
+    now->pick = now->is_guess ? find_likeliest(r) : find_pick(r);
     now->has_winner = beats_guessing(r, now->pick);
     bool is_hopeless = !any_knows && !r->trunk && r->samples >= TELLING_SAMPLES / 2;
     now->is_over = !has_more || is_hopeless || (now->has_winner && (left == 1 || is_cut_short));
@@ -229,6 +240,7 @@ static tn_status allow_for_order(race *r) {
             best = order.reordered_accuracy;
             r->now.pick = i;
             r->now.is_over = r->now.has_winner = true;
+            r->now.is_guess = false;
         }
     }
     return TN_OK;
@@ -266,13 +278,13 @@ static tn_status hold_race(race *r, race_judge judge) {
     return run_rounds(r);
 }
 
-tn_status run_race(const candidate **winner, size_t *samples, const first_look *look,
-                   const race_field *field, race_judge judge) {
+tn_status run_race(race_result *out, const first_look *look, const race_field *field,
+                   race_judge judge) {
     race r = {look, field};
     r.most_samples = affordable_samples(look, BUDGET, (size_t)2 * TELLING_SAMPLES, MOST_SAMPLES);
     tn_status status = hold_race(&r, judge);
-    *winner = r.now.has_winner ? &field->items[r.now.pick] : NULL;
-    *samples = r.samples;
+    *out = (race_result){r.now.has_winner ? &field->items[r.now.pick] : NULL, r.samples,
+                         r.now.is_guess};
     for (size_t i = 0; i < field->count; i++) {
         grades_release(&r.runners[i].grades);
         feature_rows_release(&r.runners[i].features);

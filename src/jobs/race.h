@@ -22,6 +22,7 @@ typedef struct candidate {
 typedef struct race_field {
     candidate items[MOST_CANDIDATES];
     size_t count;
+    size_t commonest; /* The best guess where there is no time to tell. */
 } race_field;
 
 typedef enum race_judge {
@@ -32,9 +33,14 @@ typedef enum race_judge {
 /* Whether an input takes floats, and its data is photos or uint8. */
 bool takes_pixels(const first_look *look, size_t input);
 
-/* The look's loader must give pixels as they are stored. `winner` gets NULL if none of them does
- * better than guessing. */
-tn_status run_race(const candidate **winner, size_t *samples, const first_look *look,
-                   const race_field *field, race_judge judge);
+typedef struct race_result {
+    const candidate *winner; /* NULL if none does better than guessing. */
+    size_t samples;
+    bool is_guess; /* The time ran out first. */
+} race_result;
+
+/* The look's loader must give pixels as they are stored. */
+tn_status run_race(race_result *out, const first_look *look, const race_field *field,
+                   race_judge judge);
 
 #endif

@@ -10,11 +10,13 @@
 enum {
     MOST_ROWS = 48,
     MOST_COLUMNS = 1024,
-    ENOUGH_WEIGHTS = 256
+    ENOUGH_WEIGHTS = 8192
 };
 
 /* The logarithm of the odds against a drawn matrix passing for a trained one. */
 static const double LOG_ODDS = 9;
+/* Allows for float16, and for a fresh batch norm that was folded in. */
+static const double ROUNDING = 1.002;
 
 /* Some of a weight, with its shorter side as the rows. */
 typedef struct excerpt {
@@ -85,7 +87,7 @@ static bool can_tell(const parameter *p) {
     return p && !p->info.fixed_reason && p->info.count && p->info.shape.rank > 0;
 }
 
-static const parameter *last_weight(const tn_model *model, const edge_usage *usage) {
+static const node *last_layer_of(const tn_model *model, const edge_usage *usage) {
     const edge *e = model_main_edge(model);
     while (e && e->producer && !can_tell(node_weight(e->producer, usage))) {
         const node *n = e->producer;
@@ -94,32 +96,59 @@ static const parameter *last_weight(const tn_model *model, const edge_usage *usa
             if (n->inputs[i] && usage[n->inputs[i]->index].from_data)
                 e = n->inputs[i];
     }
-    return e && e->producer ? node_weight(e->producer, usage) : NULL;
+    return e ? e->producer : NULL;
 }
 
-static tn_status look_at_all(drawn_layers *out, const tn_model *model, const parameter *last,
+static const parameter *bias_of(const node *n, const edge_usage *usage) {
+    const edge *bias = node_input(n, 2);
+    const edge_usage *next = node_first_output(n) ? &usage[n->outputs[0]->index] : NULL;
+    if (!bias && next && node_is(next->consumer, "Add") && node_is_arithmetic(next->consumer))
+        bias = next->consumer->inputs[1 - next->input];
+    const parameter *p = bias ? usage[bias->index].origin->parameter : NULL;
+    return p && p->info.count && !p->positions ? p : NULL;
+}
+
+/* PyTorch draws weights and biases within 1 / sqrt(inputs), and others start the biases alike. */
+static bool has_usual_start(const parameter *weight, const parameter *bias) {
+    float_tensor biases = {bias->values, &bias->info.shape, bias->info.count};
+    if (is_uniform(&biases) && (biases.count > 1 || biases.values[0] == 0))
+        return true;
+    double bound = ROUNDING * sqrt((double)bias->info.count / (double)weight->info.count);
+    for (size_t i = 0; i < weight->info.survivors; i++)
+        if (fabsf(weight->values[i]) > bound)
+            return false;
+    return true;
+}
+
+static tn_status look_at_all(drawn_layers *out, const tn_model *model, const edge_usage *usage,
                              excerpt *part) {
-    if (last)
-        TRY(look_at(&out->last, last, part));
-    out->all = out->last;
-    for (size_t i = 0; i < model->store.count; i++) {
-        const parameter *p = model->store.items[i];
-        if (!can_tell(p) || !parameter_is_prunable(p))
+    const node *last = last_layer_of(model, usage);
+    bool is_small = true, has_biases = false, all_are_usual = true;
+    FOR_EACH_NODE (n, model->graph) {
+        const parameter *weight = node_weight(n, usage);
+        if (!can_tell(weight))
             continue;
-        out->is_small &= p->info.survivors < ENOUGH_WEIGHTS;
-        if (out->all && p != last)
-            TRY(look_at(&out->all, p, part));
+        const parameter *bias = bias_of(n, usage);
+        bool is_drawn = false, is_usual = !bias || has_usual_start(weight, bias);
+        if (out->all || n == last)
+            TRY(look_at(&is_drawn, weight, part));
+        out->all &= is_drawn;
+        out->last = n == last ? is_drawn && is_usual : out->last;
+        is_small &= weight->info.survivors < ENOUGH_WEIGHTS;
+        has_biases |= bias != NULL;
+        all_are_usual &= is_usual;
     }
+    out->last |= out->all;
+    out->is_in_doubt = out->all && is_small && !(has_biases && all_are_usual);
     return TN_OK;
 }
 
 tn_status model_find_drawn(drawn_layers *out, const tn_model *model) {
-    *out = (drawn_layers){true, true, true};
+    *out = (drawn_layers){true, true};
     edge_usage *usage = graph_usage(model->graph);
     excerpt part = {mem_alloc((size_t)MOST_ROWS * MOST_COLUMNS, sizeof *part.values)};
-    tn_status status = usage && part.values
-                           ? look_at_all(out, model, last_weight(model, usage), &part)
-                           : TN_ERROR_MEMORY;
+    tn_status status =
+        usage && part.values ? look_at_all(out, model, usage, &part) : TN_ERROR_MEMORY;
     mem_free(usage);
     mem_free(part.values);
     return status;

@@ -8,11 +8,12 @@
 
 #include "model/model.h"
 
-/* A small matrix shows too little, and so looks drawn even if it was trained. */
 typedef struct drawn_layers {
     bool all;
-    bool last;     /* That before the main output, as with a new head. */
-    bool is_small; /* No matrix is large enough for `all` to be sure. */
+    bool last; /* That before the main output, as with a new head. */
+    /* Small matrices look drawn even if they were trained, and these are not as the usual
+     * initializers leave them. Only labels can tell. */
+    bool is_in_doubt;
 } drawn_layers;
 
 tn_status model_find_drawn(drawn_layers *out, const tn_model *model);

@@ -409,6 +409,17 @@ def test_two_classes_behind_one_score(tmp_path):
     assert tn.evaluate(model, (x, y)).accuracy == 1
 
 
+@pytest.mark.parametrize("layers", ["dense:3", "dense:8,relu,dense:3", "dense:200,relu,dense:3"])
+def test_small_trained_networks_are_told_from_fresh_ones(layers):
+    y = np.arange(300) % 3
+    x = (10 * normal(300, 4) + 3 * np.eye(4)[y]).astype(np.float32)
+    for seed in range(5):
+        model = tn.new(layers, [4], seed=seed, context=ONE_THREAD)
+        tn.Trainer(model).fit((x, y), steps=300)
+        with pytest.raises(tn.MismatchError, match="--class-names 0,2,1"):
+            tn.Trainer(model).fit((x, np.array([0, 2, 1])[y]), steps=1)
+
+
 def test_a_missing_folder_shifts_the_others(run, tmp_path):
     data = write_photos(tmp_path / "d")
     for photo in (data / "bee").iterdir():
