@@ -2,7 +2,7 @@
  * model in place, writes it if asked to, and measures it against the original on samples that it
  * did not fit to.
  *
- * Every job stores in the model how its data was prepared. The model, the data and the options'
+ * The resulting model stores how its data was prepared. The model, the data and the options'
  * own loaders must outlive the tn_job. */
 #ifndef THINNET_JOB_H
 #define THINNET_JOB_H
@@ -21,7 +21,7 @@ extern "C" {
 typedef struct tn_job tn_job;
 
 typedef enum tn_stage {
-    TN_STAGE_WORKING = 0,   /* Cancelling any of these writes nothing. */
+    TN_STAGE_WORKING = 0,   /* Cancelling it leaves what `has_written` says, or a finished run. */
     TN_STAGE_TRAINING = 1,  /* Cancelling it leaves the checkpoint, if the options name one. */
     TN_STAGE_IMPROVING = 2, /* Cancelling it leaves the best model so far at `output`. */
     TN_STAGE_SAVING = 3     /* It cannot be cancelled. */
@@ -93,8 +93,8 @@ typedef struct tn_quantize_method {
     /* The drop above which the worst layers get more precision. Negative, the default: 1 point,
      * or no limit if `quantizers` gives any width. */
     double max_drop;
-    /* A model whose activations are quantized keeps its quantizers, and with TN_SCHEME_AUTO their
-     * ranges. */
+    /* Unless `max_drop` is given, a model whose activations are quantized keeps its quantizers, and
+     * with TN_SCHEME_AUTO their ranges. */
     bool keep_quantizers;
     bool equalize, sensitivity, adaround, correct_biases; /* In this order; see refine.h. */
     int64_t adaround_iterations;                          /* 0: the default. */
@@ -132,7 +132,8 @@ typedef struct tn_lottery_method {
 } tn_lottery_method;
 
 TN_API void tn_lottery_method_init(tn_lottery_method *method, size_t size);
-/* The weights of `model` stay. The result is the last round's: against round 0, or without labels
+/* The weights of `model` stay. The result is the last round's, or with controls its
+ * control's: against round 0, or without labels
  * against `model`. */
 TN_API tn_status tn_job_lottery(tn_job **out, tn_model *model, const tn_lottery_method *method,
                                 const tn_job_options *options);

@@ -100,6 +100,7 @@ class Finished:
         found = self.result
         return {
             "fidelity": read(Fidelity, found.fidelity) if found.fidelity else None,
+            "kept_start": found.kept_start,
             "summary": decode(found.summary),
             "details": json.loads(decode(found.json)),
         }

@@ -74,6 +74,7 @@ class Result:
     --json. `fidelity` is None if nothing was measured."""
 
     fidelity: Fidelity | None = field(default=None, compare=False)
+    kept_start: bool = field(default=False, compare=False)  # Training did not beat it.
     summary: str = field(default="", compare=False, repr=False)
     details: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 

@@ -160,7 +160,7 @@ static tn_status compress(tn_job *job, const void *given) {
     if (job->result.search.ending != TN_COMPRESS_CANCELLED) {
         TRY(save_model(job, NULL));
         TRY(measure_saved(job));
-    } else if (job->result.search.best && !job->progress.has_written) {
+    } else if (job->result.search.best) {
         TRY(save_model(job, NULL));
     }
     return summarize_search(job, &run.options);

@@ -9,8 +9,9 @@
 
 bool is_guarded(const tn_job *job, double learning_rate) {
     bool has_samples = job->options.data || job->options.validation;
+    bool keeps_best = job->fit.validate_first && (job->fit.restore_best || job->fit.patience);
     return has_samples && learning_rate == 0 && !job->loss.class_count && !job->is_prescribed &&
-           !job->is_untrained && !job->fit.validate_first;
+           !job->is_untrained && !keeps_best;
 }
 
 typedef struct standing {

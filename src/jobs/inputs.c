@@ -6,17 +6,12 @@
 #include "jobs/preprocessing.h"
 #include "jobs/splits.h"
 
-/* The test split only where there is no other. */
-static tn_split split_for_choices(const tn_job *job) {
-    return split_size(job, TN_SPLIT_TRAIN)        ? TN_SPLIT_TRAIN
-           : split_size(job, TN_SPLIT_VALIDATION) ? TN_SPLIT_VALIDATION
-                                                  : TN_SPLIT_TEST;
-}
-
 /* A job that only measures checks the labels that it scores by. It reads another split only to
  * choose the preprocessing. */
 static tn_status look_at_data(first_look *look, tn_job *job, const char *configuration) {
-    tn_split choices = split_for_choices(job);
+    tn_split choices = fitted_split(job);
+    if (!split_size(job, choices)) /* It is the caller's loader. */
+        choices = tn_dataset_eval_split(&job->data);
     tn_split checked = job_only_runs(job) ? tn_dataset_eval_split(&job->data) : choices;
     TRY(first_look_take(look, job, checked));
     TRY(settle_preprocessing(look, configuration, choices));

@@ -74,6 +74,12 @@ static bool is_labelled(const tn_job *job) {
     return !job->scored.baseline.loader || job->scored.outputs.items->target;
 }
 
+/* As in training, an autoencoder's are its inputs. */
+static bool has_targets(const tn_job *job) {
+    const outputs *all = &job->scored.outputs;
+    return tn_loader_has_labels(job->training) || all->items[all->count - 1].target;
+}
+
 static tn_status prepare(session *s) {
     tn_job *job = s->job;
     if (job->options.without_training || s->method.rounds < 0)
@@ -83,10 +89,8 @@ static tn_status prepare(session *s) {
     if (!job->is_prescribed)
         TRY(tuning_fold_weights(job));
     TRY(tuning_prepare(job, 0));
-    job->is_scored_on_fitted = job->scored_split != TN_SPLIT_TEST;
     s->start = job->model;
-    if (!job->loss.teacher && job->options.data && !tn_loader_has_labels(job->training) &&
-        !job->is_untrained)
+    if (!job->loss.teacher && job->options.data && !job->drawn.all && !has_targets(job))
         job->loss.teacher = job->original;
     TRY(tn_lottery_new(&s->lottery, job->model, s->method.lottery));
     job->trainer_options.steps = tuning_planned_steps(job);
@@ -243,6 +247,8 @@ static void add_rounds(const session *s) {
                   as_count((uint64_t)MAX(r->control.fit.best_step, 0)).text);
     }
     summary_add_fidelity(job);
+    if (s->method.with_controls)
+        SUMMARY_LINE(job, "That is the last control's. The tickets and the controls:");
     buffer_add_table(&job->summary, &rows);
     buffer_add_gap(&job->summary);
     SUMMARY_LINE(

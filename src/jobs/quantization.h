@@ -9,7 +9,8 @@ typedef struct quantization {
     tn_quantize_options options;
     tn_calibration_options calibration;
     tn_refine_options refining;
-    bool keeps; /* The quantizers that the model has. */
+    bool has_own_budget; /* The caller gave one. */
+    bool keeps;          /* The quantizers that the model has. */
     tn_loader *samples;
     tn_quantization *found;
     size_t equalized, rounded, corrected;

@@ -43,6 +43,7 @@ static tn_status read_method(quantization *q, const tn_quantize_method *given) {
     q->options.calibration = &q->calibration;
     if (isnan(m->max_drop))
         return FAIL(TN_ERROR_ARGUMENT, "the budget is not a number");
+    q->has_own_budget = m->max_drop >= 0 && isfinite(m->max_drop);
     if (m->max_drop < 0)
         m->max_drop = gives_widths(&q->options) ? INFINITY : USUAL_MAX_DROP;
     return TN_OK;
@@ -68,7 +69,9 @@ static size_t fitted_samples(const quantization *q) {
 
 static tn_status choose_course(tn_job *job, quantization *q) {
     TRY(count_quantizers(job, q));
-    q->keeps = q->method.keep_quantizers && q->found->activation_count;
+    q->keeps = q->method.keep_quantizers && q->found->activation_count && !q->has_own_budget;
+    if (q->has_own_budget && !job_has_data(job))
+        return FAIL(TN_ERROR_ARGUMENT, "a budget needs data to measure on; labels are optional");
     if (calibrates(q) && !job_has_data(job))
         return FAIL(TN_ERROR_ARGUMENT,
                     "quantize needs --data PATH to calibrate on; labels are optional.\n"

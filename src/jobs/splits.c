@@ -16,9 +16,11 @@ enum {
 };
 
 tn_split fitted_split(const tn_job *job) {
-    return !job->options.data || split_size(job, TN_SPLIT_TRAIN)
-               ? TN_SPLIT_TRAIN
-               : tn_dataset_eval_split(&job->data);
+    const tn_job_options *o = &job->options;
+    if (o->training || split_size(job, TN_SPLIT_TRAIN) || !job_has_data(job))
+        return TN_SPLIT_TRAIN;
+    return o->validation || split_size(job, TN_SPLIT_VALIDATION) ? TN_SPLIT_VALIDATION
+                                                                 : TN_SPLIT_TEST;
 }
 
 const char *split_word(tn_split split) {

@@ -17,7 +17,7 @@ static inline size_t split_size(const tn_job *job, tn_split split) {
     return job->data.splits[split].count;
 }
 
-/* The training split, or else the one that is reported on. */
+/* The training split, else the validation split, and the test split only if there is no other. */
 tn_split fitted_split(const tn_job *job);
 /* As JSON spells it. */
 const char *split_word(tn_split split);

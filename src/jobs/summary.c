@@ -31,16 +31,24 @@ phrase as_scored_samples(const tn_job *job) {
                        job->scored_split == TN_SPLIT_TRAIN ? "sample" : noun.text);
 }
 
+/* Picking the best of many models by some samples flatters it on those. */
+static const char *caveat_of(const tn_job *job) {
+    bool picks_best = job->kind == JOB_COMPRESS || job->kind == JOB_LOTTERY ||
+                      (job->trains && (job->fit.restore_best || job->fit.patience));
+    if (job->is_scored_on_fitted)
+        return " that it was fitted to; --test PATH gives a fair figure";
+    return picks_best && job->scored_split == TN_SPLIT_VALIDATION ? " that it was chosen by" : "";
+}
+
 phrase as_verdict(const tn_job *job) {
     const tn_fidelity *f = job->result.fidelity;
     if (!f)
         return phrase_format("Nothing was measured: %s.",
                              job_has_data(job) ? "batches to train on need validation data for that"
                                                : "that takes --data, with or without labels");
-    return phrase_format(
-        "Drop: %s of %s%s, on %s%s.", as_drop(f).text, metric_title(f->metric),
-        f->labelled ? "" : " by the original's answers", as_scored_samples(job).text,
-        job->is_scored_on_fitted ? " that it was fitted to; --test PATH gives a fair figure" : "");
+    return phrase_format("Drop: %s of %s%s, on %s%s.", as_drop(f).text, metric_title(f->metric),
+                         f->labelled ? "" : " by the original's answers",
+                         as_scored_samples(job).text, caveat_of(job));
 }
 
 static phrase as_figure(double number) {

@@ -247,6 +247,46 @@ def test_default_training_never_ends_worse(thinnet, home, misleading, tmp_path, 
     assert not asked["kept_start"] and asked["fidelity"]["drop"] > 5
 
 
+@pytest.mark.filterwarnings("ignore:training did not beat")
+def test_validating_first_keeps_the_guard(home, misleading):
+    assert tn.Trainer(tn.load(home / "net.onnx")).fit(misleading, validate_first=True).kept_start
+
+
+def test_the_test_split_decides_nothing(thinnet, home, tmp_path):
+    written = []
+    for seed in 11, 12:
+        np.savez(tmp_path / "test.npz", x=seed * hard_blobs(80, seed)[0])
+        splits = "--val", home / "unlabelled.npz", "--test", tmp_path / "test.npz"
+        thinnet("quantize", home / "net.onnx", *splits, "-o", tmp_path / "out.onnx")
+        written.append((tmp_path / "out.onnx").read_bytes())
+    assert written[0] == written[1]
+
+
+def test_samples_that_calibrated_or_chose_are_called_so(home):
+    result = tn.quantize(tn.load(home / "net.onnx"), validation=hard_blobs(120, 1))
+    assert "fitted to" in result.summary.splitlines()[0]
+    result = tn.quantize(tn.load(home / "net.onnx"), home / "whole.npz", weight_bits=2, epochs=1)
+    assert "chosen by" in result.summary.splitlines()[0]
+
+
+def test_a_budget_is_never_passed_over(home):
+    model = tn.load(home / "net.onnx")
+    with pytest.raises(tn.ArgumentError, match="needs data"):
+        tn.quantize(model, activation_bits=32, weight_bits=2, max_drop=0.1)
+    tn.quantize(model, home / "split.npz", weight_bits=2)
+    assert (
+        tn.quantize(model, home / "split.npz", keep_quantizers=True, max_drop=1).fidelity.drop < 1
+    )
+    assert all(q.bits == 8 for q in tn.quantizers(model).values())
+
+
+def test_an_autoencoders_lottery_resumes(thinnet, home, tmp_path):
+    thinnet("new", "--input", 40, "--layers", "dense:32,relu,dense:40", "-o", tmp_path / "m.onnx")
+    job = thinnet, "lottery", tmp_path / "m.onnx", home / "unlabelled.npz", tmp_path / "rounds"
+    first = run(*job, "--rounds", 0, "--steps", 20)["rounds"]
+    assert run(*job, "--rounds", 1, "--steps", 20, "--resume")["rounds"][0] == first[0]
+
+
 def test_one_default_length_for_large_samples():
     """The step count is taken from the first event, so that nothing has to train."""
     x = np.zeros((64, 3, 128, 128), np.float32)

@@ -174,7 +174,7 @@ def test_random_masks_beside_an_earlier_run(thinnet, arguments, lottery, fresh, 
     flags = "--scope", "global", "--control", "random-mask", "--tickets", tmp_path / "plain"
     done = thinnet(*arguments(tmp_path / "out", *flags))
     assert done.stderr.count("from an earlier run") == 4
-    assert done.stdout.splitlines()[2].split()[-4:-2] == ["Random", "mask"]
+    assert done.stdout.splitlines()[3].split()[-4:-2] == ["Random", "mask"]
     earlier = True
     for i, ticket in enumerate(read(plain, "ticket_path")):
         control = initializers(tmp_path / "out" / f"ticket-0{i}.onnx")
