@@ -258,7 +258,8 @@ def test_photos_calibrate_without_labels_that_fit(bench, folders):
 def test_tf_enhanced_chooses_among_aimets_steps_for_a_tiny_weight(bench):
     w = normal(180, 3) * np.float32([1e-3, 1e-4, 1e-30])
     bench.use(parse("(float[n, 180] x) => (float[n, 3] y) { y = Gemm(x, w) }", w=w))
-    scales = bench.quantize("--scheme", "tf_enhanced", "--full-range")["w"]["scale"]
+    flags = "--scheme", "tf_enhanced", "--full-range", "--weight-bits", 8
+    scales = bench.quantize(*flags)["w"]["scale"]
     percents = 100 * np.array(scales) * 127.5 / (0.01 + w.min(0))
     np.testing.assert_allclose(percents, np.round(percents), atol=0.1)
     assert round(percents[2]) == 1
