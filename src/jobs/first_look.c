@@ -5,7 +5,9 @@
 #include "base/clock.h"
 #include "data/fit.h"
 #include "data/loader.h"
+#include "data/preprocess.h"
 #include "data/sample_shape.h"
+#include "graph/dtype.h"
 #include "jobs/grades.h"
 #include "jobs/splits.h"
 #include "metrics/glance.h"
@@ -79,11 +81,28 @@ static tn_status describe(first_look *look) {
     return status;
 }
 
+bool takes_pixels(const first_look *look, size_t input) {
+    stored_form form = loader_stored_form(look->loader, input);
+    return (form == STORED_PHOTOS || form == STORED_BYTES) &&
+           dtype_is_float(tn_model_input(look->job->model, input)->dtype);
+}
+
+/* A prediction mostly has none, and should not pay for a look at the weights. */
+static bool has_open_question(const first_look *look) {
+    const tn_job *job = look->job;
+    bool has = job->trains || tn_loader_has_labels(look->loader);
+    for (size_t i = 0; i < tn_model_input_count(job->model); i++)
+        has |= takes_pixels(look, i) && !model_has_preprocess(job->model);
+    return has;
+}
+
 /* Without labels, only a fresh autoencoder has anything to show. */
 static tn_status open_and_describe(first_look *look) {
     const tn_job *job = look->job;
     outputs_release(&look->outputs);
     TRY(first_look_reload(look));
+    if (has_open_question(look))
+        TRY(model_find_drawn(&look->drawn, job->model));
     bool has_targets = tn_loader_has_labels(look->loader) || (job->trains && look->drawn.all);
     return has_targets && !job->is_prescribed ? describe(look) : TN_OK;
 }
@@ -93,12 +112,12 @@ static tn_status look_at_batches(first_look *look) {
     size_t place;
     look->loader = look->job->options.training;
     tn_loader_position(look->loader, NULL, &place);
+    TRY(model_find_drawn(&look->drawn, look->job->model));
     return !place && look->drawn.last && !look->job->is_prescribed ? describe(look) : TN_OK;
 }
 
 tn_status first_look_take(first_look *look, tn_job *job, tn_split split) {
     *look = (first_look){job, split};
-    TRY(model_find_drawn(&look->drawn, job->model));
     if (!job->options.data)
         return look_at_batches(look);
     tn_status status = open_and_describe(look);

@@ -53,12 +53,6 @@ typedef struct race {
     size_t label_capacity;
 } race;
 
-bool takes_pixels(const first_look *look, size_t input) {
-    stored_form form = loader_stored_form(look->loader, input);
-    return (form == STORED_PHOTOS || form == STORED_BYTES) &&
-           dtype_is_float(tn_model_input(look->job->model, input)->dtype);
-}
-
 static void prepare(const tn_tensor *to, const tn_tensor *raw, const candidate *c, size_t channels,
                     size_t run) {
     for (size_t start = 0, count = tn_shape_count(&raw->shape); start < count; start += run) {

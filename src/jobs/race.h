@@ -30,9 +30,6 @@ typedef enum race_judge {
     BY_FEATURES /* Those before the classifier, for labels that it does not know. */
 } race_judge;
 
-/* Whether an input takes floats, and its data is photos or uint8. */
-bool takes_pixels(const first_look *look, size_t input);
-
 typedef struct race_result {
     const candidate *winner; /* NULL if none does better than guessing. */
     size_t samples;

@@ -20,6 +20,7 @@ from cli_support import (
     write_blobs,
     write_photos,
 )
+from test_inputs import save_classifier, write_arrays
 
 PROGRAM = BUILD / "thinnet"
 SGD = ("--optimizer", "sgd", "--lr", 0.05, "--momentum", 0.9)
@@ -151,8 +152,21 @@ def test_commands(job, call):
 def test_ranks_scale_a_regression_alike(job):
     x = blobs(203)[0]
     np.savez(job.data, x=x, y=x[:, :4] * 50 + 900)
-    assert job.run("train", "--steps", 150, "-o", "out.onnx")["after"]["mean_absolute_error"] < 15
-    assert "far larger" in job.errors
+    result = job.run("train", "--steps", 150, "-o", "out.onnx")
+    assert result["after"]["mean_absolute_error"] < 15 and "standardized" in result["labels"]
+    result = job.run("lottery", "--rounds", 0, "--steps", 150, "-o", "rounds")
+    assert result["rounds"][0]["mean_absolute_error"] < 25 and "far larger" in job.errors
+
+
+@needs_mpi
+def test_ranks_find_the_preprocessing_and_the_order_alike(job):
+    write_arrays(job.data)
+    save_classifier(job.home / "net.onnx", "imagenet", order=[0, 1, 3, 2, 4, 5])
+    flags = "--steps", 2, "-o", "out.onnx"
+    stopped = job.start("train", *flags)
+    assert finish(stopped)[1].count("--class-names 0,1,3,2,4,5") == 1 and stopped.returncode
+    result = job.run("train", *flags, "--class-names", "0,1,3,2,4,5")
+    assert result["preprocessing"].startswith("imagenet") and result["before"]["accuracy"] == 1
 
 
 @needs_mpi
