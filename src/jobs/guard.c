@@ -19,9 +19,9 @@ typedef struct standing {
     bool is_labelled;
 } standing;
 
-/* Training may trade one target against others, so they count by their geometric mean. */
-static standing standing_on(const tn_fidelity *f, double loss) {
-    if (f->target_count < 2)
+/* Plain training may trade one target against others, so they count by their geometric mean. */
+static standing standing_on(const tn_job *job, const tn_fidelity *f, double loss) {
+    if (f->target_count < 2 || job->kind != JOB_TRAIN)
         return (standing){f->drop, f->margin, loss, true};
     double logs = 0;
     for (size_t i = 0; i < f->target_count; i++)
@@ -31,13 +31,13 @@ static standing standing_on(const tn_fidelity *f, double loss) {
 }
 
 /* Labels outrank the original's answers, from which training is meant to move away. */
-static standing standing_of(const comparison *c, const outputs *all) {
+static standing standing_of(const tn_job *job, const comparison *c, const outputs *all) {
     standing s = {c->whole.expected, 0, NAN};
     for (size_t i = 0; i < all->count; i++) {
         const tn_fidelity *f = &c->of_output[i].shown;
         if (!f->output || !f->labelled)
             continue;
-        standing own = standing_on(f, c->after.loss);
+        standing own = standing_on(job, f, c->after.loss);
         s = s.is_labelled && s.drop >= own.drop ? s : own;
     }
     return s;
@@ -47,7 +47,7 @@ static tn_status find_standing(standing *out, double *loss_before, tn_job *job, 
     comparison c;
     tn_status status = reference_compare(&c, job, checks, job->model, INFINITY);
     if (status == TN_OK) {
-        *out = standing_of(&c, &checks->outputs);
+        *out = standing_of(job, &c, &checks->outputs);
         *loss_before = c.before.loss;
     }
     comparison_release(&c);

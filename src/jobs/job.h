@@ -70,7 +70,8 @@ struct tn_job {
     /* The run is set up by a loss of the caller's own, or by a checkpoint that no job wrote, so the
      * job adapts nothing. */
     bool is_prescribed;
-    bool keeps_graph; /* The method names tensors of the graph as it is. */
+    bool resumes_plain_run; /* The latter. */
+    bool keeps_graph;       /* The method names tensors of the graph as it is. */
     tn_trainer *trainer, *own_trainer;
     bool prunes_embeddings; /* A resumed run may, though the options do not say so. */
 

@@ -1,17 +1,20 @@
 /* The rounds of a lottery, with their controls, each scored as it was written. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/group.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "compress/lottery/files.h"
 #include "data/preprocess.h"
 #include "jobs/gain.h"
 #include "jobs/measure.h"
 #include "jobs/splits.h"
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
+#include "model/fixed.h"
 #include "train/description.h"
 
 static const tn_lottery_method DEFAULTS = {.size = sizeof DEFAULTS, .rounds = 1};
@@ -54,8 +57,14 @@ static tn_status follow_folder(const session *s) {
         return TN_OK;
     job->is_prescribed = digest_network(first) == digest_network(job->model) &&
                          model_has_preprocess(first) == model_has_preprocess(job->model);
+    const char *setup = tn_model_metadata(first, LOTTERY_KEY);
+    bool trained_all = setup && !strstr(setup, WITH_FIXED_TENSORS);
     tn_model_free(first);
-    return TN_OK;
+    if (!trained_all || !model_has_fixed(job->model))
+        return TN_OK;
+    TRY(tn_model_clone(&job->folded, job->model));
+    job->model = job->folded;
+    return model_unfix(job->model);
 }
 
 static tn_status choose_folder(session *s) {
@@ -77,7 +86,7 @@ static bool is_labelled(const tn_job *job) {
 /* As in training, an autoencoder's are its inputs. */
 static bool has_targets(const tn_job *job) {
     const outputs *all = &job->scored.outputs;
-    return tn_loader_has_labels(job->training) || all->items[all->count - 1].target;
+    return tn_loader_has_labels(job->training) || all->items[all->count - 1].is_like_input;
 }
 
 static tn_status prepare(session *s) {

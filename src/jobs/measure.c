@@ -15,11 +15,15 @@ enum {
 
 static const double REPORTED_Z = 2;
 
-/* An untrained model's answers are worth nothing, nor are an autoencoder's that is to train. */
+/* An untrained model's answers are worth nothing, nor are an autoencoder's that is to train.
+ * An output that only has the input's shape is not held against it. */
 static void keep_labelled(outputs *all, const tn_job *job) {
-    bool is_autoencoder = all->items[all->count - 1].reconstructs;
-    bool wants_only_those = job->kind == JOB_EVALUATE || (job->trains && job->is_untrained) ||
+    bool is_autoencoder = all->items[all->count - 1].is_like_input;
+    bool is_untrained = job->is_prescribed ? job->drawn.all : job->is_untrained;
+    bool wants_only_those = job->kind == JOB_EVALUATE || (job->trains && is_untrained) ||
                             (job->kind == JOB_TRAIN && is_autoencoder);
+    if (!wants_only_those && all->items[all->count - 1].reconstructs && !is_autoencoder)
+        all->count--;
     size_t kept = 0;
     for (size_t i = 0; wants_only_those && i < all->count; i++)
         if (all->items[i].target) {

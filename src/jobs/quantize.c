@@ -133,7 +133,8 @@ static tn_status remove_quantizers(tn_model *model) {
 
 /* A network that is yet to be trained has nothing to lose. */
 static bool has_budget(const tn_job *job, const quantization *q) {
-    return isfinite(q->method.max_drop) && job_has_data(job) && !(job->trains && job->is_untrained);
+    return isfinite(q->method.max_drop) && job_has_data(job) &&
+           (q->has_own_budget || !job->resumes_plain_run) && !(job->trains && job->is_untrained);
 }
 
 static tn_status hold_budget(tn_job *job, quantization *q) {

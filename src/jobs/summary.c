@@ -60,7 +60,7 @@ static phrase as_decibels(double ratio) {
 }
 
 static void add_row(text_table *rows, const char *name, phrase (*as)(double), double a, double b) {
-    if (!isnan(a) || !isnan(b))
+    if (isfinite(a) || isfinite(b) || (as != as_decibels && !isnan(b)))
         TABLE_ROW(rows, name, isnan(a) ? "" : as(a).text, as(b).text);
 }
 

@@ -98,7 +98,10 @@ static tn_status compose(objective *goal, const tn_job *job, const outputs *all)
         lesson l = lesson_for(job, o, count == 1);
         is_new |= l.is_new;
         TRY(objective_add(goal, &l.options));
-        goal->terms[goal->count - 1].ignores_labels = !has_labels_to_learn(o);
+        term *added = &goal->terms[goal->count - 1];
+        added->ignores_labels = !has_labels_to_learn(o);
+        if (l.is_new && added->class_axis == ANY_AXIS)
+            added->class_axis = output_class_axis(o);
     }
     if (!is_new)
         objective_release(goal);

@@ -13,6 +13,7 @@
 #include "jobs/scaling.h"
 #include "jobs/splits.h"
 #include "jobs/teaching.h"
+#include "model/fixed.h"
 #include "train/checkpoint/checkpoint.h"
 
 enum {
@@ -76,13 +77,14 @@ static tn_status follow_checkpoint(tn_job *job, size_t *samples, size_t *batch) 
     TRY(checkpoint_peek(&setup, job->context, job->fit.checkpoint));
     const char *data = description_find(&setup, "training data");
     const char *size = data ? strstr(data, "batch ") : NULL;
+    bool trained_all = size && !description_find(&setup, WITH_FIXED_TENSORS);
     if (size && !description_find(&setup, LED_BY_JOB)) {
-        job->is_prescribed = true;
+        job->is_prescribed = job->resumes_plain_run = true;
         *samples = strtoull(data, NULL, 10);
         *batch = strtoull(size + strlen("batch "), NULL, 10) / (size_t)job->context->ranks.count;
     }
     description_release(&setup);
-    return TN_OK;
+    return job->resumes_plain_run && trained_all ? model_unfix(job->model) : TN_OK;
 }
 
 static tn_status open_training_data(tn_job *job) {
@@ -106,7 +108,7 @@ tn_status tuning_fold_weights(tn_job *job) {
     if (!job->model->has_computed_weights || spares_trainer)
         return TN_OK;
     if (job->kind == JOB_COMPRESS || job->kind == JOB_LOTTERY) {
-        TRY(tn_model_clone(&job->folded, job->model));
+        TRY(job->folded ? TN_OK : tn_model_clone(&job->folded, job->model));
         job->model = job->folded;
     } else if (job->fit.resume && job->fit.checkpoint) {
         description setup;

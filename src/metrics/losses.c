@@ -20,7 +20,7 @@ static const float *scores_of(const output *o, const tn_batch *results, region *
 
 static tn_status prepare(scoring *job, const output *o, const tn_batch *results,
                          const tn_tensor *labels, region *memory) {
-    int axis = o->axis && output_has_scores(o) ? o->axis : ANY_AXIS;
+    int axis = output_class_axis(o);
     TRY(targets_match(&job->targets, &tn_batch_get(results, o->name)->shape, labels, axis));
     job->scores = scores_of(o, results, memory);
     job->scratch = region_alloc(memory, job->targets.classes, SCORE_SCRATCH_ROWS * sizeof(float));

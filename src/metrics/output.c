@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "data/preprocess.h"
+#include "data/sample_shape.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 #include "metrics/boxes.h"
@@ -17,6 +18,11 @@ enum {
     NARROWEST_EMBEDDING = 16
 };
 static const double LEAST_LEAD = 2; /* Odds of 7 to 1. */
+
+/* A ratio of variances. */
+static const double OTHER_UNITS = 100;
+/* An output is like the input if their difference has less than this share of its variance. */
+static const double LIKE_INPUT = 0.35;
 
 typedef struct survey {
     const tn_model *model;
@@ -258,19 +264,51 @@ static tn_status adopt_metric(const survey *s, output *o) {
     }
 }
 
-static tn_status weigh_columns(const survey *s, output *o, const signature *values) {
-    double total = 0, least = INFINITY;
-    for (size_t c = 0; c < values->width; c++) {
+/* A detector's scores are of one kind, and a class that the samples lack has no variance to go by.
+ */
+static double column_variance(const output *o, const signature *values, size_t column) {
+    size_t first_score = BOX + o->format.objectness;
+    if (o->kind != OUTPUT_BOXES || o->boxes || o->format.class_index || column < first_score)
+        return signature_variance(values, column);
+    double total = 0;
+    for (size_t c = first_score; c < values->width; c++)
         total += signature_variance(values, c);
-        least = fmin(least, signature_variance(values, c));
+    return total / (double)(values->width - first_score);
+}
+
+static bool has_fixed_width(const survey *s, const output *o) {
+    const tn_shape *declared = &tn_model_output(s->model, o->index)->shape;
+    bool is_open = false;
+    for (size_t i = 0; i < tn_model_input_count(s->model); i++)
+        is_open |= port_is_open(tn_model_input(s->model, i));
+    return !is_open || (o->axis < declared->rank && declared->dims[o->axis] > 0);
+}
+
+/* The columns of a table are each a target. Channels are if they come in units of their own, as
+ * boxes and their scores do. */
+static bool has_own_scales(const survey *s, const output *o, size_t width, double spread_of_sizes) {
+    if (!o->axis || o->boxes || !(spread_of_sizes < 1e30))
+        return false;
+    if (tensor_of(s, o)->shape.rank == 2)
+        return width <= MOST_TARGETS;
+    return (width <= MOST_TARGETS || o->kind == OUTPUT_BOXES) && spread_of_sizes > OTHER_UNITS &&
+           (o->kind == OUTPUT_BOXES || has_fixed_width(s, o));
+}
+
+static tn_status weigh_columns(const survey *s, output *o, const signature *values) {
+    double total = 0, least = INFINITY, most = 0;
+    for (size_t c = 0; c < values->width; c++) {
+        double variance = column_variance(o, values, c);
+        total += variance;
+        least = fmin(least, variance);
+        most = fmax(most, variance);
     }
     o->variance = total > 0 && isfinite(total) ? total / (double)values->width : 1;
-    if (values->width > MOST_TARGETS || !o->axis || tensor_of(s, o)->shape.rank != 2 ||
-        !(least > 0 && o->variance / least < 1e30))
+    if (!has_own_scales(s, o, values->width, most / least))
         return TN_OK;
     float *weights = region_alloc(&s->all->memory, values->width, sizeof *weights);
     for (size_t c = 0; weights && c < values->width; c++)
-        weights[c] = (float)(o->variance / signature_variance(values, c));
+        weights[c] = (float)(o->variance / column_variance(o, values, c));
     o->weights = weights;
     o->weight_count = values->width;
     return weights ? TN_OK : TN_ERROR_MEMORY;
@@ -278,10 +316,13 @@ static tn_status weigh_columns(const survey *s, output *o, const signature *valu
 
 static tn_status measure_variance(const survey *s, output *o) {
     o->variance = 1;
-    if (o->loss != TN_LOSS_MEAN_SQUARED_ERROR || o->kind == OUTPUT_BOXES)
+    if (o->loss != TN_LOSS_MEAN_SQUARED_ERROR)
         return TN_OK;
+    output alone = *o;
+    alone.boxes = NULL;
+    alone.target = o->kind == OUTPUT_BOXES ? NULL : o->target;
     signature values;
-    tn_status status = signature_take(&values, o, &s->answers);
+    tn_status status = signature_take(&values, &alone, &s->answers);
     if (status == TN_OK && values.rows > 0)
         status = weigh_columns(s, o, &values);
     signature_release(&values);
@@ -413,12 +454,26 @@ static tn_status keep_names(outputs *all, output *o) {
     return TN_OK;
 }
 
+static bool is_like_input(const survey *s, const output *o) {
+    const tn_tensor *input = tn_batch_get(s->answers.batch, o->target), *given = tensor_of(s, o);
+    size_t count = tn_shape_count(&given->shape);
+    double sum = 0, squares = 0, errors = 0;
+    for (size_t i = 0; i < count; i++) {
+        double x = element_get_real(input->dtype, input->data, i);
+        sum += x;
+        squares += x * x;
+        errors += pow(element_get_real(given->dtype, given->data, i) - x, 2);
+    }
+    return errors < LIKE_INPUT * (squares - sum * sum / (double)count);
+}
+
 static tn_status describe_all(const survey *s) {
     outputs *all = s->all;
     TRY(list_outputs(s));
     output copy = all->items[0];
     copy.target = input_given_back(s, &copy);
     copy.reconstructs = true;
+    copy.is_like_input = copy.target && is_like_input(s, &copy);
     if (copy.target)
         all->items[all->count++] = copy;
     for (size_t i = 0; i < all->count; i++) {

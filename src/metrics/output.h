@@ -6,6 +6,7 @@
 #include <thinnet/metric.h>
 
 #include "base/region.h"
+#include "metrics/targets.h"
 #include "model/model.h"
 
 typedef enum output_kind {
@@ -49,6 +50,7 @@ typedef struct output {
 
     const char *target;  /* Its name in a batch, or NULL. */
     bool reconstructs;   /* The target is the input, which is a guess: see outputs_describe(). */
+    bool is_like_input;  /* The model does give that input back, more or less. */
     bool ignores_target; /* The metric does; the loss still reads it. */
     tn_loss_kind loss;   /* Against the target, or else for learning from the original. */
 
@@ -98,6 +100,11 @@ static inline bool output_is_labelled(const output *o) {
 
 static inline bool output_has_scores(const output *o) {
     return o->kind == OUTPUT_CLASSES || o->kind == OUTPUT_TAGS || o->kind == OUTPUT_TOKENS;
+}
+
+/* For a loss: the axis of its classes or of its weights, or else ANY_AXIS. */
+static inline int output_class_axis(const output *o) {
+    return o->axis && (output_has_scores(o) || o->weights) ? o->axis : ANY_AXIS;
 }
 
 #endif

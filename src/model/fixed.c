@@ -1,6 +1,7 @@
 #include "model/fixed.h"
 
 #include "base/memory.h"
+#include "model/classify.h"
 #include "model/regularity.h"
 #include "onnx/usage.h"
 
@@ -243,4 +244,20 @@ tn_status model_find_fixed(tn_model *model, bool own_file) {
     mem_free(f.usage);
     mem_free(f.places);
     return status;
+}
+
+bool model_has_fixed(const tn_model *model) {
+    for (size_t i = 0; i < model->store.count; i++)
+        if (model->store.items[i]->info.fixed_reason)
+            return true;
+    return false;
+}
+
+tn_status model_unfix(tn_model *model) {
+    for (size_t i = 0; i < model->store.count; i++) {
+        tn_parameter_info *info = &model->store.items[i]->info;
+        info->frozen = info->fixed_reason ? info->locked : info->frozen;
+        info->fixed_reason = NULL;
+    }
+    return model_adopt_parameters(model);
 }

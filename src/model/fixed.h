@@ -12,4 +12,8 @@ tn_status model_find_fixed(tn_model *model, bool own_file);
 /* Freezes it and keeps it dense. `reason` must be a constant. */
 void parameter_fix(parameter *p, const char *reason);
 
+bool model_has_fixed(const tn_model *model);
+/* Takes them all for learned again, for a run that began so. Trainers stay valid. */
+tn_status model_unfix(tn_model *model);
+
 #endif

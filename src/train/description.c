@@ -11,6 +11,7 @@
 #include "base/plain_text.h"
 #include "constrain/quantizer.h"
 #include "data/loader.h"
+#include "model/fixed.h"
 #include "train/trainer.h"
 
 enum {
@@ -169,6 +170,8 @@ void describe_trainer(description *d, const tn_trainer *trainer) {
         describe(d, LED_BY_JOB, "yes");
     if (model->has_folded_weights)
         describe(d, ON_FOLDED_WEIGHTS, "done");
+    if (model_has_fixed(model))
+        describe(d, WITH_FIXED_TENSORS, "on");
     describe_losses(d, &trainer->goal);
     describe_optimizer(d, &trainer->optimizer);
     describe_pruning(d, &trainer->pruner);

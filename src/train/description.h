@@ -37,6 +37,8 @@ void description_release(description *d);
 #define LED_BY_JOB "choice of data by a job"
 /* The name that only runs on folded weights have. */
 #define ON_FOLDED_WEIGHTS "folding of computed weights"
+/* Likewise for runs that leave fixed tensors alone. */
+#define WITH_FIXED_TENSORS "holding of fixed tensors"
 
 /* Where that name's value starts, or NULL. */
 const char *description_find(const description *d, const char *name);

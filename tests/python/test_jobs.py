@@ -223,6 +223,55 @@ def test_every_output_is_taught(thinnet, tmp_path, has_labels):
     assert np.mean(taught[0].argmax(1) == wanted) > np.mean(at_once[0].argmax(1) == wanted)
 
 
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_small_channels_are_taught_beside_large_ones(thinnet, tmp_path, channels_first):
+    """As a detector has them: four numbers in the hundreds, and two near one."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "trunk"], ["a"]),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("MatMul", ["b", "head"], ["c"]),
+        helper.make_node("Mul", ["c", "units"], ["d"]),
+        helper.make_node(
+            "Transpose", ["d"], ["y"], perm=[0, 2, 1] if channels_first else [0, 1, 2]
+        ),
+    ]
+    units = np.float32([300, 300, 300, 300, 1, 1])
+    ports = {"x": ["n", 9, 40]}, {"y": ["n", 6, 9] if channels_first else ["n", 9, 6]}
+    weights = {"trunk": normal(40, 64), "head": normal(64, 6), "units": units}
+    net, x = save_graph(tmp_path / "net.onnx", nodes, *ports, **weights), blobs(4500)[0]
+    np.savez(tmp_path / "x.npz", x=x.reshape(-1, 9, 40))
+
+    def small_error(*flags):
+        run(
+            thinnet,
+            "prune",
+            net,
+            tmp_path / "x.npz",
+            tmp_path / "out.onnx",
+            "--sparsity",
+            0.6,
+            *flags,
+        )
+        error = runtime_outputs(tmp_path / "out.onnx", x) - runtime_outputs(net, x)
+        return np.std(error[:, 4:] if channels_first else error[..., 4:])
+
+    assert small_error() < 0.6 * small_error("--epochs", 0)
+
+
+def test_a_model_that_only_has_its_inputs_shape_does_not_learn_to_copy(thinnet, tmp_path):
+    x = blobs(600)[0]
+    np.savez(tmp_path / "pairs.npz", x=x, y=-x)
+    np.savez(tmp_path / "x.npz", x=x)
+    fresh, net, out = (tmp_path / f"{name}.onnx" for name in ("fresh", "net", "out"))
+    thinnet("new", "--input", 40, "--layers", "dense:96,relu,dense:40", "-o", fresh)
+    run(thinnet, "train", fresh, tmp_path / "pairs.npz", net)
+    stripped = onnx.load(net)
+    del stripped.metadata_props[:]
+    onnx.save(stripped, net)
+    run(thinnet, "train", net, tmp_path / "x.npz", out)
+    assert np.std(runtime_outputs(out, x) + x) < 1.05 * np.std(runtime_outputs(net, x) + x)
+
+
 @pytest.fixture(scope="module")
 def misleading(home):
     """Training samples whose labels are shuffled, and sound ones to validate on."""

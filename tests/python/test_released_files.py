@@ -85,3 +85,25 @@ def test_a_lotterys_folder(folder):
         assert not finished.trained
         assert_recorded(jobs.state_of(finished.model), expected(folder, f"round {finished.index}"))
     assert added.trained and added.remaining == 0.25
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "prune --sparsity 0.5 --end-step 4 --steps 9 --checkpoint prune.checkpoint",
+        "quantize --steps 9 --checkpoint quantize.checkpoint",
+        "lottery --rounds 2 --steps 6",
+    ],
+)
+def test_the_first_releases_commands_resume(thinnet, tmp_path, monkeypatch, call):
+    """They held no samples out, and took the model's fixed DFT for learned. Their runs had 6 steps,
+    and the lottery 1 round."""
+    shutil.copytree(jobs.RELEASED / "0.1.0" / "commands", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    command, *flags = call.split()
+    flags += "--data", "data.npz", "--resume", "-o", command
+    said = [thinnet(command, "net.onnx", *flags).stderr for _ in range(2)]
+    if command == "lottery":
+        assert [each.count("from an earlier run") for each in said] == [2, 3]
+    else:
+        assert "going on from step 6" in said[0] and "going on from step 9" in said[1]

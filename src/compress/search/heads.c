@@ -19,8 +19,8 @@ static head head_for(const output *o, const tn_model *model) {
     head h = {o, o->activation && !activation ? TN_LOSS_MEAN_SQUARED_ERROR : o->loss, ANY_AXIS};
     if (activation)
         h.class_axis = softmax_axis(e, logits);
-    else if (o->axis && output_has_scores(o))
-        h.class_axis = o->axis;
+    if (!activation || o->weights)
+        h.class_axis = output_class_axis(o);
     return h;
 }
 
