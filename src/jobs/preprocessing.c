@@ -208,9 +208,10 @@ static tn_status presume(inquiry *q, double brightest) {
     const tn_model *model = q->job->model;
     pixel_range range;
     TRY(model_pixel_range(&range, model, q->input));
-    bool was_fed_here =
-        !q->look->drawn.all &&
-        (model_was_built_here(model) || (model->graph->is_own_file && model_has_classes(model)));
+    /* Only a job that trains has a use for a fresh model. */
+    bool is_fresh = q->look->drawn.all && (!q->look->drawn.is_in_doubt || q->job->trains);
+    bool was_fed_here = !is_fresh && (model_was_built_here(model) ||
+                                      (model->graph->is_own_file && model_has_classes(model)));
     bool has_bits = brightest == 1 && loader_stored_form(q->look->loader, q->input) == STORED_BYTES;
     q->presumed = range == PIXELS_TO_255 || (has_bits && !was_fed_here) ? "raw" : "unit";
     if (range != PIXELS_UNKNOWN)
@@ -219,7 +220,7 @@ static tn_status presume(inquiry *q, double brightest) {
         q->reason = "the default, with which thinnet made the model";
     else if (has_bits)
         q->reason = "as the bytes are all 0 or 1";
-    else if (q->look->drawn.all)
+    else if (is_fresh)
         q->reason = "the default, as the model is untrained";
     return TN_OK;
 }

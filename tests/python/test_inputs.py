@@ -216,6 +216,14 @@ def test_without_labels_it_asks(run, tmp_path, command, channels):
     assert "Input: inception (scale 1/255, mean 0.5, std 0.5), as given." in done.stdout
 
 
+def test_a_model_too_small_to_look_trained_is_asked_about(run, tmp_path):
+    nodes = [helper.make_node("Gemm", ["x", "w", "b"], ["y"])]
+    values = {"w": 10 * normal(49, 10), "b": normal(10)}
+    model = save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 49]}, {"y": ["n", 10]}, **values)
+    np.savez(tmp_path / "d.npz", x=pixels(40, 1)[0][:, :7, :7].reshape(40, 49))
+    assert "--preprocess" in run("quantize", model, tmp_path / "d.npz", status=2).stderr
+
+
 def test_a_question_leaves_the_model_as_it_was(tmp_path):
     model = tn.load(save_classifier(tmp_path / "m.onnx", "inception"), context=ONE_THREAD)
     with pytest.raises(tn.ArgumentError, match="set_preprocess"):
