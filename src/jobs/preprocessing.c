@@ -209,7 +209,7 @@ static tn_status presume(inquiry *q, double brightest) {
     pixel_range range;
     TRY(model_pixel_range(&range, model, q->input));
     /* Only a job that trains has a use for a fresh model. */
-    bool is_fresh = q->look->drawn.all && (!q->look->drawn.is_in_doubt || q->job->trains);
+    bool is_fresh = q->look->drawn.all && (!q->look->drawn.has_moved || q->job->trains);
     bool was_fed_here = !is_fresh && (model_was_built_here(model) ||
                                       (model->graph->is_own_file && model_has_classes(model)));
     bool has_bits = brightest == 1 && loader_stored_form(q->look->loader, q->input) == STORED_BYTES;

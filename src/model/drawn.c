@@ -140,6 +140,7 @@ static tn_status look_at_all(drawn_layers *out, const tn_model *model, const edg
     }
     out->last |= out->all;
     out->is_in_doubt = out->all && is_small && !(has_biases && all_are_usual);
+    out->has_moved = out->is_in_doubt && !all_are_usual;
     return TN_OK;
 }
 

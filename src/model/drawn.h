@@ -14,6 +14,7 @@ typedef struct drawn_layers {
     /* Small matrices look drawn even if they were trained, and these are not as the usual
      * initializers leave them. Only labels can tell. */
     bool is_in_doubt;
+    bool has_moved; /* That doubt comes from the values, and not just from a lack of biases. */
 } drawn_layers;
 
 tn_status model_find_drawn(drawn_layers *out, const tn_model *model);
