@@ -119,6 +119,7 @@ typedef struct tn_custom_loader {
     /* Gives a batch that lasts until the next call. They are asked for in order, but for seeks. */
     tn_status (*get)(uint64_t epoch, size_t index, const tn_batch **batch, void *payload);
     void *payload;
+    bool is_stream; /* It can give its last batch again, but no earlier one. */
 } tn_custom_loader;
 
 TN_API void tn_custom_loader_init(tn_custom_loader *table, size_t size);

@@ -77,6 +77,7 @@ def iterable_loader(model: Model, batches: Iterable[Any], stream_length: int | N
         batch_count=count or stream_length,
         batch=sample_count(source.current),
         get=source.get,
+        is_stream=source.is_stream,
     )
     handle = create("tn_loader", lib.tn_loader_new_custom, model.context._handle, table.pointer)
     return Loader(handle, table)

@@ -105,7 +105,8 @@ def read_value(hint: Any, ctype: Any, value: Any) -> Any:
             return None
         hint = choices[0]
     if ctype.kind == "enum":
-        return enum_words(ctype)[value]
+        word = enum_words(ctype)[value]
+        return word.replace("_", "-") if ctype.cname == "tn_metric" else word
     if ctype.cname == "tn_shape":
         sizes = list(value.dims)[: max(value.rank, 0)]
         return tuple(size if size >= 0 else None for size in sizes)

@@ -8,10 +8,9 @@
 #include "train/trainer.h"
 
 bool is_guarded(const tn_job *job, double learning_rate) {
-    bool has_samples = job->options.data || job->options.validation;
     bool keeps_best = job->fit.validate_first && (job->fit.restore_best || job->fit.patience);
-    return has_samples && learning_rate == 0 && !job->loss.class_count && !job->is_prescribed &&
-           !job->is_untrained && !keeps_best;
+    return job_can_measure(job) && learning_rate == 0 && !job->loss.class_count &&
+           !job->is_prescribed && !job->is_untrained && !keeps_best;
 }
 
 typedef struct standing {

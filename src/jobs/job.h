@@ -67,6 +67,7 @@ struct tn_job {
     const char *preprocessing, *labels; /* For the summary; may be NULL. */
 
     bool trains, has_own_rate;
+    bool learns_no_labels; /* Only while the losses are made. */
     /* The run is set up by a loss of the caller's own, or by a checkpoint that no job wrote, so the
      * job adapts nothing. */
     bool is_prescribed;

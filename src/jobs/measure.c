@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "base/group.h"
 #include "data/loader.h"
 #include "jobs/splits.h"
 #include "metrics/glance.h"
@@ -10,7 +11,8 @@
 enum {
     GLANCED_SAMPLES = 256,
     GLANCED_BATCHES = 4,
-    MOST_CHECKED = 2000
+    MOST_CHECKED = 2000,
+    TRAINED_PER_MEASURED = 8 /* So that measuring adds little to a short run. */
 };
 
 static const double REPORTED_Z = 2;
@@ -43,7 +45,7 @@ tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader) {
             : MIN(GLANCED_SAMPLES, GLANCED_BATCHES * (job->haste > 1 ? batch : MAX(batch, 16)));
     bool is_custom = job->loss.function || job->loss.tensor || job->loss.target;
     output_request request = {job->options.metric, is_custom ? TN_LOSS_AUTO : job->loss.kind,
-                              is_custom || job->options.without_labels};
+                              is_custom || job->options.without_labels || job->learns_no_labels};
     glance first;
     tn_status status = glance_take(&first, job->original, loader, samples);
     if (status == TN_OK)
@@ -135,7 +137,7 @@ static tn_status choose_scored_split(tn_job *job) {
     job->scored_split = split_size(job, TN_SPLIT_TEST) ? TN_SPLIT_TEST
                         : has_validation(job)          ? TN_SPLIT_VALIDATION
                                                        : TN_SPLIT_TRAIN;
-    /* Batches to train on may come only once. */
+    /* Reading batches beforehand could change their order: see measure_on_batches(). */
     if (!job->options.data && !has_validation(job) && job->trains)
         return TN_OK;
     return reference_open(&job->scored, job, job->scored_split, SIZE_MAX, false);
@@ -154,6 +156,32 @@ tn_status measure_original(tn_job *job, double seconds) {
     figures before = figures_of(job->model, &job->result.before);
     history_mark(&job->history.before, job->model, job->options.input_shape, &before);
     return TN_OK;
+}
+
+tn_status measure_on_batches(tn_job *job) {
+    if (job->scored.baseline.loader || !job_can_measure(job) || job->is_prescribed)
+        return TN_OK;
+    size_t trained = (size_t)job->result.fit.steps * job->batch;
+    size_t samples = MIN(MAX(trained / TRAINED_PER_MEASURED, 1), MOST_CHECKED);
+    return reference_open(&job->scored, job, TN_SPLIT_TRAIN, samples, false);
+}
+
+tn_status find_lacking_classes(bool *lacks, tn_job *job) {
+    *lacks = false;
+    if (!job->scored.baseline.loader || isnan(job->result.before.accuracy))
+        return TN_OK;
+    reference *checks;
+    comparison own = {0};
+    TRY(job_open_checks(&checks, job));
+    bool is_known = checks == &job->scored;
+    tn_status status =
+        is_known ? TN_OK : reference_compare(&own, job, checks, job->original, INFINITY);
+    if (status == TN_OK) {
+        const tn_fidelity *f = &(is_known ? &job->outcome : &own)->of_output->shown;
+        *lacks = f->labelled && f->missing_classes;
+    }
+    comparison_release(&own);
+    return group_follow(job->context, TOPIC_SCORE, status, lacks, sizeof *lacks);
 }
 
 tn_status measure_result(tn_job *job, tn_model *model) {

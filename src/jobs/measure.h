@@ -17,6 +17,10 @@ tn_status job_open_unreported(reference **out, tn_job *job, size_t samples);
 /* Once the splits are cut: copies the original, and scores it on the split to report on. That
  * shows any fault of the data before the work. It keeps to the samples that `seconds` allow. */
 tn_status measure_original(tn_job *job, double seconds);
+/* After a run on the caller's batches with no validation data: some of those are what is left. */
+tn_status measure_on_batches(tn_job *job);
+/* Whether the labelled samples that choices go by clearly lack some of the model's classes. */
+tn_status find_lacking_classes(bool *lacks, tn_job *job);
 /* Fills `outcome`, the result's figures and the end of the history. */
 tn_status measure_result(tn_job *job, tn_model *model);
 

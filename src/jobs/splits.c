@@ -1,6 +1,7 @@
 #include "jobs/splits.h"
 
 #include "base/memory.h"
+#include "data/batches.h"
 #include "data/loader.h"
 #include "data/sample_shape.h"
 #include "graph/shape.h"
@@ -14,6 +15,11 @@ enum {
     /* Small data sets get a smaller batch, so that an epoch has enough steps. */
     ENOUGH_BATCHES = 32
 };
+
+bool job_can_measure(const tn_job *job) {
+    const tn_job_options *o = &job->options;
+    return o->data || o->validation || (o->training && !o->training->custom.is_stream);
+}
 
 tn_split fitted_split(const tn_job *job) {
     const tn_job_options *o = &job->options;

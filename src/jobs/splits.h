@@ -12,6 +12,9 @@ static inline bool job_has_data(const tn_job *job) {
     return job->options.data || job->options.training || job->options.validation;
 }
 
+/* Whether there are samples that can be read again to measure on. */
+bool job_can_measure(const tn_job *job);
+
 /* 0 too where the data comes in the caller's loaders. */
 static inline size_t split_size(const tn_job *job, tn_split split) {
     return job->data.splits[split].count;

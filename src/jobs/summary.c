@@ -22,7 +22,7 @@ const char *metric_title(tn_metric name) {
 
 phrase as_drop(const tn_fidelity *f) {
     return phrase_format(fabs(f->drop) < 1e5 ? "%.2f ± %.2f points" : "%.3g ± %.3g points",
-                         f->drop + 0.0, f->margin);
+                         f->drop + 0.0, fabs(f->margin));
 }
 
 phrase as_scored_samples(const tn_job *job) {
@@ -43,9 +43,11 @@ static const char *caveat_of(const tn_job *job) {
 phrase as_verdict(const tn_job *job) {
     const tn_fidelity *f = job->result.fidelity;
     if (!f)
-        return phrase_format("Nothing was measured: %s.",
-                             job_has_data(job) ? "batches to train on need validation data for that"
-                                               : "that takes --data, with or without labels");
+        return phrase_format(
+            "Nothing was measured: %s.",
+            job_has_data(job)
+                ? "a stream of batches, or a loss of your own, needs validation data for that"
+                : "that takes --data, with or without labels");
     return phrase_format("Drop: %s of %s%s, on %s%s.", as_drop(f).text, metric_title(f->metric),
                          f->labelled ? "" : " by the original's answers",
                          as_scored_samples(job).text, caveat_of(job));

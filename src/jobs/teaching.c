@@ -36,11 +36,17 @@ static bool has_labels_to_learn(const output *o) {
     return o->target && o->kind != OUTPUT_BOXES;
 }
 
+/* A network fresh from tn_model_new() knows nothing, so training it fails for want of labels. */
+static bool has_nothing_to_teach(const tn_job *job) {
+    return job->kind == JOB_TRAIN && job->drawn.all && model_was_built_here(job->original);
+}
+
 /* Training is meant to change the features on which the labelled outputs rest. */
 static bool can_be_taught(const tn_job *job, const output *o, bool has_labels) {
     bool is_float = tn_model_output(job->original, o->index)->dtype == TN_FLOAT32;
     bool may_change = job->kind == JOB_TRAIN && has_labels && o->kind == OUTPUT_EMBEDDING;
-    return is_float && (job->loss.teacher || (!job->is_untrained && !may_change));
+    return is_float &&
+           (job->loss.teacher || (!job->is_untrained && !may_change && !has_nothing_to_teach(job)));
 }
 
 typedef struct lesson {
@@ -141,7 +147,8 @@ tn_status teaching_begin(own_losses *kept, tn_job *job) {
     trainer_drop_plans(trainer);
     if (goal.terms->options.teacher != job->original)
         return TN_OK;
-    JOB_NOTE(job, "the data has no labels, so the original is the teacher");
+    JOB_NOTE(job, "the data %s, so the original is the teacher",
+             job->learns_no_labels ? "lacks some classes" : "has no labels");
     trainer->mode.dropout = false;
     trainer->mode.fixed_statistics |= tn_loader_sample_count(job->training) < ENOUGH_FOR_STATISTICS;
     return TN_OK;

@@ -203,9 +203,11 @@ static tn_status fit_model(tn_job *job) {
     return status;
 }
 
-static tn_status teach_and_fit(tn_job *job) {
+static tn_status teach_and_fit(tn_job *job, bool without_labels) {
     own_losses kept;
+    job->learns_no_labels = without_labels;
     tn_status status = teaching_begin(&kept, job);
+    job->learns_no_labels = false;
     if (status == TN_OK)
         status = fit_model(job);
     teaching_end(&kept, job);
@@ -213,24 +215,32 @@ static tn_status teach_and_fit(tn_job *job) {
 }
 
 /* Calibration alone is often as good, so training under quantizers must prove itself. */
-static void validate_from_start(tn_job *job) {
+static void validate_from_start(tn_job *job, bool without_labels) {
     tn_fit_options *fit = &job->fit;
     fit->restore_best = fit->validate_first = true;
-    if (!isnan(job->result.before.accuracy) && tn_loader_has_labels(job->validation) &&
-        (!fit->patience || job->is_prescribed))
+    if (!without_labels && !isnan(job->result.before.accuracy) &&
+        tn_loader_has_labels(job->validation) && (!fit->patience || job->is_prescribed))
         fit->monitor = TN_MONITOR_ACCURACY;
 }
 
 /* `guarding` gets the guard's status, which must not keep a finished run from being saved. */
 static tn_status train(tn_job *job, tn_status *guarding) {
+    /* Labels would teach the model that the classes which they lack never occur. Only plain
+     * training may be meant to do that. */
+    bool lacks_classes = false;
+    if (job->kind != JOB_TRAIN && !job->is_untrained && !job->is_prescribed &&
+        !job->loss.class_count && job->fit.monitor == TN_MONITOR_LOSS)
+        TRY(find_lacking_classes(&lacks_classes, job));
     if (job->kind == JOB_QUANTIZE && job->validation)
-        validate_from_start(job);
+        validate_from_start(job, lacks_classes);
     tn_snapshot *start = NULL;
     if (is_guarded(job, job->trainer->optimizer.options.learning_rate))
         TRY(tn_snapshot_new(&start, job->model));
     int64_t first_step = job->trainer->state.step;
-    tn_status status = teach_and_fit(job);
-    if (status == TN_OK && start)
+    tn_status status = teach_and_fit(job, lacks_classes);
+    if (status == TN_OK)
+        *guarding = measure_on_batches(job);
+    if (status == TN_OK && *guarding == TN_OK && start)
         *guarding = guard_against_worse(job, start);
     tn_snapshot_free(start);
     job->result.kept_start |= job->fit.restore_best && job->result.fit.best_step == first_step;

@@ -225,22 +225,29 @@ static double rare_rows(const confusion *c, const output *o) {
     return fmin(RARE * even, even - 3 * sqrt(even));
 }
 
-static tn_metric choose_accuracy(confusion *c, const output *o) {
-    if (!o->target)
-        c->strays = fmax(fmin(MOST_STRAYS, rare_rows(c, o)), 0);
-    double rare = rare_rows(c, o);
-    for (size_t k = 0; k < c->class_count; k++)
-        if (occurs(c, o, k) && rows_of(&c->classes[k], o) < rare)
-            return TN_METRIC_BALANCED_ACCURACY;
-    return TN_METRIC_ACCURACY;
-}
-
 /* None, unless more are missing than chance would leave out of classes that are all but rare. */
 static size_t count_missing(const confusion *c, const output *o) {
     double classes = (double)c->class_count;
     double by_chance = classes * exp(-RARE * (double)c->samples / classes);
     size_t missing = c->class_count - count_occurring(c, o);
     return (double)missing > by_chance + 2 * sqrt(by_chance) ? missing : 0;
+}
+
+static tn_metric choose_accuracy(confusion *c, const output *o) {
+    if (!o->target) {
+        c->strays = fmax(fmin(MOST_STRAYS, rare_rows(c, o)), 0);
+        /* Where most classes do occur, a few answers are more likely a rare one than errors. */
+        if (2 * count_occurring(c, o) >= c->class_count)
+            c->strays = 0;
+    }
+    /* A class may be so rare that the samples have none of it. */
+    if (count_missing(c, o) && 2 * count_occurring(c, o) >= c->class_count)
+        return TN_METRIC_BALANCED_ACCURACY;
+    double rare = rare_rows(c, o);
+    for (size_t k = 0; k < c->class_count; k++)
+        if (occurs(c, o, k) && rows_of(&c->classes[k], o) < rare)
+            return TN_METRIC_BALANCED_ACCURACY;
+    return TN_METRIC_ACCURACY;
 }
 
 /* A class's term in the metric, and by how much a miss and a false alarm lower it. */

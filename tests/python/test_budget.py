@@ -100,7 +100,9 @@ def test_classes_that_the_data_lacks_are_protected(thinnet, accurate, tmp_path, 
     x, y = TEN_CLASSES.make(10_000 // present, 0)
     x, y = x[y < present], y[y < present]
     data, out = tasks.save(tmp_path / "d.npz", x, y if labelled else None), tmp_path / "o.onnx"
-    assert compress(thinnet, accurate, data, 1, out)["budget_met"]
+    result = compress(thinnet, accurate, data, 1, out)
+    # Without labels, a few errors in favour of the one absent class look just like a rare class.
+    assert result["samples_needed"] if (present, labelled) == (9, False) else result["budget_met"]
     assert true_drop(TEN_CLASSES, accurate, out) <= 1
 
 

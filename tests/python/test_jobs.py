@@ -42,7 +42,7 @@ def home(tmp_path_factory, thinnet):
     np.savez(folder / "unlabelled.npz", x=x)
     np.savez(folder / "earlier.npz", **dict(zip("xy", hard_blobs(4000, 3), strict=True)))
     thinnet("new", "--input", 40, "--layers", "dense:64,relu,dense:4", "-o", folder / "fresh.onnx")
-    thinnet("train", folder / "fresh.onnx", "--data", folder / "earlier.npz", "-o", folder / "net.onnx")  # fmt: skip
+    run(thinnet, "train", folder / "fresh.onnx", folder / "earlier.npz", folder / "net.onnx")
     return folder
 
 
@@ -334,6 +334,43 @@ def test_an_autoencoders_lottery_resumes(thinnet, home, tmp_path):
     job = thinnet, "lottery", tmp_path / "m.onnx", home / "unlabelled.npz", tmp_path / "rounds"
     first = run(*job, "--rounds", 0, "--steps", 20)["rounds"]
     assert run(*job, "--rounds", 1, "--steps", 20, "--resume")["rounds"][0] == first[0]
+
+
+def test_a_run_on_batches_is_measured_on_those(home):
+    x, y = hard_blobs(640, 4)
+    batches = list(zip(np.split(x, 20), np.split(y, 20), strict=True))
+    trainer = tn.Trainer(tn.load(home / "net.onnx"))
+    trainer.prune(0.9)
+    result = trainer.fit(batches, epochs=8)
+    assert result.fidelity.samples == 640 and "fitted to" in result.summary
+    hits = [each(x).argmax(1) == y for each in (tn.load(home / "net.onnx"), trainer.model)]
+    assert result.fidelity.drop == pytest.approx(100 * (hits[0].mean() - hits[1].mean()))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [("prune", "--sparsity", 0.5), ("cluster", "--clusters", 8), ("quantize", "--epochs", 20)],
+)
+def test_classes_that_the_data_lacks_are_kept(thinnet, home, tmp_path, call):
+    (x, y), (x_test, y_test) = hard_blobs(3000, 7), hard_blobs(2000, 8)
+    np.savez(tmp_path / "some.npz", x=x[y < 2], y=y[y < 2])
+    net, out = home / "net.onnx", tmp_path / "out.onnx"
+    run(thinnet, call[0], net, tmp_path / "some.npz", out, *call[1:])
+    before, after = (np.mean(answers(path, x_test) == y_test) for path in (net, out))
+    assert after > before - 0.02
+
+
+@pytest.mark.parametrize("rare", [0, 4])
+def test_a_class_that_hardly_occurs_calls_for_balance(home, rare):
+    model, x = tn.load(home / "net.onnx"), blobs(1200, 3)[0]
+    is_last = model(x).argmax(1) == 3
+    x = np.r_[x[~is_last], x[is_last][:rare]]
+    assert tn.compare(model, model.clone(), x).fidelity.metric == "balanced-accuracy"
+
+
+def test_a_new_network_needs_labels_to_train(thinnet, home, tmp_path):
+    data = "--data", home / "unlabelled.npz", "-o", tmp_path / "out.onnx"
+    assert "no labels" in thinnet("train", home / "fresh.onnx", *data, status=1).stderr
 
 
 def test_one_default_length_for_large_samples():
