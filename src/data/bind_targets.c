@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "data/binding.h"
+#include "data/masks.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -112,7 +113,7 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
     for (const feed *input = bound->feeds; input->kind == FEED_INPUT && !f->guide; input++)
         if (fit_map(&stored, &input->fit.image, &wanted, &f->fit))
             f->guide = input;
-    return TN_OK;
+    return f->guide ? scale_masks(b, bound, output, f) : TN_OK;
 }
 
 /* The bound array is an input, whatever its name suggests. */

@@ -156,7 +156,7 @@ static tn_status convert_to_reals(const feed *f, const void *from, feed_scratch 
     }
     if (f->affine.channels)
         apply_affine(&f->affine, floats, f->count);
-    if (f->kind == FEED_VALUES && f->dtype == TN_FLOAT64)
+    if (f->kind == FEED_VALUES && f->dtype == TN_FLOAT64 && !f->affine.channels)
         elements_convert(TN_FLOAT64, to, f->stored_dtype, from, f->count);
     else if (f->dtype != TN_FLOAT32)
         elements_convert(f->dtype, to, TN_FLOAT32, floats, f->count);
