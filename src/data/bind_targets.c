@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "data/binding.h"
 #include "data/masks.h"
+#include "data/numbered.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -27,8 +28,7 @@ static int64_t width_of(const tn_port *output) {
     return (size_t)longest == tn_shape_count(&shape) ? longest : UNKNOWN_WIDTH;
 }
 
-/* Labels without a name may be meant for any output. */
-static int64_t widest_output(const tn_model *model) {
+int64_t widest_output(const tn_model *model) {
     int64_t widest = UNKNOWN_WIDTH;
     for (size_t i = 0; i < tn_model_output_count(model); i++) {
         int64_t width = width_of(tn_model_output(model, i));
@@ -101,10 +101,13 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
         return TN_ERROR_MEMORY;
     if (s->words.count)
         return classes_of_words(&f->class_of_word, b->memory, b->classes, s, class_room_of(width));
-    if (holds_classes(array, s->count, width)) {
-        TRY(check_range(s, array, width));
-        return classes_of_numbers(&f->class_of_word, b->memory, b->classes, class_room_of(width));
+    if (b->classes->numbered && array == main_labels(s, b->model) &&
+        (size_t)class_room_of(width) == b->classes->names.count) {
+        f->numbered = b->classes;
+        return TN_OK;
     }
+    if (holds_classes(array, s->count, width))
+        return check_range(s, array, width);
     f->kind = FEED_VALUES;
     f->dtype = b->target_dtype;
     f->fit.shape = sample_shape_of(&array->tensor.shape);

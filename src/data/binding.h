@@ -32,6 +32,9 @@ tn_status bind_inputs(const binder *b, const source *s, const bound_source *earl
 /* Adds the targets, and checks the class indices. */
 tn_status bind_targets(const binder *b, bound_source *bound);
 
+/* The most scores that an output has for a sample, since labels without a name may be meant for
+ * any; 0 if the outputs do not show it. */
+int64_t widest_output(const tn_model *model);
 /* How many classes the model can tell apart; 0 if its outputs do not show it. */
 int64_t class_room(const tn_model *model);
 

@@ -234,22 +234,3 @@ tn_status classes_of_words(const int64_t **classes, region *memory, const class_
     *classes = of_word;
     return TN_OK;
 }
-
-tn_status classes_of_numbers(const int64_t **classes, region *memory, const class_order *order,
-                             int64_t room) {
-    *classes = NULL;
-    if (!room || order->names.count != (size_t)room)
-        return TN_OK;
-    int64_t *of_number = region_alloc(memory, (size_t)room, sizeof *of_number);
-    if (!of_number)
-        return TN_ERROR_MEMORY;
-    memset(of_number, -1, (size_t)room * sizeof *of_number);
-    for (int64_t i = 0; i < room; i++) {
-        int64_t number = index_in(order->names.names[i]);
-        if (number < 0 || number >= room || of_number[number] >= 0)
-            return TN_OK;
-        of_number[number] = i;
-    }
-    *classes = of_number;
-    return TN_OK;
-}

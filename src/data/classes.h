@@ -13,12 +13,18 @@ typedef struct spelling {
     int64_t index; /* Of its class; negative if the model does not know it. */
 } spelling;
 
+typedef struct numbered_class {
+    double number;
+    int64_t index;
+} numbered_class;
+
 typedef struct class_order {
     tn_classes names; /* May be empty where the words are themselves indices. */
     bool is_guessed;  /* It comes from sorting the words. */
     bool are_indices; /* The words are the outputs' numbers. */
     spelling *spellings;
     size_t spelling_count;
+    const numbered_class *numbered; /* The names, in order of size, if numeric labels go by them. */
 } class_order;
 
 /* The model's `stored` names decide if the sources have any of them. Else words that are whole
@@ -29,9 +35,5 @@ tn_status classes_order(class_order *order, region *memory, const source *source
 /* Gives the class of each of the source's words, or fails for one that the model has none for. */
 tn_status classes_of_words(const int64_t **classes, region *memory, const class_order *order,
                            const source *s, int64_t room);
-/* Numbers are indices, and this gives NULL, unless the model's names are those same `room` numbers.
- * They may then stand in any order. */
-tn_status classes_of_numbers(const int64_t **classes, region *memory, const class_order *order,
-                             int64_t room);
 
 #endif

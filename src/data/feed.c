@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "data/numbered.h"
 #include "graph/dtype.h"
 
 /* The draws of a sample's key. */
@@ -201,6 +202,8 @@ tn_status feed_sample(const feed *f, const source *s, size_t index, const transf
                       uint64_t key, feed_scratch *scratch, void *to) {
     if (f->kind == FEED_CLASS) {
         int64_t label = (int64_t)stored_element(f->array, index);
+        if (f->numbered)
+            label = class_of_number(f->numbered, (double)label);
         *(int64_t *)to = f->class_of_word ? f->class_of_word[label] : label;
         return TN_OK;
     }

@@ -2,6 +2,7 @@
 #ifndef DATA_FEED_H
 #define DATA_FEED_H
 
+#include "data/classes.h"
 #include "data/fit.h"
 #include "data/photo/photo.h"
 #include "data/source.h"
@@ -28,7 +29,8 @@ typedef struct feed {
     size_t count; /* Elements in a sample. */
     channel_affine affine;
     const int64_t *class_of_word;
-    const struct feed *guide; /* The input that this target is a map of, and moves with. */
+    const class_order *numbered; /* Set if the labels are names in it. */
+    const struct feed *guide;    /* The input that this target is a map of, and moves with. */
 } feed;
 
 static inline bool feed_is_preprocessed(const feed *f, const tn_preprocess *p) {

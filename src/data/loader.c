@@ -9,6 +9,7 @@
 #include "data/batches.h"
 #include "data/columns/selection.h"
 #include "data/columns/table.h"
+#include "data/numbered.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -37,8 +38,10 @@ static tn_status select_samples(tn_loader *loader, const tn_model *model, bool w
     loader->classes.names = *loader->stored_classes;
     if (!wants_labels)
         return TN_OK;
-    return classes_order(&loader->classes, &loader->store.small, chosen.sources, count,
-                         loader->stored_classes, chosen.class_room);
+    TRY(classes_order(&loader->classes, &loader->store.small, chosen.sources, count,
+                      loader->stored_classes, chosen.class_room));
+    return classes_of_numbers(&loader->classes, &loader->store.small, chosen.sources, count, model,
+                              chosen.class_room);
 }
 
 /* A table that is one sample has no row to spare. */
@@ -333,7 +336,8 @@ bool loader_has_class_labels(const tn_loader *loader) {
 }
 
 bool loader_labels_are_names(const tn_loader *loader) {
-    return loader_has_class_labels(loader) && first_target(loader)->class_of_word &&
+    return loader_has_class_labels(loader) &&
+           (first_target(loader)->class_of_word || first_target(loader)->numbered) &&
            !loader->classes.are_indices;
 }
 

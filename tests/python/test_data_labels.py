@@ -62,3 +62,64 @@ def test_black_and_white_masks_score_as_zeros_and_ones(thinnet, tmp_path):
         done = thinnet("eval", model, "--data", tmp_path / "set.npz")
         reports.append(done.stdout)
     assert reports[0] == reports[1]
+
+
+def table(path, labels):
+    """The first column tells the classes apart."""
+    rows = np.random.default_rng(1).normal(0, 0.1, (len(labels), 2))
+    rows[:, 0] += np.unique(labels, return_inverse=True)[1]
+    np.savetxt(path, np.c_[rows, labels], "%g", ",", header="a,b,label", comments="")
+    return path
+
+
+def dense(outputs):
+    return tn.new(f"dense:{outputs}", [2], context=ONE_THREAD)
+
+
+@pytest.mark.parametrize("numbers", [[1, 2, 3], [-1, 1], [2, 4], [-10, -9, 2, 10]])
+def test_numbers_that_are_no_indices_are_names(tmp_path, numbers):
+    classes = np.random.default_rng(2).permutation(40) % len(numbers)
+    y, x = np.take(numbers, classes), np.zeros((40, 2), np.float32)
+    model = dense(len(numbers))
+    for data in ((x, y), (x, y.astype(np.float32)[:, None]), table(tmp_path / "t.csv", y)):
+        assert_array_equal(labels_of(data, model), classes, strict=True)
+    model.classes = [str(number) for number in reversed(numbers)]
+    assert_array_equal(labels_of((x[:1], y[:1]), model), len(numbers) - 1 - classes[:1])
+    with pytest.raises(tn.MismatchError, match="sample 1: the class 77 is not among the model's"):
+        labels_of((x[:2], np.array([y[0], 77])), model)
+
+
+def test_numbers_that_stay_what_they_are(tmp_path):
+    x, y = np.zeros((4, 2), np.float32), np.array([1, 2, 2, 1])
+    assert_array_equal(labels_of((x, y), dense(3)), y)
+    assert_array_equal(labels_of((x, y), dense(1)), y.astype(np.float32), strict=True)
+    with pytest.raises(tn.MismatchError, match="out of range"):
+        labels_of((x, y * 2), dense(3))
+    named = dense(3)
+    named.classes = ["1", "2", "3"]
+    assert_array_equal(labels_of((x, np.arange(4) % 3), named), np.arange(4) % 3)
+
+
+def test_one_score_decides_between_two_numbers(tmp_path):
+    x, y = np.zeros((4, 2), np.float32), np.array([1, -1, -1, 1])
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["z"]),
+        helper.make_node("Sigmoid", ["z"], ["p"]),
+    ]
+    path = save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 2]}, {"p": ["n", 1]}, w=x[:2, :1])
+    named = dense(1)
+    named.classes = ["-1", "1"]
+    for model in (tn.load(path, context=ONE_THREAD), named):
+        assert_array_equal(labels_of((x, y), model), [1, 0, 0, 1])
+
+
+@pytest.mark.parametrize("flags", [[], ["--class-names", "1,2,3"]])
+def test_a_trained_model_remembers_its_numbers(thinnet, tmp_path, flags):
+    fresh, trained, y = tmp_path / "fresh.onnx", tmp_path / "trained.onnx", np.arange(90) % 3 + 1
+    dense(3).save(fresh)
+    data = table(tmp_path / "t.csv", y)
+    data.write_text(data.read_text() + "0.5,0.5,\n")
+    thinnet("train", fresh, "--data", data, "--epochs", 1, "-o", trained, *flags)
+    model = tn.load(trained, context=ONE_THREAD)
+    assert model.classes == ["1", "2", "3"]
+    assert_array_equal(labels_of(table(tmp_path / "few.csv", [2, 1]), model), [1, 0])
