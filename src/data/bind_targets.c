@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "base/path.h"
 #include "data/binding.h"
 #include "data/masks.h"
 #include "data/numbered.h"
@@ -148,9 +149,22 @@ static const stored_array *find_masks(const bound_source *bound, const tn_port *
     return NULL;
 }
 
+/* Rows of scores or of boxes are none. */
+static bool may_be_map(const tn_port *output, const image_form *input) {
+    const tn_shape *shape = &output->shape;
+    return width_of(output) == UNKNOWN_WIDTH && shape->rank != 2 &&
+           (shape->rank != 3 || shape_last(shape) == input->width);
+}
+
 /* Any array with an entry for each sample may have been meant for an output that has no target. */
 static tn_status check_all_used(const bound_source *bound, const tn_port *output) {
     const source *s = bound->source;
+    if (s->masks && may_be_map(output, &bound->feeds[0].fit.image))
+        return FAIL(TN_ERROR_MISMATCH,
+                    "%s is not used, as masks are read only from arrays, and the output \"%s\" has "
+                    "no labels. Save both as \"images\" and \"masks\" in an .npz; or go on without "
+                    "labels, with --ignore %s",
+                    s->masks, output->name, path_name(s->masks));
     for (const stored_array *array = s->arrays; array; array = array->next) {
         const tn_shape *shape = &array->tensor.shape;
         bool is_per_sample = shape->rank > 0 && (size_t)shape->dims[0] == s->count;

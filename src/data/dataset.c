@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/path.h"
 #include "base/random.h"
 #include "data/classes.h"
 #include "data/columns/selection.h"
@@ -92,16 +93,21 @@ static tn_status start_reading(tn_dataset *dataset, const tn_dataset_options *op
                       "ignored column");
 }
 
-/* Gives whether any source had it. */
+/* Gives whether any source had it, or a folder of masks by that name. */
 static bool drop_array(source *sources, size_t count, const char *name) {
     bool found = false;
-    for (source *s = sources; s < sources + count; s++)
+    for (source *s = sources; s < sources + count; s++) {
+        if (s->masks && strcmp(path_name(s->masks), name) == 0) {
+            s->masks = NULL;
+            found = true;
+        }
         for (stored_array **link = &s->arrays; *link && !s->photos; link = &(*link)->next)
             if (strcmp((*link)->name, name) == 0) {
                 *link = (*link)->next;
                 found = true;
                 break;
             }
+    }
     return found;
 }
 

@@ -22,6 +22,7 @@ typedef enum file_format {
 /* The folders of detection and segmentation sets. */
 static const char IMAGE_FOLDERS[] = "images image imgs img jpegimages";
 static const char LABEL_FOLDERS[] = "labels label masks mask";
+static const char MASK_FOLDERS[] = "masks mask";
 static const char ANNOTATION_FOLDERS[] = "annotations segmentationclass segmentationobject";
 
 static tn_status read_any(reading *r, const char *path, bool may_have_splits);
@@ -314,6 +315,20 @@ static tn_status find_inner_folder(const folder_listing *listing, const char **i
     return TN_OK;
 }
 
+/* Labels and annotations are masks where they are pictures, and not YOLO's text or VOC's XML. */
+static tn_status find_masks(const folder_listing *listing, source found[SPLIT_COUNT + 1]) {
+    for (size_t i = 0; i < listing->count; i++) {
+        const folder_entry *entry = &listing->entries[i];
+        folder_contents contents = {0};
+        if (is_called(entry, LABEL_FOLDERS) || is_called(entry, ANNOTATION_FOLDERS))
+            TRY(look_into(entry->path, &contents));
+        for (source *s = found; s <= found + UNSPLIT; s++)
+            if (s->photos && !s->masks && (contents.photos || is_called(entry, MASK_FOLDERS)))
+                s->masks = entry->path;
+    }
+    return TN_OK;
+}
+
 static tn_status read_folder(reading *r, const char *path, bool may_have_splits) {
     folder_listing listing;
     TRY(folder_list(&r->store->small, path, &listing));
@@ -332,7 +347,7 @@ static tn_status read_folder(reading *r, const char *path, bool may_have_splits)
     TRY(find_inner_folder(&listing, &inner, &within.classless));
     TRY(inner ? read_folder(&within, inner, may_have_splits) : photo_folder_read(&within, path));
     memcpy(r->found, within.found, sizeof r->found);
-    return TN_OK;
+    return inner ? find_masks(&listing, r->found) : TN_OK;
 }
 
 /* Beside x_train alone, "labels" or "masks" belong to it if they are as long. */

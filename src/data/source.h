@@ -28,6 +28,7 @@ typedef struct source {
     size_t count;
     stored_array *arrays;
     const char *const *photos; /* If set, the input of each sample is the file named here. */
+    const char *masks;         /* A folder of them beside the photos, which is not read. */
     tn_classes words;          /* If there are any, the labels are indices into them. */
     struct data_table *table;  /* Its arrays are only made for a loader, with the next two. */
     const char *label_heading;

@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper, save
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+import thinnet as tn
+
 FILTERS = [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC]
 needs_pillow_13 = pytest.mark.skipif(
     int(PIL.__version__.split(".")[0]) < 13, reason="older ones order the two passes differently"
@@ -352,3 +354,18 @@ def test_threads_and_seeking_change_no_byte(tmp_path):
     assert_array_equal(crowd.epoch()["input"], first)
     check(lib.tn_loader_seek(crowd.handle, 1, 1))
     assert_array_equal(crowd.epoch()["input"], second[5:])
+
+
+@pytest.mark.parametrize(
+    "images, masks",
+    [("images", "masks"), ("images/train", "masks/train"), ("train/images", "train/labels")],
+)
+def test_a_folder_of_masks_is_not_passed_over(tmp_path, images, masks):
+    fill(tmp_path, {images: ["1.png"], masks: ["1.png"]})
+    name, model = "masks" if "masks" in masks else "labels", ports([3, 4, 4], [1, 4, 4])
+    with pytest.raises(ThinnetError, match=f"{name} is not used.*--ignore {name}$"):
+        Loader(Dataset(tmp_path), model)
+    assert Loader(Dataset(tmp_path), model, without_labels=True).epoch()
+    assert Loader(Dataset(tmp_path), ports([3, 4, 4], [6, 20])).epoch()
+    segmenter = tn.new("conv:1:1", [3, 4, 4])
+    assert not tn.Dataset(tmp_path, ignore=name).loader(segmenter).has_labels
