@@ -45,7 +45,7 @@ TN_API tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *conte
                                              const tn_dataset_options *options);
 /* A set over the caller's arrays, whose first axis counts samples: one for each model input, by
  * its name or as "x", and labels as TN_TARGET or "y". Any split may be NULL. The elements are not
- * copied, and must outlive the set. */
+ * copied, and must outlive the set. `train` may hold all splits, under names like "x_test". */
 TN_API tn_status tn_dataset_new(tn_dataset **out, tn_context *context, const tn_batch *train,
                                 const tn_batch *validation, const tn_batch *test);
 

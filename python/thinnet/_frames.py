@@ -23,11 +23,27 @@ def is_named_column(thing: Any) -> bool:
     return hasattr(thing, "factorize") and isinstance(getattr(thing, "name", None), str)
 
 
+def holds_words(thing: Any) -> bool:
+    """Whether it is one column, and not of a type for numbers."""
+    return getattr(getattr(thing, "dtype", None), "kind", "") in ("O", "U") and thing.ndim == 1
+
+
+def factorize(column: Any) -> tuple[Any, Any]:
+    if hasattr(column, "factorize"):
+        codes, found = column.factorize()
+    else:
+        found, codes = np.unique(np.asarray(column, str), return_inverse=True)
+    return codes, found
+
+
 def column_fields(heading: Any, column: Any) -> dict[str, Any]:
-    column = column.infer_objects() if hasattr(column, "infer_objects") else column
+    if hasattr(column, "infer_objects"):
+        column = column.infer_objects()
+    elif isinstance(column, np.ndarray) and column.dtype == object:
+        column = np.array(column.tolist())
     cells, words = np.asarray(column), []
     if cells.dtype.kind not in "biuf":
-        codes, found = column.factorize()
+        codes, found = factorize(column)
         cells, words = np.where(codes < 0, np.nan, codes), [str(word) for word in found]
     return {
         "heading": heading if heading is None else str(heading),
@@ -35,6 +51,13 @@ def column_fields(heading: Any, column: Any) -> dict[str, Any]:
         "words": words,
         "word_count": len(words),
     }
+
+
+def label_heading(samples: Any, label: Any) -> str | None:
+    """Rows of numbers have no headings."""
+    if not is_frame(samples):
+        return None
+    return str(label.name) if is_named_column(label) else "label"
 
 
 def as_table(samples: Any, label: Any, targets: Any) -> Struct:
@@ -47,7 +70,7 @@ def as_table(samples: Any, label: Any, targets: Any) -> Struct:
     if label is not None:
         if len(label) != len(samples):
             raise MismatchError(f"there are {len(label)} labels for {len(samples)} rows")
-        columns.append(column_fields(label.name, label))
+        columns.append(column_fields(label_heading(samples, label), label))
     return Struct(
         "tn_table",
         columns=columns,

@@ -66,7 +66,11 @@ class NativeBatch:
         self.handle = create("tn_batch", lib.tn_batch_new)
         for name, array in arrays.items():
             if array.dtype not in NUMBERS:
-                raise MismatchError(f'"{name}" holds {array.dtype}, and not plain numbers')
+                way_out = "; number the classes, as np.unique(y, return_inverse=True) does"
+                raise MismatchError(
+                    f'"{name}" holds {array.dtype}, and not plain numbers'
+                    + (way_out if name == TARGET else "")
+                )
             fields = [NUMBERS[array.dtype], 0, shape_fields(array.shape), pointer_to(array)]
             check(lib.tn_batch_set(self.handle, encode(name), ffi.new("tn_tensor *", fields)))
 

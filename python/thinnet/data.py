@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ._frames import as_table, is_frame, is_named_column
+import numpy as np
+
+from ._frames import as_table, holds_words, is_frame, is_named_column, label_heading
 from ._native import check, create, decode, encode, ffi, lib
 from ._structs import Struct, enum_number, enum_words
 from ._tensors import TARGET, Array, NativeBatch, as_array, copy_batch, name_parts
@@ -28,9 +30,10 @@ class Dataset:
     """Samples in up to three splits: "train", "validation" and "test".
 
     `source` is a path, as the command line's --data takes, or arrays whose first axis counts
-    samples: x, (x, y), or a mapping from the model's input names and "y". The other arguments are
-    single splits in the same form. Arrays are not copied. x may be a pandas DataFrame, whose
-    columns go by their names, as a CSV's do: `label` and `ignore` name some of them.
+    samples: x, (x, y), or a mapping from the model's input names and "y", or from "x_train",
+    "y_test" and so on. The other arguments are single splits in the same form. Arrays are not
+    copied. x may be a pandas DataFrame, whose columns go by their names, as a CSV's do: `label`
+    and `ignore` name some of them. Beside a frame or rows of numbers, y may hold words.
     """
 
     def __init__(
@@ -62,7 +65,7 @@ class Dataset:
         if train is not None:
             refuse_unused("beside the arrays of `train`", source=source)
         splits = [parts_of(s) for s in (source if train is None else train, validation, test)]
-        if any(is_frame(parts.get("x")) for parts in splits):
+        if any(is_frame(parts.get("x")) or is_table_with_words(parts) for parts in splits):
             self._handle = self._of_tables(splits, column_options(label, ignore))
             return
         refuse_unused("on arrays", label=label, ignore=ignore)
@@ -75,7 +78,10 @@ class Dataset:
         labels: list[Any] = [None] * len(splits)
         if columns["label_column"] is None and all(map(is_label_column, frames, splits)):
             labels = [parts.pop(TARGET, None) for parts in splits]
-            columns["label_column"] = next(label.name for label in labels if label is not None)
+            first, label = next(
+                pair for pair in zip(frames, labels, strict=True) if pair[1] is not None
+            )
+            columns["label_column"] = label_heading(first, label) or str(first.shape[1])
         self._arrays = [native_batch(parts) for parts in splits]
         tables = [
             None if frame is None else as_table(frame, label, targets.handle if targets else None)
@@ -148,9 +154,16 @@ def parts_of(split: Any) -> dict[str, Any]:
 def is_label_column(frame: Any, parts: dict[str, Any]) -> bool:
     """Whether a split's labels can join its frame, where they keep their name and may be words."""
     labels: Any = parts.get(TARGET)
-    return frame is None or (
-        is_frame(frame) and is_named_column(labels) and labels.name not in frame.columns
-    )
+    if is_frame(frame) and (is_named_column(labels) or holds_words(labels)):
+        return label_heading(frame, labels) not in frame.columns
+    return frame is None or is_table_with_words(parts | {"x": frame})
+
+
+def is_table_with_words(parts: dict[str, Any]) -> bool:
+    """Bytes are pixels, which a table would leave unscaled."""
+    x = parts.get("x")
+    is_rows = isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype != np.uint8
+    return is_rows and holds_words(parts.get(TARGET))
 
 
 def native_batch(parts: dict[str, Any]) -> NativeBatch | None:

@@ -197,23 +197,59 @@ tn_status tn_dataset_open_inputs(tn_dataset **out, tn_context *context, const ch
     return tn_dataset_open_inputs_with(out, context, paths, count, NULL);
 }
 
+static tn_status borrow_array(tn_dataset *dataset, const tn_batch *batch, size_t index,
+                              const name_parts *parts, source *s) {
+    stored_array *array =
+        source_add(s, &dataset->store, parts, IN_MEMORY, tn_batch_name(batch, index));
+    if (!array)
+        return TN_ERROR_MEMORY;
+    array->tensor = *tn_batch_tensor(batch, index);
+    return TN_OK;
+}
+
 static tn_status borrow_split(tn_dataset *dataset, const tn_batch *batch, source *s) {
     for (size_t i = 0; i < tn_batch_tensor_count(batch); i++) {
         const char *name = tn_batch_name(batch, i);
         name_parts parts = parse_array_name(strcmp(name, TN_TARGET) == 0 ? "y" : name);
         snprintf(parts.stem, sizeof parts.stem, "%s", name);
-        stored_array *array = source_add(s, &dataset->store, &parts, IN_MEMORY, name);
-        if (!array)
-            return TN_ERROR_MEMORY;
-        array->tensor = *tn_batch_tensor(batch, i);
+        TRY(borrow_array(dataset, batch, i, &parts, s));
     }
     return source_finish(s);
+}
+
+/* It takes a name like "x_train", since a model's input may well be called "valid" or "training".
+ */
+static bool holds_splits(const tn_batch *batch) {
+    for (size_t i = 0; i < tn_batch_tensor_count(batch); i++) {
+        name_parts parts = parse_array_name(tn_batch_name(batch, i));
+        if (parts.split == TN_SPLIT_TRAIN && parts.role != ROLE_NONE && !parts.rest[0])
+            return true;
+    }
+    return false;
+}
+
+static tn_status borrow_named_splits(tn_dataset *dataset, const tn_batch *batch,
+                                     source found[SPLIT_COUNT]) {
+    for (size_t i = 0; i < tn_batch_tensor_count(batch); i++) {
+        const char *name = tn_batch_name(batch, i);
+        name_parts parts = parse_array_name(strcmp(name, TN_TARGET) == 0 ? "y" : name);
+        TRY(borrow_array(dataset, batch, i, &parts,
+                         &found[parts.split == UNSPLIT ? TN_SPLIT_TRAIN : parts.split]));
+    }
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        TRY(source_finish(&found[split]));
+    return TN_OK;
 }
 
 static tn_status borrow_arrays(tn_dataset *dataset, const tn_batch *const batches[SPLIT_COUNT]) {
     source found[SPLIT_COUNT] = {0};
     for (int split = 0; split < SPLIT_COUNT; split++)
-        TRY(borrow_split(dataset, batches[split], &found[split]));
+        if (split == TN_SPLIT_TRAIN && holds_splits(batches[split])) {
+            TRY(borrow_named_splits(dataset, batches[split], found));
+        } else if (batches[split]) {
+            found[split] = (source){0};
+            TRY(borrow_split(dataset, batches[split], &found[split]));
+        }
     return adopt_splits(dataset, found);
 }
 

@@ -1,6 +1,7 @@
 """Labels in the forms that people store them in: black and white masks, and numbers as names."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from cli_support import save_graph
 from numpy.testing import assert_array_equal
@@ -123,3 +124,33 @@ def test_a_trained_model_remembers_its_numbers(thinnet, tmp_path, flags):
     model = tn.load(trained, context=ONE_THREAD)
     assert model.classes == ["1", "2", "3"]
     assert_array_equal(labels_of(table(tmp_path / "few.csv", [2, 1]), model), [1, 0])
+
+
+@pytest.mark.parametrize("frame", [False, True])
+@pytest.mark.parametrize(
+    "form", [np.array, lambda y: np.array(y, object), pd.Series, pd.Categorical]
+)
+def test_words_in_an_array(frame, form):
+    x = np.random.default_rng(3).normal(size=(4, 2)).astype(np.float32)
+    rows = pd.DataFrame(x, columns=["a", "b"]) if frame else x
+    y = form(["dog", "cat", "dog", "ant"])
+    dataset, model = tn.Dataset((rows, y), test=(rows[:1], y[:1]), context=ONE_THREAD), dense(3)
+    assert dataset.classes == ["ant", "cat", "dog"]
+    (batch,) = dataset.loader(model, shuffle=False)
+    assert_array_equal(batch[model.inputs[0].name], x)
+    assert_array_equal(batch["@target"], [2, 1, 2, 0])
+    assert_array_equal(labels_of(dataset, model, "test"), [2])
+
+
+def test_numbers_in_an_array_of_objects_are_no_words():
+    x, y = np.zeros((3, 2), np.float32), np.array([0.5, 7, 2], object)
+    assert_array_equal(labels_of((x, y), dense(1)), [0.5, 7, 2])
+
+
+def test_a_mapping_with_splits(tmp_path):
+    x, y = np.zeros((9, 2), np.float32), np.arange(9)
+    np.savez(tmp_path / "set.npz", x_train=x[:6], y_train=y[:6], X_test=x[6:], Y_test=y[6:])
+    with np.load(tmp_path / "set.npz") as arrays:
+        dataset = tn.Dataset(dict(arrays), validation=(x[:1], y[:1]), context=ONE_THREAD)
+    for split, expected in {"train": y[:6], "validation": y[:1], "test": y[6:]}.items():
+        assert_array_equal(labels_of(dataset, dense(9), split), expected)
