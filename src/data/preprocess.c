@@ -159,13 +159,15 @@ tn_status tn_model_set_preprocess(tn_model *model, const tn_preprocess *preproce
         return FAIL(TN_ERROR_ARGUMENT, "preprocessing: %s", preprocess_fault(&p));
     warn_if_idle(model, &p);
     model->is_preprocess_new = true;
-    return store_json(model, PREPROCESS_KEY,
-                      json_pack("{si sf so so sb si si ss ss sf so*}", "version", FORMAT_VERSION,
-                                "scale", p.scale, "mean", pack_floats(p.mean, p.mean_count), "std",
-                                pack_floats(p.std, p.std_count), "bgr", p.bgr, "height", p.height,
-                                "width", p.width, "resize", RESIZE_NAMES[p.resize], "filter",
-                                FILTER_NAMES[p.filter], "crop", p.crop, "pixels_only",
-                                p.pixels_only ? json_true() : NULL));
+    bool is_guess = p.pixels_only && model_preprocess_is_guess(model);
+    return store_json(
+        model, PREPROCESS_KEY,
+        json_pack("{si sf so so sb si si ss ss sf so* so*}", "version", FORMAT_VERSION, "scale",
+                  p.scale, "mean", pack_floats(p.mean, p.mean_count), "std",
+                  pack_floats(p.std, p.std_count), "bgr", p.bgr, "height", p.height, "width",
+                  p.width, "resize", RESIZE_NAMES[p.resize], "filter", FILTER_NAMES[p.filter],
+                  "crop", p.crop, "pixels_only", p.pixels_only ? json_true() : NULL, "guess",
+                  is_guess ? json_true() : NULL));
 }
 
 /* `into` has room for the list. What is not a number becomes NaN, which is a fault. */
@@ -248,6 +250,25 @@ bool model_has_preprocess(const tn_model *model) {
 
 bool model_has_any_preprocess(const tn_model *model) {
     return tn_model_metadata(model, PREPROCESS_KEY) != NULL;
+}
+
+bool model_preprocess_is_guess(const tn_model *model) {
+    json_t *root = NULL;
+    if (load_json(model, PREPROCESS_KEY, &root) != TN_OK)
+        return false;
+    bool is_guess = json_is_true(json_object_get(root, "guess"));
+    json_decref(root);
+    return is_guess;
+}
+
+tn_status model_mark_preprocess(tn_model *model, bool is_guess) {
+    json_t *root;
+    TRY(load_json(model, PREPROCESS_KEY, &root));
+    json_object_del(root, "guess");
+    if (!is_guess || json_object_set_new(root, "guess", json_true()) == 0)
+        return store_json(model, PREPROCESS_KEY, root);
+    json_decref(root);
+    return FAIL(TN_ERROR_MEMORY, "out of memory for the metadata %s", PREPROCESS_KEY);
 }
 
 bool model_has_classes(const tn_model *model) {

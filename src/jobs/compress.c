@@ -13,7 +13,7 @@
 #include "jobs/tuning.h"
 
 /* Of the time limit: for finding out how to read the data, and for scoring the original. */
-static const double SETTLING_SHARE = 0.2, SCORING_SHARE = 0.1;
+static const double SETTLING_SHARE = 0.1, SCORING_SHARE = 0.1;
 /* Kept back from the search for saving, and for scoring what was saved. */
 static const double SAVING_SECONDS = 1, SCORING_ALLOWANCE = 1.5;
 /* Of the samples, where the budget needs more than the usual cut. */

@@ -26,7 +26,8 @@ typedef struct inquiry {
     first_look *look;
     tn_job *job;
     tn_split choices;
-    tn_preprocess *given; /* With no scale, mean or std. */
+    tn_preprocess *given; /* With no scale, mean or std, but for an earlier guess. */
+    bool has_given_bgr, was_guess;
     size_t input, channels;
     bool has_foreign_classes;
     const char *presumed, *reason; /* A preset, and what speaks for it; the second may be NULL. */
@@ -88,6 +89,8 @@ static tn_status state_stored(const inquiry *q, const char *configuration, bool 
     const char *origin = "as the model stores it";
     if (*configuration)
         origin = region_format(&q->job->memory, "as %s has it", configuration);
+    else if (model_preprocess_is_guess(model))
+        origin = "an earlier job's guess";
     else if (!model_has_preprocess(model))
         origin = "the default";
     else if (model->is_preprocess_new && !q->given->pixels_only)
@@ -147,10 +150,12 @@ static void enter_preset(inquiry *q, const char *name) {
     tn_preprocess p = preset_named(name);
     if (p.mean_count == COLOURS && !all_have_channels(q, COLOURS))
         return;
-    if (!q->reason && strcmp(name, "imagenet") == 0)
-        q->field.commonest = q->field.count;
+    if (!q->reason && strcmp(name, "imagenet") == 0) {
+        q->field.favourite = q->field.count;
+        q->field.is_favourite_firm = true;
+    }
     candidate *c = &q->field.items[q->field.count++];
-    *c = (candidate){name, p.scale, .swaps_colours = p.bgr && !q->given->bgr};
+    *c = (candidate){name, p.scale, .swaps_colours = p.bgr && !q->has_given_bgr};
     for (size_t i = 0; i < MOST_CHANNELS; i++) {
         c->mean[i] = p.mean_count ? p.mean[i % p.mean_count] : 0;
         c->std[i] = p.std_count ? p.std[i % p.std_count] : 1;
@@ -180,7 +185,7 @@ static tn_status adopt(const inquiry *q, const candidate *c, const char *origin)
         p.std = c->std;
         p.mean_count = p.std_count = q->channels;
     }
-    p.bgr |= q->given->bgr;
+    p.bgr = q->has_given_bgr || c->swaps_colours;
     p.pixels_only = true;
     TRY(tn_model_set_preprocess(q->job->model, &p));
     return state(q->job, as_formula(&p, true).text, origin);
@@ -210,8 +215,9 @@ static tn_status presume(inquiry *q, double brightest) {
     TRY(model_pixel_range(&range, model, q->input));
     /* Only a job that trains has a use for a fresh model. */
     bool is_fresh = q->look->drawn.all && (!q->look->drawn.has_moved || q->job->trains);
-    bool was_fed_here = !is_fresh && (model_was_built_here(model) ||
-                                      (model->graph->is_own_file && model_has_classes(model)));
+    bool was_fed_here =
+        !is_fresh && !q->was_guess &&
+        (model_was_built_here(model) || (model->graph->is_own_file && model_has_classes(model)));
     bool has_bits = brightest == 1 && loader_stored_form(q->look->loader, q->input) == STORED_BYTES;
     q->presumed = range == PIXELS_TO_255 || (has_bits && !was_fed_here) ? "raw" : "unit";
     if (range != PIXELS_UNKNOWN)
@@ -249,9 +255,10 @@ static bool must_ask(const inquiry *q) {
     return !is_graded || (is_colour && job->kind != JOB_COMPARE);
 }
 
-static tn_status ask(const inquiry *q) {
-    const char *why = q->has_foreign_classes ? "the data's classes are not the model's"
-                      : q->look->graded      ? "it fits the labels under none of the usual ones"
+static tn_status ask(const inquiry *q, const race_result *result) {
+    const char *why = result->winner ? "there are too few samples, or too little time, to tell"
+                      : q->has_foreign_classes ? "the data's classes are not the model's"
+                      : q->look->graded        ? "it fits the labels under none of the usual ones"
                       : tn_loader_has_labels(q->look->loader) ? "labels of this kind cannot tell"
                                                               : "there are no labels to tell by";
     return FAIL(
@@ -264,6 +271,18 @@ static tn_status ask(const inquiry *q) {
         q->job->name, why);
 }
 
+static phrase origin_of(const inquiry *q, const race_result *result) {
+    static const char *const endings[] = {[RACE_WON] = "which did best on",
+                                          [RACE_TIED] = "which did about as well as any on",
+                                          [RACE_OPEN] = "a guess from",
+                                          [RACE_DISPUTED] = "a guess despite"};
+    const candidate *winner = result->winner;
+    if (!winner || (winner == q->field.items && q->reason))
+        return phrase_format("%s", q->reason ? q->reason : "the default");
+    return phrase_format("%s%s %s", winner->name ? "" : "the data's own, ", endings[result->ending],
+                         as_count_of(result->samples, "labelled sample").text);
+}
+
 /* `*is_stored` tells whether it has stored its choice in place of the raw pixels. */
 static tn_status choose(inquiry *q, bool *is_stored) {
     candidate own;
@@ -271,6 +290,7 @@ static tn_status choose(inquiry *q, bool *is_stored) {
     TRY(open_raw_pixels(q));
     TRY(measure_pixels(q, &own, &brightest));
     TRY(presume(q, brightest));
+    q->field.is_favourite_firm = q->reason != NULL;
     enter_preset(q, q->presumed);
     for (size_t i = 0; i < COUNT_OF(PRESETS); i++)
         if (strcmp(PRESETS[i], q->presumed) != 0)
@@ -281,19 +301,19 @@ static tn_status choose(inquiry *q, bool *is_stored) {
     race_result result = {0};
     TRY(let_labels_choose(q, &result));
     const candidate *winner = result.winner;
-    if (!winner && !q->reason && must_ask(q))
-        return ask(q);
-    phrase origin = phrase_format("%s", q->reason ? q->reason : "the default");
-    if (winner && (winner != q->field.items || !q->reason))
-        origin = phrase_format("%swhich did best on %s", winner->name ? "" : "the data's own, ",
-                               as_count_of(result.samples, "labelled sample").text);
-    if (winner && result.is_guess && !q->reason) {
-        origin = phrase_format("the likeliest after %s",
-                               as_count_of(result.samples, "labelled sample").text);
-        JOB_WARN(q->job,
-                 "the time limit is too short to be sure of the preprocessing; give --preprocess");
-    }
-    TRY(adopt(q, winner ? winner : q->field.items, origin.text));
+    if (q->was_guess && (!winner || result.ending >= RACE_OPEN))
+        return TN_OK;
+    const candidate *chosen = winner ? winner : q->field.items;
+    bool has_reason = q->reason && chosen == q->field.items;
+    bool is_guess = !has_reason && (!winner || result.ending >= RACE_OPEN);
+    if (is_guess &&
+        (winner ? result.ending == RACE_DISPUTED && !job_only_runs(q->job) : must_ask(q)))
+        return ask(q, &result);
+    if (is_guess && winner)
+        JOB_WARN(q->job, "the preprocessing is a guess, as %s cannot settle it; give --preprocess",
+                 as_count_of(result.samples, "labelled sample").text);
+    TRY(adopt(q, chosen, origin_of(q, &result).text));
+    TRY(model_mark_preprocess(q->job->model, is_guess));
     /* A mere guess would keep a later job on this model from finding out. */
     *is_stored = winner || !job_only_runs(q->job) || strcmp(q->presumed, "unit") != 0;
     return first_look_reload(q->look);
@@ -309,15 +329,24 @@ static tn_status inquire(inquiry *q, const char *configuration) {
         return state(job, "the values as they are", "");
     while (q->input < inputs && !takes_pixels(q->look, q->input))
         q->input++;
-    if (q->input == inputs || model_has_preprocess(job->model) || job->is_prescribed)
+    q->was_guess = model_preprocess_is_guess(job->model);
+    bool is_known = model_has_preprocess(job->model) && !(q->was_guess && q->look->graded);
+    if (q->input == inputs || is_known || job->is_prescribed)
         return state_stored(q, configuration, q->input < inputs);
 
     q->channels = MAX(loader_channels(q->look->loader, q->input), 1);
+    const char *preset = name_of(q->given, q->given->scale);
+    q->has_given_bgr = q->given->bgr && !preset; /* One preset has it of its own. */
     bool had_any = model_has_any_preprocess(job->model), is_stored = false;
     tn_status status = choose(q, &is_stored);
     tn_status undone =
         is_stored ? TN_OK : tn_model_set_preprocess(job->model, had_any ? q->given : NULL);
-    return status == TN_OK ? undone : status;
+    TRY(status);
+    TRY(undone);
+    if (is_stored || !q->was_guess)
+        return TN_OK;
+    TRY(state_stored(q, configuration, true));
+    return first_look_reload(q->look);
 }
 
 tn_status settle_preprocessing(first_look *look, const char *configuration, tn_split choices) {

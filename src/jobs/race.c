@@ -13,7 +13,7 @@
 
 enum {
     FIRST_ROUND = 4,
-    FEWEST_IN_HURRY = 8,
+    MOST_IN_HURRY = 16,
     /* Fewer samples may show that one is worse, but not that two are alike. */
     TELLING_SAMPLES = 32,
     MOST_SAMPLES = 2048,
@@ -23,8 +23,8 @@ enum {
 
 /* Multiply-adds for one candidate: about 100 photos through ResNet-18. */
 static const double BUDGET = 2e11;
-/* Standard errors: for leaving the race, for losing a tie's benefit, and for any other choice. */
-static const double SURE = 3, CLEAR = 2, LIKELY = 0.5;
+/* Standard errors. */
+static const double SURE = 3, CLEAR = 2, LIKELY = 1;
 /* Losses that differ by less than either of these, the second a share, are as good as equal. */
 static const double LEAST_GAP = 0.01, LEAST_SHARE = 0.1;
 
@@ -37,7 +37,8 @@ typedef struct runner {
 typedef struct standing {
     bool is_out[MOST_CANDIDATES];
     size_t pick;
-    bool is_over, has_winner, is_guess;
+    bool is_over, has_winner;
+    race_ending ending;
 } standing;
 
 typedef struct race {
@@ -119,7 +120,7 @@ static tn_status run_round(race *r, size_t until) {
         if (r->trunk)
             TRY(note_labels(r, raw, samples));
         r->samples += samples;
-    } while (r->samples < until);
+    } while (r->samples < until && (r->samples < FIRST_ROUND || !is_hurried(r->look->job)));
     return TN_OK;
 }
 
@@ -153,36 +154,61 @@ static bool is_behind(const race *r, size_t one, size_t other, double errors) {
     return g.mean > g.least && g.mean > errors * g.error;
 }
 
-static size_t find_pick(const race *r) {
-    size_t pick = SIZE_MAX;
-    for (size_t i = 0; i < r->field->count; i++) {
-        if (r->now.is_out[i])
-            continue;
-        bool must_be_clear = pick == 0 || !r->field->items[i].name;
-        if (pick == SIZE_MAX || is_behind(r, pick, i, must_be_clear ? CLEAR : LIKELY))
-            pick = i;
-    }
-    return pick;
+/* Sharpened outputs lose nothing on easy samples, so that candidates look alike until a hard one
+ * comes. The next may be one, unless the model itself answers alike. */
+static double unseen_error(const race *r, size_t one, size_t other) {
+    const grades *a = grades_of(r, one), *b = grades_of(r, other);
+    double n = (double)MAX(a->count, 1), squares = 0;
+    for (size_t i = 0; i < a->count; i++)
+        squares +=
+            pow(a->items[i].loss[PLAIN_TEMPERATURE] - b->items[i].loss[PLAIN_TEMPERATURE], 2);
+    return fmin(1 / n, sqrt(squares / n));
 }
 
-static bool could_overtake(const race *r, size_t one) {
-    gap g = gap_between(r, r->now.pick, one);
-    double errors = r->now.pick && !r->field->items[one].name ? LIKELY : CLEAR;
-    return r->samples < TELLING_SAMPLES || g.mean + errors * g.error > g.least;
+/* By a margin that matters. */
+static bool may_be_behind(const race *r, size_t one, size_t other, double errors) {
+    gap g = gap_between(r, one, other);
+    return r->samples < TELLING_SAMPLES ||
+           g.mean + errors * fmax(g.error, unseen_error(r, one, other)) > g.least;
 }
 
-static size_t drop_losers(race *r) {
-    size_t leader = r->now.pick, left = 0;
+static size_t find_leader(const race *r) {
+    size_t leader = SIZE_MAX;
     for (size_t i = 0; i < r->field->count; i++)
-        leader = !r->now.is_out[i] && loss_of(r, i) < loss_of(r, leader) ? i : leader;
+        if (!r->now.is_out[i] && (leader == SIZE_MAX || loss_of(r, i) < loss_of(r, leader)))
+            leader = i;
+    return leader;
+}
+
+static void drop_losers(race *r) {
+    size_t leader = find_leader(r), favourite = r->field->favourite;
+    bool *is_out = r->now.is_out;
     for (size_t i = 0; i < r->field->count; i++)
-        r->now.is_out[i] = r->now.is_out[i] || is_behind(r, i, leader, SURE);
-    r->now.pick = find_pick(r);
+        is_out[i] = is_out[i] || is_behind(r, i, leader, SURE);
+    for (size_t i = 1; i < r->field->count && !is_out[favourite]; i++)
+        is_out[i] = is_out[i] || (loss_of(r, i) > loss_of(r, favourite) &&
+                                  !may_be_behind(r, favourite, i, CLEAR));
+}
+
+static bool holds_against(const race *r, size_t one, size_t rival) {
+    bool is_favourite = rival == r->field->favourite;
+    if (one == 0)
+        return !may_be_behind(r, one, rival, is_favourite ? SURE : CLEAR);
+    if (is_favourite || !r->field->items[one].name)
+        return is_behind(r, rival, one, CLEAR) && r->samples >= TELLING_SAMPLES;
+    return !may_be_behind(r, one, rival, LIKELY);
+}
+
+/* SIZE_MAX while the race is open. */
+static size_t find_proven(const race *r) {
     for (size_t i = 0; i < r->field->count; i++) {
-        r->now.is_out[i] = r->now.is_out[i] || (i > r->now.pick && !could_overtake(r, i));
-        left += !r->now.is_out[i];
+        bool holds = !r->now.is_out[i];
+        for (size_t rival = 0; holds && rival < r->field->count; rival++)
+            holds = rival == i || r->now.is_out[rival] || holds_against(r, i, rival);
+        if (holds)
+            return i;
     }
-    return left;
+    return SIZE_MAX;
 }
 
 static bool beats_guessing(const race *r, size_t index) {
@@ -192,32 +218,44 @@ static bool beats_guessing(const race *r, size_t index) {
            grades_show_training(g, r->trunk ? &none : &r->look->drawn);
 }
 
-/* A race that is cut short is no tie, and so few samples tell less than what is common does. */
-static size_t find_likeliest(const race *r) {
-    size_t pick = r->field->commonest;
-    if (!beats_guessing(r, pick))
-        return find_pick(r);
-    for (size_t i = 0; i < r->field->count; i++)
-        if (!r->now.is_out[i] && is_behind(r, pick, i, r->field->items[i].name ? CLEAR / 2 : CLEAR))
-            pick = i;
-    return pick;
+/* An open race is no tie, so the first candidate has no claim on it. */
+static void pick_likeliest(race *r) {
+    size_t favourite = r->field->favourite, leader = find_leader(r);
+    bool can_win = beats_guessing(r, favourite);
+    bool is_challenged = can_win && is_behind(r, favourite, leader, LIKELY);
+    bool is_disputed =
+        is_challenged && r->field->is_favourite_firm && !is_behind(r, favourite, leader, CLEAR);
+    r->now.pick = can_win && (!is_challenged || is_disputed) ? favourite : leader;
+    r->now.ending = is_disputed ? RACE_DISPUTED : RACE_OPEN;
+}
+
+/* A few samples do if they bear the favourite out. */
+static bool is_out_of_time(const race *r) {
+    bool is_as_expected = r->now.pick == r->field->favourite && r->now.ending == RACE_OPEN &&
+                          !is_behind(r, r->now.pick, find_leader(r), 0);
+    return r->samples >= (is_as_expected ? FIRST_ROUND : MOST_IN_HURRY) && is_hurried(r->look->job);
 }
 
 /* Among those that only guess, the least confident has the best loss, so none is dropped then. */
 static void judge_round(race *r, bool has_more) {
     standing *now = &r->now;
-    bool is_cut_short = has_more && r->samples >= FEWEST_IN_HURRY && is_hurried(r->look->job),
-         any_knows = false;
+    bool any_knows = false;
     for (size_t i = 0; i < r->field->count; i++)
         any_knows |= beats_guessing(r, i);
     bool may_be_luck = r->trunk || r->look->drawn.last;
     bool is_ready = any_knows && (!may_be_luck || r->samples >= TELLING_SAMPLES / 2);
-    size_t left = is_ready ? drop_losers(r) : r->field->count;
-    now->is_guess = is_cut_short && left > 1;
-    now->pick = now->is_guess ? find_likeliest(r) : find_pick(r);
+    if (is_ready)
+        drop_losers(r);
+    now->pick = find_proven(r);
+    bool is_proven = now->pick != SIZE_MAX && beats_guessing(r, now->pick);
+    if (is_proven)
+        now->ending = now->pick == find_leader(r) ? RACE_WON : RACE_TIED;
+    else
+        pick_likeliest(r);
     now->has_winner = beats_guessing(r, now->pick);
     bool is_hopeless = !any_knows && !r->trunk && r->samples >= TELLING_SAMPLES / 2;
-    now->is_over = !has_more || is_hopeless || (now->has_winner && (left == 1 || is_cut_short));
+    now->is_over = !has_more || is_hopeless ||
+                   (is_ready && now->has_winner && (is_proven || is_out_of_time(r)));
 }
 
 /* Labels in another order are at odds with the right candidate too. It shows by fitting them better
@@ -234,7 +272,7 @@ static tn_status allow_for_order(race *r) {
             best = order.reordered_accuracy;
             r->now.pick = i;
             r->now.is_over = r->now.has_winner = true;
-            r->now.is_guess = false;
+            r->now.ending = RACE_WON;
         }
     }
     return TN_OK;
@@ -277,8 +315,8 @@ tn_status run_race(race_result *out, const first_look *look, const race_field *f
     race r = {look, field};
     r.most_samples = affordable_samples(look, BUDGET, (size_t)2 * TELLING_SAMPLES, MOST_SAMPLES);
     tn_status status = hold_race(&r, judge);
-    *out = (race_result){r.now.has_winner ? &field->items[r.now.pick] : NULL, r.samples,
-                         r.now.is_guess};
+    *out =
+        (race_result){r.now.has_winner ? &field->items[r.now.pick] : NULL, r.samples, r.now.ending};
     for (size_t i = 0; i < field->count; i++) {
         grades_release(&r.runners[i].grades);
         feature_rows_release(&r.runners[i].features);

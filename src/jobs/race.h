@@ -17,12 +17,12 @@ typedef struct candidate {
     bool swaps_colours;
 } candidate;
 
-/* Of a tie, the earlier candidate wins. The first, and one without a name, count as tied with any
- * other until a difference is clear. */
+/* The first candidate wins a proven tie. One without a name must win clearly. */
 typedef struct race_field {
     candidate items[MOST_CANDIDATES];
     size_t count;
-    size_t commonest; /* The best guess where there is no time to tell. */
+    size_t favourite;       /* The likeliest before any sample is seen. */
+    bool is_favourite_firm; /* An undecided race goes to it even if another is somewhat ahead. */
 } race_field;
 
 typedef enum race_judge {
@@ -30,10 +30,17 @@ typedef enum race_judge {
     BY_FEATURES /* Those before the classifier, for labels that it does not know. */
 } race_judge;
 
+typedef enum race_ending {
+    RACE_WON,
+    RACE_TIED,    /* Another did better, but not by a margin that matters. */
+    RACE_OPEN,    /* The samples or the time ran out, and the winner is the likeliest. */
+    RACE_DISPUTED /* Likewise, but the samples speak against the firm favourite, which wins. */
+} race_ending;
+
 typedef struct race_result {
     const candidate *winner; /* NULL if none does better than guessing. */
     size_t samples;
-    bool is_guess; /* The time ran out first. */
+    race_ending ending;
 } race_result;
 
 /* The look's loader must give pixels as they are stored. */

@@ -182,9 +182,48 @@ def test_the_default_wins_a_tie(run, tmp_path):
     values = {"w": weights.astype(np.float32), "ones": np.ones(64, np.float32)}
     model = save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 64]}, {"y": ["n", 4]}, **values)
     np.savez(tmp_path / "d.npz", x=x, y=y)
-    assert (
-        "Input: unit (scale 1/255), which did best" in run("eval", model, tmp_path / "d.npz").stdout
-    )
+    assert "Input: unit (scale 1/255), which did" in run("eval", model, tmp_path / "d.npz").stdout
+
+
+def noisy_task(tmp_path, count, seed):
+    """A model for imagenet that is only somewhat worse under the other presets."""
+    random = np.random.default_rng(0)
+    shapes = random.normal(0, 10, (4, SIDE, SIDE, 3))
+    rows = shapes.transpose(0, 3, 1, 2).reshape(4, -1) / 100
+    rows += random.normal(0, 0.015, (4, 1)) + 0.2 * np.sign(normal(rows.shape[1]))
+    nodes = [
+        helper.make_node("Flatten", ["x"], ["flat"]),
+        helper.make_node("Gemm", ["flat", "w"], ["y"], transB=1),
+    ]
+    ports = {"x": ["n", 3, SIDE, SIDE]}, {"y": ["n", 4]}
+    model = save_graph(tmp_path / "m.onnx", nodes, *ports, w=rows.astype(np.float32))
+    y = np.arange(count) % 4
+    x = 114 + shapes[y] + np.random.default_rng(seed).normal(0, 55, (count, SIDE, SIDE, 3))
+    return model, (np.clip(x, 0, 255).astype(np.uint8), y)
+
+
+@pytest.mark.filterwarnings("ignore:the preprocessing is a guess")
+def test_an_open_race_is_no_tie(tmp_path):
+    found = []
+    for seed in range(20):
+        path, data = noisy_task(tmp_path, 16, seed)
+        model = tn.load(path, context=ONE_THREAD)
+        tn.evaluate(model, data)
+        found.append(json.loads(model.metadata("thinnet.preprocess") or "{}"))
+    assert sum(len(one.get("std", [])) == 3 for one in found) >= 18
+    assert sum(one.get("guess", False) for one in found) >= 10
+
+
+def test_a_guess_is_stored_as_one(run, tmp_path):
+    model, (x, y) = noisy_task(tmp_path, 2000, 1)
+    np.savez(tmp_path / "few.npz", x=x[:12], y=y[:12])
+    np.savez(tmp_path / "many.npz", x=x, y=y)
+    done = run("quantize", model, tmp_path / "few.npz")
+    assert "a guess from 12" in done.stdout and "is a guess" in done.stderr
+    done = run("eval", tmp_path / "out.onnx", tmp_path / "few.npz", "--crop", 0.9)
+    assert "an earlier job's guess" in done.stdout
+    line = run("eval", tmp_path / "out.onnx", tmp_path / "many.npz").stdout
+    assert "Input: imagenet" in line and "which did" in line
 
 
 def test_labels_that_are_numbers_choose_too(run, tmp_path):
