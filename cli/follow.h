@@ -15,7 +15,7 @@ typedef struct follower {
     bool has_written;
 } follower;
 
-/* A tn_job_callback. */
-tn_status follow_job(const tn_job_progress *now, void *view);
+/* A tn_job_callback, whose payload is a follower. */
+tn_status follow_job(const tn_job_progress *now, void *payload);
 
 #endif

@@ -12,7 +12,7 @@ enum {
 
 void table_row(text_table *rows, const char *const *cells) {
     text_buffer *all = &rows->cells;
-    for (size_t i = 0; rows->columns[i]; i++) {
+    for (size_t i = 0; i < MOST_TABLE_COLUMNS && rows->columns[i]; i++) {
         size_t start = all->length;
         buffer_add_printable(all, cells[i], false);
         buffer_append(all, "", 1);

@@ -18,7 +18,7 @@ typedef struct text_table {
 } text_table;
 
 /* Takes a string for each column, and ignores any more. */
-#define TABLE_ROW(rows, ...) table_row(rows, (const char *const[]){__VA_ARGS__})
+#define TABLE_ROW(rows, ...) table_row(rows, (const char *const[MOST_TABLE_COLUMNS]){__VA_ARGS__})
 void table_row(text_table *rows, const char *const *cells);
 /* Adds the rows, and frees them. */
 void buffer_add_table(text_buffer *b, text_table *rows);
