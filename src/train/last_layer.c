@@ -17,12 +17,14 @@ bool last_layer_find(last_layer *found, const edge *scores) {
     while (n && node_is_any(n, "Identity Reshape Squeeze Flatten"))
         n = n->inputs[0]->producer;
     *found = (last_layer){.is_convolution = node_is(n, "Conv")};
+    if (!n)
+        return false;
     if (found->is_convolution || (node_is(n, "Gemm") && node_float(n, "beta", 1) == 1)) {
         found->weight = free_parameter(n, 1);
         found->bias = free_parameter(n, 2);
         found->product = found->result = n->outputs[0];
     }
-    for (int side = 0; side < 2 && n && node_is(n, "Add"); side++) {
+    for (int side = 0; side < 2 && node_is(n, "Add"); side++) {
         if (node_is(n->inputs[side]->producer, "MatMul")) {
             found->weight = free_parameter(n->inputs[side]->producer, 1);
             found->bias = free_parameter(n, 1 - side);
