@@ -6,10 +6,10 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "data/preprocess.h"
-#include "data/sample_shape.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 #include "metrics/boxes.h"
+#include "metrics/scale.h"
 #include "metrics/signature.h"
 #include "metrics/tokens.h"
 #include "onnx/facts.h"
@@ -17,10 +17,6 @@
 enum {
     NARROWEST_EMBEDDING = 16
 };
-static const double LEAST_LEAD = 2; /* Odds of 7 to 1. */
-
-/* A ratio of variances. */
-static const double OTHER_UNITS = 100;
 /* An output is like the input if their difference has less than this share of its variance. */
 static const double LIKE_INPUT = 0.35;
 
@@ -264,84 +260,6 @@ static tn_status adopt_metric(const survey *s, output *o) {
     }
 }
 
-/* A detector's scores are of one kind, and a class that the samples lack has no variance to go by.
- */
-static double column_variance(const output *o, const signature *values, size_t column) {
-    size_t first_score = BOX + o->format.objectness;
-    if (o->kind != OUTPUT_BOXES || o->boxes || o->format.class_index || column < first_score)
-        return signature_variance(values, column);
-    double total = 0;
-    for (size_t c = first_score; c < values->width; c++)
-        total += signature_variance(values, c);
-    return total / (double)(values->width - first_score);
-}
-
-static bool has_fixed_width(const survey *s, const output *o) {
-    const tn_shape *declared = &tn_model_output(s->model, o->index)->shape;
-    bool is_open = false;
-    for (size_t i = 0; i < tn_model_input_count(s->model); i++)
-        is_open |= port_is_open(tn_model_input(s->model, i));
-    return !is_open || (o->axis < declared->rank && declared->dims[o->axis] > 0);
-}
-
-/* The columns of a table are each a target. Channels are if they come in units of their own, as
- * boxes and their scores do. */
-static bool has_own_scales(const survey *s, const output *o, size_t width, double spread_of_sizes) {
-    if (!o->axis || o->boxes || !(spread_of_sizes < 1e30))
-        return false;
-    if (tensor_of(s, o)->shape.rank == 2)
-        return width <= MOST_TARGETS;
-    return (width <= MOST_TARGETS || o->kind == OUTPUT_BOXES) && spread_of_sizes > OTHER_UNITS &&
-           (o->kind == OUTPUT_BOXES || has_fixed_width(s, o));
-}
-
-static tn_status weigh_columns(const survey *s, output *o, const signature *values) {
-    double total = 0, least = INFINITY, most = 0;
-    for (size_t c = 0; c < values->width; c++) {
-        double variance = column_variance(o, values, c);
-        total += variance;
-        least = fmin(least, variance);
-        most = fmax(most, variance);
-    }
-    o->variance = total > 0 && isfinite(total) ? total / (double)values->width : 1;
-    if (!has_own_scales(s, o, values->width, most / least))
-        return TN_OK;
-    float *weights = region_alloc(&s->all->memory, values->width, sizeof *weights);
-    for (size_t c = 0; weights && c < values->width; c++)
-        weights[c] = (float)(o->variance / column_variance(o, values, c));
-    o->weights = weights;
-    o->weight_count = values->width;
-    return weights ? TN_OK : TN_ERROR_MEMORY;
-}
-
-static tn_status measure_variance(const survey *s, output *o) {
-    o->variance = 1;
-    if (o->loss != TN_LOSS_MEAN_SQUARED_ERROR)
-        return TN_OK;
-    output alone = *o;
-    alone.boxes = NULL;
-    alone.target = o->kind == OUTPUT_BOXES ? NULL : o->target;
-    signature values;
-    tn_status status = signature_take(&values, &alone, &s->answers);
-    if (status == TN_OK && values.rows > 0)
-        status = weigh_columns(s, o, &values);
-    signature_release(&values);
-    return status;
-}
-
-/* A model may be far less confident than it is accurate, and changing its answers would then seem
- * to cost nothing. So its logits are doubled until the best leads as in a fair classifier. */
-static tn_status measure_sharpness(const survey *s, output *o) {
-    o->sharpness = 1;
-    if (o->kind != OUTPUT_CLASSES || o->target)
-        return TN_OK;
-    double lead;
-    TRY(signature_mean_lead(&lead, o, &s->answers));
-    if (lead > 0 && lead < LEAST_LEAD)
-        o->sharpness = exp2(ceil(log2(LEAST_LEAD / lead)));
-    return TN_OK;
-}
-
 static tn_loss_kind loss_for_learning(const survey *s, const output *o) {
     if (!output_has_scores(o))
         return TN_LOSS_MEAN_SQUARED_ERROR;
@@ -400,10 +318,10 @@ static tn_status describe(const survey *s, output *o, bool is_main) {
     tn_metric asked = is_main ? s->request->metric : TN_METRIC_AUTO;
     if (!labels)
         o->loss = loss_for_learning(s, o);
-    TRY(measure_variance(s, o));
+    TRY(measure_variance(o, s->model, &s->answers, &s->all->memory));
     if (asked != TN_METRIC_AUTO && asked != TN_METRIC_CUSTOM && asked != TN_METRIC_DETECTIONS)
         TRY(adopt_metric(s, o));
-    return measure_sharpness(s, o);
+    return measure_sharpness(o, &s->answers);
 }
 
 /* The name of the model's only input, if the output could be a copy of it. */
