@@ -36,8 +36,9 @@ typedef struct tn_preprocess {
     tn_resize resize;
     tn_filter filter;
     float crop; /* The share of the resized photo's side that is kept. Default 1. */
-    /* Scale, mean, std and bgr are for photos and uint8 arrays, and other data is taken as ready.
-     * So it is with what a job has found out. A preset clears it. */
+    /* Scale, mean, std and bgr are for photos, uint8 arrays and other pictures of whole numbers up
+     * to 255, and other data is taken as ready. So it is with what a job has found out. A preset
+     * clears it. */
     bool pixels_only;
 } tn_preprocess;
 

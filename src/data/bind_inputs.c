@@ -1,13 +1,18 @@
+#include <math.h>
 #include <stdio.h>
 
 #include "base/checked.h"
+#include "base/memory.h"
 #include "base/path.h"
 #include "data/binding.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
 enum {
-    DEFAULT_PHOTO_SIDE = 224
+    DEFAULT_PHOTO_SIDE = 224,
+    MOST_COLOURS = 4,
+    PROBED_SAMPLES = 16,
+    SMALLEST_FLAT_PICTURE = 256
 };
 
 const stored_array *find_named_array(const source *s, const char *name) {
@@ -92,6 +97,38 @@ static tn_status bind_array(const binder *b, const source *s, const tn_shape *wa
                 f->array->origin, shape_text(whole).text, f->name, shape_text(&batch).text);
 }
 
+static bool may_be_pictures(const source *s, const feed *f) {
+    const image_form *image = &f->fit.image;
+    bool is_image = image->height > 1 && image->channels <= MOST_COLOURS;
+    if (!dtype_is_float(f->dtype) || !f->count)
+        return false;
+    return s->table ? is_image
+                    : !dtype_is_float(f->stored_dtype) &&
+                          (is_image || f->count >= SMALLEST_FLAT_PICTURE);
+}
+
+/* Pixels come as int64 and in tables too. What cannot be read, the first batch will tell of. */
+static tn_status find_pixels(const source *s, size_t samples, feed *f) {
+    f->holds_pixels = f->stored_dtype == TN_UINT8;
+    if (f->holds_pixels || !may_be_pictures(s, f))
+        return TN_OK;
+    void *elements = mem_alloc(f->count, tn_dtype_size(f->stored_dtype));
+    if (!elements)
+        return TN_ERROR_MEMORY;
+    bool are_bytes = true, are_bright = false;
+    for (size_t at = 0; at < samples && are_bytes; at += samples / PROBED_SAMPLES + 1) {
+        are_bytes = stored_read(f->array, at * f->count, f->count, elements) == TN_OK;
+        for (size_t i = 0; i < f->count && are_bytes; i++) {
+            double value = element_get_real(f->stored_dtype, elements, i);
+            are_bytes = isnan(value) || (value >= 0 && value <= UINT8_MAX && value == floor(value));
+            are_bright |= value >= DIMMEST_PICTURE;
+        }
+    }
+    mem_free(elements);
+    f->holds_pixels = are_bytes && are_bright;
+    return TN_OK;
+}
+
 /* The number of elements after the axis that has `channels` entries; 0 if there is none. */
 static size_t inner_size(const feed *f, size_t channels) {
     const tn_shape *shape = &f->fit.shape;
@@ -158,6 +195,7 @@ static tn_status bind_input(const binder *b, const source *s, const tn_port *por
         TRY(bind_array(b, s, &wanted, f, samples));
     }
     f->count = tn_shape_count(&f->fit.shape);
+    TRY(find_pixels(s, *samples, f));
     return bind_affine(b, f);
 }
 

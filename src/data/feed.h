@@ -13,6 +13,11 @@ typedef enum feed_kind {
     FEED_VALUES /* A target, as float32 or float64. */
 } feed_kind;
 
+/* Whole numbers that all stay below this are counts or flags, and not pixels. */
+enum {
+    DIMMEST_PICTURE = 32
+};
+
 /* x * gain + offset, on a sample seen as [outer, channels, inner]. */
 typedef struct channel_affine {
     size_t channels, inner;
@@ -25,6 +30,7 @@ typedef struct feed {
     tn_dtype dtype;
     const stored_array *array; /* NULL for photos. */
     tn_dtype stored_dtype;
+    bool holds_pixels; /* Photos, uint8, or other whole numbers that look like those. */
     sample_fit fit;
     size_t count; /* Elements in a sample. */
     channel_affine affine;
@@ -34,7 +40,7 @@ typedef struct feed {
 } feed;
 
 static inline bool feed_is_preprocessed(const feed *f, const tn_preprocess *p) {
-    return f->kind == FEED_INPUT && (!p->pixels_only || f->stored_dtype == TN_UINT8);
+    return f->kind == FEED_INPUT && (!p->pixels_only || f->holds_pixels);
 }
 
 /* What is done to samples, apart from the arithmetic. */

@@ -314,6 +314,10 @@ stored_form loader_stored_form(const tn_loader *loader, size_t input) {
     return dtype_is_float(f->stored_dtype) ? STORED_FLOATS : STORED_INTEGERS;
 }
 
+bool loader_holds_pixels(const tn_loader *loader, size_t input) {
+    return loader->dataset && loader->sources->feeds[input].holds_pixels;
+}
+
 size_t loader_channels(const tn_loader *loader, size_t input) {
     if (!loader->dataset)
         return 0;

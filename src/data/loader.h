@@ -20,6 +20,8 @@ typedef enum stored_form {
 
 /* These tell of the model's input number `input`, as the first file of the split feeds it. */
 stored_form loader_stored_form(const tn_loader *loader, size_t input);
+/* Photos, uint8, or whole numbers from 0 to 255 in the shape of a picture. */
+bool loader_holds_pixels(const tn_loader *loader, size_t input);
 /* The colour channels of an image; else 0. */
 size_t loader_channels(const tn_loader *loader, size_t input);
 /* How many neighbouring elements of a sample are of one channel. */

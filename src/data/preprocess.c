@@ -20,6 +20,7 @@ enum {
 
 static const char PREPROCESS_KEY[] = "thinnet.preprocess", CLASSES_KEY[] = "thinnet.classes";
 static const char COLUMNS_KEY[] = "thinnet.columns", GREY_KEY[] = "thinnet.grey";
+static const char VALUES_KEY[] = "thinnet.values";
 static const char *const RESIZE_NAMES[] = {"crop", "stretch", "letterbox"};
 static const char *const FILTER_NAMES[] = {"bilinear", "bicubic"};
 static const tn_preprocess DEFAULTS = {.size = sizeof DEFAULTS, .crop = 1};
@@ -402,6 +403,14 @@ tn_status model_columns(const tn_model *model, region *memory, column_names *nam
     tn_status status = root ? unpack_columns(root, memory, names) : TN_OK;
     json_decref(root);
     return status;
+}
+
+bool model_was_trained_on_values(const tn_model *model) {
+    return tn_model_metadata(model, VALUES_KEY) != NULL;
+}
+
+tn_status model_note_training_on_values(tn_model *model) {
+    return store_json(model, VALUES_KEY, json_pack("{si}", "version", FORMAT_VERSION));
 }
 
 tn_status model_white(const tn_model *model, int *white) {

@@ -21,6 +21,10 @@ bool model_has_labels(const tn_model *model);
 /* Only such inputs are scaled. */
 bool model_takes_floats(const tn_model *model);
 
+/* Whether a job trained it on values that were not pixels, and went in as they were. */
+bool model_was_trained_on_values(const tn_model *model);
+tn_status model_note_training_on_values(tn_model *model);
+
 /* The value for white in the 16-bit grey photos that it was trained on; 0 if there were none. */
 tn_status model_white(const tn_model *model, int *white);
 tn_status model_set_white(tn_model *model, int white);

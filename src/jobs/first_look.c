@@ -82,8 +82,7 @@ static tn_status describe(first_look *look) {
 }
 
 bool takes_pixels(const first_look *look, size_t input) {
-    stored_form form = loader_stored_form(look->loader, input);
-    return (form == STORED_PHOTOS || form == STORED_BYTES) &&
+    return loader_holds_pixels(look->loader, input) &&
            dtype_is_float(tn_model_input(look->job->model, input)->dtype);
 }
 

@@ -24,7 +24,7 @@ tn_status first_look_take(first_look *look, tn_job *job, tn_split split);
 tn_status first_look_reload(first_look *look);
 void first_look_release(first_look *look);
 
-/* Whether an input takes floats, and its data is photos or uint8. */
+/* Whether an input takes floats, and its data is pixels. */
 bool takes_pixels(const first_look *look, size_t input);
 
 /* Of the data. Sorted names may be fewer than the model's outputs. */

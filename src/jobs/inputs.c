@@ -29,7 +29,10 @@ static tn_status settle(first_look *look, tn_job *job) {
         TRY(look_at_data(look, job, configuration));
     }
     job->drawn = look->drawn;
-    return job_only_runs(job) ? TN_OK : tn_model_remember_names(job->model, look->loader);
+    if (job_only_runs(job))
+        return TN_OK;
+    TRY(tn_model_remember_names(job->model, look->loader));
+    return job->trains ? remember_plain_values(look) : TN_OK;
 }
 
 tn_status settle_inputs(tn_job *job) {

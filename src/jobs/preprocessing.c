@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "data/feed.h"
 #include "data/loader.h"
 #include "data/preprocess.h"
 #include "graph/dtype.h"
@@ -27,12 +28,18 @@ typedef struct inquiry {
     tn_job *job;
     tn_split choices;
     tn_preprocess *given; /* With no scale, mean or std, but for an earlier guess. */
-    bool has_given_bgr, was_guess;
+    bool has_given_bgr, was_guess, has_past;
     size_t input, channels;
     bool has_foreign_classes;
     const char *presumed, *reason; /* A preset, and what speaks for it; the second may be NULL. */
     race_field field;
 } inquiry;
+
+/* Other pixels are not scaled unless the model says so. */
+static bool has_bytes(const inquiry *q) {
+    stored_form form = loader_stored_form(q->look->loader, q->input);
+    return form == STORED_PHOTOS || form == STORED_BYTES;
+}
 
 /* Describing */
 
@@ -95,7 +102,8 @@ static tn_status state_stored(const inquiry *q, const char *configuration, bool 
         origin = "the default";
     else if (model->is_preprocess_new && !q->given->pixels_only)
         origin = "as given";
-    return origin ? state(q->job, as_formula(q->given, has_pixels).text, origin) : TN_ERROR_MEMORY;
+    return origin ? state(q->job, as_formula(q->given, has_pixels && has_bytes(q)).text, origin)
+                  : TN_ERROR_MEMORY;
 }
 
 /* The candidates */
@@ -208,26 +216,34 @@ static tn_status open_raw_pixels(const inquiry *q) {
 
 /* Choosing */
 
-/* A network that was made here, or that a job stored class names in, got the default there. */
+/* A network that was made here, or that a job stored class names in, got its bytes by 1/255 and
+ * other numbers as they were, unless it says otherwise. */
 static tn_status presume(inquiry *q, double brightest) {
     const tn_model *model = q->job->model;
+    const tn_loader *loader = q->look->loader;
     pixel_range range;
     TRY(model_pixel_range(&range, model, q->input));
     /* Only a job that trains has a use for a fresh model. */
     bool is_fresh = q->look->drawn.all && (!q->look->drawn.has_moved || q->job->trains);
-    bool was_fed_here =
+    q->has_past =
         !is_fresh && !q->was_guess &&
         (model_was_built_here(model) || (model->graph->is_own_file && model_has_classes(model)));
-    bool has_bits = brightest == 1 && loader_stored_form(q->look->loader, q->input) == STORED_BYTES;
-    q->presumed = range == PIXELS_TO_255 || (has_bits && !was_fed_here) ? "raw" : "unit";
-    if (range != PIXELS_UNKNOWN)
+    bool is_array = loader_stored_form(loader, q->input) == STORED_BYTES;
+    bool is_dim = is_array && brightest > 0 && brightest < DIMMEST_PICTURE;
+    q->presumed = "unit";
+    if (range != PIXELS_UNKNOWN) {
+        q->presumed = range == PIXELS_TO_255 ? "raw" : "unit";
         q->reason = "as the model rescales its input itself";
-    else if (was_fed_here)
-        q->reason = "the default, with which thinnet made the model";
-    else if (has_bits)
+    } else if (is_array && brightest == 1) {
+        q->presumed = "raw";
         q->reason = "as the bytes are all 0 or 1";
-    else if (is_fresh)
+    } else if (is_fresh) {
         q->reason = "the default, as the model is untrained";
+    } else if ((is_dim && !loader_channels(loader, q->input)) || (q->has_past && !has_bytes(q))) {
+        q->presumed = "raw";
+    } else if (q->has_past && !is_dim && !model_was_trained_on_values(model)) {
+        q->reason = "the default, with which thinnet made the model";
+    }
     return TN_OK;
 }
 
@@ -249,9 +265,10 @@ static bool must_ask(const inquiry *q) {
     const tn_job *job = q->job;
     bool is_colour = q->channels == COLOURS;
     bool is_graded = q->look->graded && !q->has_foreign_classes;
+    bool has_colour_photos =
+        is_colour && loader_stored_form(q->look->loader, q->input) == STORED_PHOTOS;
     if (job->kind == JOB_EVALUATE)
-        return !is_graded && is_colour &&
-               loader_stored_form(q->look->loader, q->input) == STORED_PHOTOS;
+        return !is_graded && (has_colour_photos || (!has_bytes(q) && !q->has_past));
     return !is_graded || (is_colour && job->kind != JOB_COMPARE);
 }
 
@@ -315,7 +332,8 @@ static tn_status choose(inquiry *q, bool *is_stored) {
     TRY(adopt(q, chosen, origin_of(q, &result).text));
     TRY(model_mark_preprocess(q->job->model, is_guess));
     /* A mere guess would keep a later job on this model from finding out. */
-    *is_stored = winner || !job_only_runs(q->job) || strcmp(q->presumed, "unit") != 0;
+    *is_stored =
+        winner || !job_only_runs(q->job) || strcmp(q->presumed, has_bytes(q) ? "unit" : "raw") != 0;
     return first_look_reload(q->look);
 }
 
@@ -347,6 +365,17 @@ static tn_status inquire(inquiry *q, const char *configuration) {
         return TN_OK;
     TRY(state_stored(q, configuration, true));
     return first_look_reload(q->look);
+}
+
+tn_status remember_plain_values(const first_look *look) {
+    tn_model *model = look->job->model;
+    bool would_have_past = model_was_built_here(model) || model_has_classes(model);
+    if (!would_have_past || model_has_preprocess(model) || !model_takes_floats(model))
+        return TN_OK;
+    for (size_t i = 0; i < tn_model_input_count(model); i++)
+        if (takes_pixels(look, i))
+            return TN_OK;
+    return model_note_training_on_values(model);
 }
 
 tn_status settle_preprocessing(first_look *look, const char *configuration, tn_split choices) {

@@ -9,4 +9,8 @@
  * `choices`. The look's loader is then one with that preprocessing. */
 tn_status settle_preprocessing(first_look *look, const char *configuration, tn_split choices);
 
+/* For a job that trains, once the model has its class names. Keeps a later job from taking 1/255
+ * for the model's past where it saw no pixels. */
+tn_status remember_plain_values(const first_look *look);
+
 #endif

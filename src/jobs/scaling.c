@@ -105,7 +105,8 @@ static tn_status standardize_input(scaler *s, size_t input) {
     if (possible == STANDARDIZE_NOT)
         return TN_OK;
     TRY(open_loader(s));
-    if (loader_stored_form(s->loader, input) == STORED_BYTES) /* The preprocessing is for those. */
+    if (loader_stored_form(s->loader, input) != STORED_PHOTOS &&
+        loader_holds_pixels(s->loader, input)) /* The preprocessing is for those. */
         return TN_OK;
     const tn_port *port = tn_model_input(s->job->model, input);
     columns found;

@@ -351,6 +351,44 @@ def test_bytes_of_zero_and_one(run, tmp_path, labelled):
     assert runtime_accuracy(tmp_path / "out.onnx", x.astype(np.float32), y) > 0.95
 
 
+@pytest.mark.parametrize("top", [1, 5, 255])
+def test_a_model_trained_on_floats_has_no_past_with_bytes(run, tmp_path, top):
+    random = np.random.default_rng(0)
+    x = random.integers(0, top + 1, (600, 40)).astype(np.uint8)
+    y = ((x - top / 2) @ random.normal(size=(40, 3))).argmax(1)
+    model = tn.new("dense:64,relu,dense:3", [40], context=ONE_THREAD)
+    floats = np.float32(x / 255 if top == 255 else x)
+    tn.Trainer(model).fit((floats, y), steps=400)
+    if top < 255:  # The bytes alone must tell.
+        model.set_metadata("thinnet.values", None)
+    model.save(tmp_path / "m.onnx")
+    np.savez(tmp_path / "d.npz", x=x)
+    if top > 1:
+        done = run("quantize", tmp_path / "m.onnx", tmp_path / "d.npz", status=2)
+        assert "--preprocess" in done.stderr
+        np.savez(tmp_path / "d.npz", x=x, y=y)
+    run("quantize", tmp_path / "m.onnx", tmp_path / "d.npz")
+    original = runtime_accuracy(tmp_path / "m.onnx", floats, y)
+    assert runtime_accuracy(tmp_path / "out.onnx", floats, y) > original - 0.03 > 0.8
+
+
+@pytest.mark.parametrize("form", ["int64", "int16", "table"])
+@pytest.mark.parametrize("recipe", ["unit", "raw", "inception"])
+def test_pixels_in_wider_integers_and_in_tables(run, tmp_path, form, recipe):
+    model, (x, y) = save_classifier(tmp_path / "m.onnx", recipe, 1), pixels(240, 1)
+    data = tmp_path / ("d.csv" if form == "table" else "d.npz")
+    if form == "table":
+        header = ",".join(["label", *(f"pixel{i}" for i in range(SIDE * SIDE))])
+        np.savetxt(data, np.c_[y, x.reshape(240, -1)], "%d", ",", header=header, comments="")
+    else:
+        np.savez(data, x=x.astype(form))
+        assert "--preprocess" in run("quantize", model, data, status=2).stderr
+        np.savez(data, x=x.astype(form), y=y)
+    assert f"Input: {recipe}" in run("quantize", model, data).stdout
+    assert true_accuracy(tmp_path / "out.onnx", recipe, 1) > 0.97
+    assert json.loads(run("eval", tmp_path / "out.onnx", data, "--json").stdout)["accuracy"] > 0.97
+
+
 @pytest.mark.parametrize("recipe", ["unit", "caffe"])
 def test_float_arrays_are_ready_whatever_was_found_for_pixels(run, tmp_path, recipe):
     model, (x, y) = save_classifier(tmp_path / "m.onnx", recipe), pixels(120)
