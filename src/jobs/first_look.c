@@ -112,7 +112,7 @@ static tn_status look_at_batches(first_look *look) {
     look->loader = look->job->options.training;
     tn_loader_position(look->loader, NULL, &place);
     TRY(model_find_drawn(&look->drawn, look->job->model));
-    return !place && look->drawn.last && !look->job->is_prescribed ? describe(look) : TN_OK;
+    return !place && !look->job->is_prescribed ? describe(look) : TN_OK;
 }
 
 tn_status first_look_take(first_look *look, tn_job *job, tn_split split) {

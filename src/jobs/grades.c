@@ -7,6 +7,7 @@
 
 /* The loss takes this share of the labels for random. */
 static const double LABEL_NOISE = 0.1;
+static const double SUM_TOLERANCE = 1e-3;
 /* Of the way from guessing to a perfect score. */
 static const double LEAST_SKILL = 0.1, SKILL_BEYOND_LUCK = 0.4;
 
@@ -25,13 +26,29 @@ static double bounded_loss(double probability, size_t classes) {
     return log((1 + floor) / (fmax(probability, 0) + floor));
 }
 
+/* A graph may make them by other means than a Softmax. */
+static bool are_probabilities(const float *scores, size_t width) {
+    double sum = 0;
+    for (size_t c = 0; c < width; c++) {
+        if (!(scores[c] >= 0))
+            return false;
+        sum += scores[c];
+    }
+    return fabs(sum - 1) < SUM_TOLERANCE;
+}
+
 static void add_classes(grades *g, grade *own, const float *logits, int64_t label, double share) {
     size_t best = best_of(logits, g->width);
+    bool is_activated = are_probabilities(logits, g->width);
     for (int t = 0; t < TEMPERATURES; t++) {
-        double sum = 0;
-        for (size_t c = 0; c < g->width; c++)
-            sum += expf((float)sharpness(t) * (logits[c] - logits[best]));
-        double right = exp(sharpness(t) * (logits[label] - logits[best])) / sum;
+        double sum = 0, right = 0;
+        for (size_t c = 0; c < g->width; c++) {
+            float odds = is_activated ? powf(logits[c] / logits[best], (float)sharpness(t))
+                                      : expf((float)sharpness(t) * (logits[c] - logits[best]));
+            sum += odds;
+            right = (int64_t)c == label ? odds : right;
+        }
+        right /= sum;
         own->loss[t] += (float)(share * bounded_loss(right, g->width));
         own->confidence = t == PLAIN_TEMPERATURE ? (float)(1 / sum) : own->confidence;
     }

@@ -137,22 +137,34 @@ static void add_order(text_buffer *text, const check *c) {
     free(list.text);
 }
 
+static void add_advice(text_buffer *text, const check *c) {
+    const size_t *labels = c->order.label_of_output;
+    if (!c->job->options.data) {
+        buffer_add(text, "Give each sample the number of its output as its label. In that batch");
+        for (size_t place = 0; place < c->grades.width && text->length < LONGEST_ORDER; place++)
+            if (labels[place] != place)
+                buffer_add(text, " output %zu has the label %zu;", place, labels[place]);
+        buffer_add(text, " rare classes may differ.");
+    } else if (loader_has_class_labels(c->look->loader)) {
+        buffer_add(text, "Give the order of its outputs with ");
+        add_order(text, c);
+        buffer_add(text, "\n  In Python, set model.classes to that list.");
+    } else {
+        buffer_add(text, "Put the labels' columns in this order: ");
+        for (size_t place = 0; place < c->grades.width; place++)
+            buffer_add(text, "%s%zu", place ? "," : "", labels[place]);
+    }
+}
+
 static tn_status tell_order(const check *c) {
     text_buffer text = {0};
     buffer_add(&text,
                "%s has its classes in another order than %s: it gets %s of %s right, and would get "
                "%s.\n  ",
-               c->job->name, c->job->data.label, as_percent(c->order.accuracy).text,
-               as_count_of(c->grades.count, "sample").text,
+               c->job->name, c->job->options.data ? c->job->data.label : "the loader's first batch",
+               as_percent(c->order.accuracy).text, as_count_of(c->grades.count, "sample").text,
                as_percent(c->order.reordered_accuracy).text);
-    bool can_be_named = loader_has_class_labels(c->look->loader);
-    buffer_add(&text, can_be_named ? "Give the order of its outputs with "
-                                   : "Put the labels' columns in this order: ");
-    if (can_be_named)
-        add_order(&text, c);
-    for (size_t place = 0; !can_be_named && place < c->grades.width; place++)
-        buffer_add(&text, "%s%zu", place ? "," : "", c->order.label_of_output[place]);
-    buffer_add(&text, "%s", can_be_named ? "\n  In Python, set model.classes to that list." : "");
+    add_advice(&text, c);
     tn_status status = text.failed ? FAIL(TN_ERROR_MEMORY, "out of memory") : TN_OK;
     if (status == TN_OK && job_only_runs(c->job))
         JOB_WARN(c->job, "%s", text.text);
@@ -191,14 +203,15 @@ static tn_status judge(check *c) {
     TRY(tn_loader_seek(look->loader, epoch, 0));
     TRY(grade_samples(c));
     TRY(tn_loader_seek(look->loader, epoch, 0));
-    if (look->has_one_class && job->options.data)
+    if (look->has_one_class)
         TRY(find_class_order(&c->order, &c->memory, &c->grades, class_count(look)));
     verdict found = verdict_of(c);
     TRY(group_follow(job->context, TOPIC_SCORE, TN_OK, &found, sizeof found));
     if (found == LABELS_PERMUTED)
         return group_agree(job->context, TOPIC_SCORE,
                            group_leads(job->context) ? tell_order(c) : TN_OK);
-    job->is_untrained = found == LABELS_UNKNOWN;
+    /* One batch is too little to call a model untrained that does not look it. */
+    job->is_untrained = found == LABELS_UNKNOWN && (job->options.data || look->drawn.last);
     if (job->is_untrained && is_expected_to_fit(c))
         warn_of_guessing(c);
     if (found != LABELS_FOREIGN)

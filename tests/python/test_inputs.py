@@ -482,6 +482,35 @@ def test_every_job_that_changes_a_model_stops(run, tmp_path, command):
     assert advised_order(message) == "bee,ant,cat,dog,eel,fox"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_probabilities_that_no_softmax_made(tmp_path, seed):
+    """The weights are so few that only sure answers show that they were trained."""
+    x = np.random.default_rng(seed).normal(size=(200, 5)).astype(np.float32)
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["score"]),
+        helper.make_node("Sigmoid", ["score"], ["yes"]),
+        helper.make_node("Sub", ["one", "yes"], ["no"]),
+        helper.make_node("Concat", ["no", "yes"], ["y"], axis=1),
+    ]
+    values = {"w": np.float32([[4], [-3], [0.5], [2], [1]]), "one": np.float32(1)}
+    path = save_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 5]}, {"y": ["n", 2]}, **values)
+    y = (x @ values["w"] < 0).astype(np.int64).ravel()
+    with pytest.raises(tn.MismatchError, match="--class-names 1,0\n"):
+        tn.Trainer(tn.load(path, context=ONE_THREAD)).fit((x, y), steps=1)
+
+
+def test_the_first_batch_of_the_callers_loader_is_checked(tmp_path):
+    model = tn.load(save_classifier(tmp_path / "m.onnx", "unit"), context=ONE_THREAD)
+    x, y = pixels(120)
+
+    def batches(labels):
+        return [(prepare(x[i : i + 40], "unit"), labels[i : i + 40]) for i in (0, 40, 80)]
+
+    with pytest.raises(tn.MismatchError, match=r"(?s)first batch.*output 0 has the label 1;"):
+        tn.prune(model, 0.02, batches((y + 1) % 6))
+    tn.Trainer(model).fit(batches(y), steps=1)
+
+
 def test_two_classes_behind_one_score(tmp_path):
     x = np.random.default_rng(0).normal(size=(200, 5)).astype(np.float32)
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
