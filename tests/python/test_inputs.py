@@ -499,6 +499,7 @@ def test_probabilities_that_no_softmax_made(tmp_path, seed):
         tn.Trainer(tn.load(path, context=ONE_THREAD)).fit((x, y), steps=1)
 
 
+@pytest.mark.filterwarnings("ignore:training did not beat")
 def test_the_first_batch_of_the_callers_loader_is_checked(tmp_path):
     model = tn.load(save_classifier(tmp_path / "m.onnx", "unit"), context=ONE_THREAD)
     x, y = pixels(120)
