@@ -160,7 +160,7 @@ static tn_status compress(tn_job *job, const void *given) {
     if (job->result.search.ending != TN_COMPRESS_CANCELLED) {
         TRY(save_model(job, NULL));
         TRY(measure_saved(job));
-    } else if (job->result.search.best) {
+    } else if (job->result.search.best && !save_interim(job, job->model)) {
         TRY(save_model(job, NULL));
     }
     return summarize_search(job, &run.options);

@@ -20,10 +20,11 @@ static bool is_device_or_pipe(const tn_job *job) {
            is_special;
 }
 
-void save_interim(tn_job *job, const tn_model *model) {
-    if (job->options.output && !is_device_or_pipe(job) &&
-        tn_model_save(model, job->options.output, &job->save) == TN_OK)
-        job->progress.has_written = true;
+bool save_interim(tn_job *job, const tn_model *model) {
+    bool is_saved = job->options.output && !is_device_or_pipe(job) &&
+                    tn_model_save(model, job->options.output, &job->save) == TN_OK;
+    job->progress.has_written |= is_saved;
+    return is_saved;
 }
 
 /* The temporary folder is often on another disk. */

@@ -5,8 +5,8 @@
 #include "jobs/job.h"
 
 /* For long work, whose best model should survive a kill. A device or a pipe takes only the last,
- * and a failure is left to that one too. */
-void save_interim(tn_job *job, const tn_model *model);
+ * and a failure is left to that one too: both give false. */
+bool save_interim(tn_job *job, const tn_model *model);
 
 /* Saves the job's model. Costly work that cannot be written is left in the temporary folder. */
 tn_status save_model(tn_job *job, const char *encodings);
