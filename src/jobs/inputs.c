@@ -41,6 +41,7 @@ tn_status settle_inputs(tn_job *job) {
     first_look look = {0};
     tn_status status = settle(&look, job);
     first_look_release(&look);
+    model_rest(job->model);
     return status;
 }
 
