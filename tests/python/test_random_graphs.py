@@ -62,7 +62,13 @@ def check_pruning(trial):
     fields = trial.pick({}, {"scope": lib.TN_PRUNE_GLOBAL}, {"pattern": lib.TN_PRUNE_BLOCKS})
     sparsity = trial.pick(0.3, 0.6, 0.9)
     prune(trial.model, sparsity=sparsity, include=["*"], **fields)
-    assert lib.tn_model_sparsity(trial.model.handle) >= sparsity
+    kinds = lib.TN_PARAMETER_WEIGHT, lib.TN_PARAMETER_EMBEDDING
+    weights = [info for info in trial.model.parameters().values() if info.kind in kinds]
+    if "scope" in fields:
+        assert lib.tn_model_sparsity(trial.model.handle) >= sparsity
+    else:  # A layer keeps its last weight, or its last block.
+        last = 4 if fields else 1
+        assert all(0 < w.survivors <= max((1 - sparsity) * w.count + 1e-9, last) for w in weights)
     for tensor in trial.proto.graph.initializer:
         if tensor.name in trial.model.parameters():
             masked = numpy_helper.to_array(tensor) * trial.model.mask(tensor.name)
