@@ -30,9 +30,17 @@ set(isa_sources ${sources})
 list(FILTER sources EXCLUDE REGEX "\\.isa\\.c$")
 list(FILTER isa_sources INCLUDE REGEX "\\.isa\\.c$")
 
+# The library hides these, so the command line links them too.
+set(text_files "/src/(text/[^/]+|base/plain_text\\.c)$")
+set(text_sources ${sources})
+list(FILTER text_sources INCLUDE REGEX ${text_files})
+list(FILTER sources EXCLUDE REGEX ${text_files})
+add_library(thinnet_text OBJECT ${text_sources})
+target_link_libraries(thinnet_text PRIVATE thinnet_internals)
+
 add_library(thinnet_common OBJECT ${sources} ${generated}/onnx.pb-c.c)
 target_link_libraries(thinnet_common PRIVATE thinnet_internals)
-set(objects $<TARGET_OBJECTS:thinnet_common>)
+set(objects $<TARGET_OBJECTS:thinnet_common> $<TARGET_OBJECTS:thinnet_text>)
 
 # See src/cpu/isa.h. `kinds` matches the end of the files' names, before .isa.c.
 function(add_instruction_set name kinds)

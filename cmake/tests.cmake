@@ -26,7 +26,7 @@ foreach(allocator malloc calloc realloc aligned_alloc posix_memalign)
 endforeach()
 
 if(TARGET test_allocation)
-  foreach(function calloc realloc aligned_alloc free fsync
+  foreach(function malloc calloc realloc aligned_alloc free fsync
                    region_alloc region_copy region_copy_text region_format)
     target_link_options(test_allocation PRIVATE LINKER:--wrap=${function})
   endforeach()

@@ -88,6 +88,11 @@ WRAP(void *, calloc, (size_t count, size_t size)) {
     return fails_now() ? NULL : counted(__real_calloc(count, size));
 }
 
+/* Clang makes this of a realloc() of NULL. */
+WRAP(void *, malloc, (size_t size)) {
+    return fails_now() ? NULL : counted(__real_malloc(size));
+}
+
 WRAP(void *, aligned_alloc, (size_t alignment, size_t size)) {
     return fails_now() ? NULL : counted(__real_aligned_alloc(alignment, size));
 }
