@@ -241,6 +241,8 @@ void tn_preprocess_free(tn_preprocess *preprocess) {
 }
 
 bool model_has_preprocess(const tn_model *model) {
+    if (!model_has_any_preprocess(model))
+        return false;
     tn_preprocess *p;
     if (tn_preprocess_new(&p, model) != TN_OK)
         return true; /* Whoever goes on to use it learns what is wrong. */
