@@ -13,6 +13,8 @@ enum {
 /* Shares of the budget. The first trial to pass is likely to have been lucky, so it has to stay
  * below the first. Above the second, a finer search would only follow the noise. */
 static const double MOST_DROP = 0.85, ENOUGH_DROP = 0.65;
+/* Lost accuracy is only estimated without labels, and the truth can be twice as much. */
+static const double UNLABELLED_CAUTION = 1.6;
 /* Harms that are nearer than this factor give drops that the samples cannot tell apart. */
 static const double LIKE_HARMS = 1.4;
 /* Of the progress that is left, since the number of passes is not known. */
@@ -54,7 +56,10 @@ static tn_status measure_drop(double *drop, search *s, tn_model *candidate) {
     comparison found;
     tn_status status = baseline_compare(&found, reference, candidate,
                                         (confidence){.by_noise = true}, report_batch, s);
-    *drop = found.whole.expected;
+    const tn_fidelity *worst = &found.whole.shown;
+    bool is_estimate = !worst->labelled && (worst->metric == TN_METRIC_ACCURACY ||
+                                            worst->metric == TN_METRIC_BALANCED_ACCURACY);
+    *drop = found.whole.expected * (is_estimate ? UNLABELLED_CAUTION : 1);
     comparison_release(&found);
     if (status == TN_OK) /* The loader may be the caller's. */
         status = tn_loader_seek(reference->loader, epoch, place);
