@@ -20,7 +20,7 @@ from cli_support import (
     write_blobs,
     write_photos,
 )
-from test_inputs import save_classifier, write_arrays
+from pixel_models import save_classifier, write_arrays
 
 PROGRAM = BUILD / "thinnet"
 SGD = ("--optimizer", "sgd", "--lr", 0.05, "--momentum", 0.9)
