@@ -127,7 +127,7 @@ void codebook_project(parameter *p) {
     order_centroids(book);
     const float *bounds = book->bounds, *centroids = book->centroids, *latent = book->latent;
     uint32_t *choice = book->choice;
-    float *values = p->values;
+    float *values = parameter_edit(p);
     for (size_t i = 0, count = p->info.survivors; i < count; i++) {
         uint32_t at = choice[i];
         while (latent[i] < bounds[at])
@@ -137,7 +137,7 @@ void codebook_project(parameter *p) {
         choice[i] = at;
         values[i] = centroids[at];
     }
-    book->version = ++p->version;
+    book->version = p->version;
 }
 
 /* A new mask makes zero a value. It takes the place of the centroid nearest to it, whose members

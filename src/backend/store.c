@@ -1,10 +1,16 @@
 #include "backend/store.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "backend/codebook.h"
 #include "base/memory.h"
 #include "base/plain_text.h"
+
+static uint64_t new_version(void) {
+    static _Atomic uint64_t last;
+    return ++last;
+}
 
 static float *zeros(store *s, size_t count) {
     float *buffer = s->backend->allocate(s->backend, count * sizeof *buffer);
@@ -13,8 +19,8 @@ static float *zeros(store *s, size_t count) {
 
 static void release_arrays(store *s, parameter *p) {
     store_end_training(s, p);
-    s->backend->release(s->backend, p->values);
-    mem_free(p->positions);
+    s->backend->release(s->backend, (void *)p->values);
+    mem_free((void *)p->positions);
     codebook_free(p->codebook);
 }
 
@@ -39,7 +45,7 @@ tn_status store_add(parameter **out, store *s, const tn_parameter_info *info, co
         free_parameter(s, p);
         return TN_ERROR_MEMORY;
     }
-    s->backend->upload(s->backend, p->values, values, count * sizeof *values);
+    s->backend->upload(s->backend, parameter_edit(p), values, count * sizeof *values);
     *out = s->items[s->count++] = p;
     return TN_OK;
 }
@@ -83,6 +89,27 @@ void store_release(store *s) {
 /* Exporters put brackets in names, so a name also matches itself. */
 bool parameter_matches(const parameter *p, const char *glob) {
     return glob_matches(glob, p->info.name) || glob_matches(glob, p->info.layer);
+}
+
+float *parameter_edit(parameter *p) {
+    p->version = new_version();
+    return (float *)p->values;
+}
+
+void parameter_assign(parameter *p, const float *dense) {
+    parameter_collect(p, parameter_edit(p), dense);
+}
+
+uint32_t *parameter_reshape(parameter *p, const tn_shape *shape) {
+    p->info.shape = *shape;
+    p->info.count = tn_shape_count(shape);
+    p->version = new_version();
+    p->mask_version++;
+    if (p->info.survivors == p->info.count) {
+        mem_free((void *)p->positions);
+        p->positions = NULL;
+    }
+    return (uint32_t *)p->positions;
 }
 
 void parameter_spread(const parameter *p, const float *flat, float *dense) {
@@ -175,7 +202,7 @@ static tn_status replace_mask(store *s, parameter *p, uint32_t *positions, origi
     parameter next = {.info = p->info,
                       .positions = positions,
                       .values = carried(s, p->values, 1, old_count, of),
-                      .version = p->version + 1,
+                      .version = new_version(),
                       .mask_version = p->mask_version + 1};
     next.info.survivors = of.count;
     if (p->gradient) {

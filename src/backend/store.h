@@ -10,15 +10,17 @@
  * order of the file's elements with the pruned ones left out. A new mask moves them. */
 typedef struct parameter {
     tn_parameter_info info;
-    uint32_t *positions; /* Of the survivors, ascending; NULL if there is no mask. */
-    float *values;
+    const uint32_t *positions; /* Of the survivors, ascending; NULL if there is no mask. */
+    const float *values;       /* Written only through parameter_edit(). */
     float *gradient; /* NULL until a trainer asks for it. */
     float *state;    /* Slot s starts at s * info.survivors. */
     int state_slots;
     bool is_marked_learned;    /* It trains, though by its looks it would not. */
     struct codebook *codebook; /* See codebook.h. May be NULL even with info.clusters. */
-    /* Plans compare these. Whoever writes `values` adds 1 to `version`. */
-    uint64_t version, mask_version;
+    /* Names the values and the mask as they are now. No other parameter ever has the same one, so
+     * plans and prepared weights know them by it. */
+    uint64_t version;
+    uint64_t mask_version; /* Counts the changes of the mask. */
 } parameter;
 
 typedef struct store {
@@ -49,6 +51,14 @@ void store_release(store *s);
 
 /* Whether a shell pattern matches the parameter's name or its layer's. */
 bool parameter_matches(const parameter *p, const char *glob);
+
+/* The values, to be written before the model next runs. What was prepared from them is dropped. */
+float *parameter_edit(parameter *p);
+/* Sets the values from the file's layout. Those of pruned elements are not read. */
+void parameter_assign(parameter *p, const float *dense);
+/* Gives the tensor a shape that still has room for its survivors. Returns their positions, which
+ * the caller moves to match, or NULL if they now fill it. */
+uint32_t *parameter_reshape(parameter *p, const tn_shape *shape);
 
 /* Between one of the parameter's flat arrays and the file's layout, where pruned elements are 0. */
 void parameter_spread(const parameter *p, const float *flat, float *dense);

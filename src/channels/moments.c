@@ -369,8 +369,7 @@ tn_status moments_refit(moments *measured, const uint8_t *kept) {
         parameter_spread(p, p->values, dense);
         for (reading *r = measured->readers[i].readings; r; r = r->next_of_reader)
             refit_reading(r, &layout, dense, kept);
-        parameter_collect(p, p->values, dense);
-        p->version++;
+        parameter_assign(p, dense);
         mem_free(dense);
         mem_free(layout.places);
     }

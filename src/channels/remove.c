@@ -66,20 +66,15 @@ static tn_status renumber(parameter *p, int axis, sieve by) {
         return TN_ERROR_MEMORY;
     for (uint32_t i = 0; i < length; shorter += stays(by, i++))
         moved[i] = shorter;
-    p->info.shape.dims[axis] = shorter;
-    p->info.count = tn_shape_count(&p->info.shape);
-    if (p->info.survivors == p->info.count) {
-        mem_free(p->positions);
-        p->positions = NULL;
-    }
-    for (size_t i = 0; p->positions && length && i < p->info.survivors; i++) {
-        uint32_t row = p->positions[i] / inner;
-        p->positions[i] =
-            (row / length * shorter + moved[row % length]) * inner + p->positions[i] % inner;
+    tn_shape shape = p->info.shape;
+    shape.dims[axis] = shorter;
+    uint32_t *positions = parameter_reshape(p, &shape);
+    for (size_t i = 0; positions && length && i < p->info.survivors; i++) {
+        uint32_t row = positions[i] / inner;
+        positions[i] =
+            (row / length * shorter + moved[row % length]) * inner + positions[i] % inner;
     }
     mem_free(moved);
-    p->version++;
-    p->mask_version++;
     return TN_OK;
 }
 

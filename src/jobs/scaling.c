@@ -162,13 +162,11 @@ static target_scale scale_for(const columns *found, bool is_fresh) {
 
 /* W x + b = ((W / sizes) x + (b - means) / sizes) * sizes + means */
 static void make_up(const last_layer *layer, const target_scale *scale) {
-    parameter *weight = layer->weight, *bias = layer->bias;
-    for (size_t i = 0; i < weight->info.survivors; i++)
-        weight->values[i] /= scale->sizes[channel_of(&layer->map, i)];
+    float *weights = parameter_edit(layer->weight), *bias = parameter_edit(layer->bias);
+    for (size_t i = 0; i < layer->weight->info.survivors; i++)
+        weights[i] /= scale->sizes[channel_of(&layer->map, i)];
     for (size_t c = 0; c < layer->columns; c++)
-        bias->values[c] = (float)(((double)bias->values[c] - scale->means[c]) / scale->sizes[c]);
-    weight->version++;
-    bias->version++;
+        bias[c] = (float)(((double)bias[c] - scale->means[c]) / scale->sizes[c]);
 }
 
 /* Automatic rates go by the size of the weights, so tiny ones would never reach targets of size 1.
@@ -179,9 +177,9 @@ static void enlarge_if_tiny(const last_layer *layer) {
     for (size_t i = 0; i < weight->info.survivors; i++)
         squares += (double)weight->values[i] * weight->values[i] / (double)layer->columns;
     double gain = 1 / sqrt(squares);
+    float *values = parameter_edit(weight);
     for (size_t i = 0; gain > TINY_WEIGHTS && isfinite(gain) && i < weight->info.survivors; i++)
-        weight->values[i] = (float)(weight->values[i] * gain);
-    weight->version++;
+        values[i] = (float)(values[i] * gain);
 }
 
 static tn_status can_rescale(bool *can, last_layer *layer, const tn_model *model) {

@@ -54,8 +54,7 @@ tn_status tn_model_set_values(tn_model *model, const char *name, const float *va
     REQUIRE_ARGUMENT(values);
     parameter *p;
     TRY(model_find_parameter(&p, model, name, count));
-    parameter_collect(p, p->values, values);
-    p->version++;
+    parameter_assign(p, values);
     return model_renew_codebook(model, p);
 }
 

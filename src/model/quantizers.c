@@ -75,9 +75,9 @@ static tn_status set_range(tn_model *model, const edge *e, parameter **p, const 
         TRY(store_add(p, &model->store, &info, values));
         parameters_changed(model);
     }
+    float *range = parameter_edit(*p);
     for (size_t c = 0; c < channels; c++)
-        (*p)->values[c] = values[c] * factor;
-    (*p)->version++;
+        range[c] = values[c] * factor;
     return TN_OK;
 }
 

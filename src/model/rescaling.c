@@ -24,7 +24,7 @@ typedef struct mapping {
 static double mean_of(const edge *e) {
     tn_tensor t = {TN_FLOAT32, .shape = e->shape};
     if (e->parameter && !e->parameter->positions)
-        t.data = e->parameter->values;
+        t.data = (void *)e->parameter->values;
     else if (!edge_constant(e, &t))
         return NAN;
     double sum = 0;

@@ -122,12 +122,9 @@ static void make_up(const graph_facts *f, const node *n, const weight_layout *la
             *w /= gains[i];
         }
         if (bias)
-            bias->values[o] = (float)(bias->values[o] + factor * shift);
+            parameter_edit(bias)[o] = (float)(bias->values[o] + factor * shift);
     }
-    parameter_collect(weight, weight->values, dense);
-    weight->version++;
-    if (bias)
-        bias->version++;
+    parameter_assign(weight, dense);
 }
 
 static tn_status compensate(const graph_facts *f, const node *n, size_t width, const float *means,

@@ -6,7 +6,7 @@ static void *address_of(const plan *p, const value *v) {
     switch (at->kind) {
     case IN_ARENA: return p->workspace->arena + at->offset;
     case IN_CONSTANT: return (void *)at->constant;
-    case IN_PARAMETER: return at->parameter->values;
+    case IN_PARAMETER: return (void *)at->parameter->values;
     case IN_GRADIENT: return at->parameter->gradient;
     }
     return NULL;
@@ -32,7 +32,7 @@ static tn_status run_step(plan *p, step *s) {
     if (status != TN_OK && self->origin)
         error_prefix("%s \"%s\"", self->origin->op_type, self->origin->name);
     if (self->stage == STAGE_STATISTICS && self->inputs[0])
-        self->inputs[0]->parameter->version++;
+        parameter_edit(self->inputs[0]->parameter);
     return status;
 }
 

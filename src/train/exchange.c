@@ -261,13 +261,11 @@ tn_status exchange_statistics(exchange *x, variables *all, plan *p) {
     TRY(group_advance(context, true));
     at = 0;
     FOR_EACH_VARIABLE (v, all) {
-        bool changed = false;
         for (size_t i = 0; i < statistic_count(v); i++, at++) {
             float moved = before[at] + moves[at];
-            changed |= moved != v->parameter->values[i];
-            v->parameter->values[i] = moved;
+            if (moved != v->parameter->values[i]) /* Plans take those that stay for constants. */
+                parameter_edit(v->parameter)[i] = moved;
         }
-        v->parameter->version += changed;
     }
     group_count_step(context, x->bytes + count * sizeof *moves, x->buckets);
     return status;

@@ -132,7 +132,6 @@ static update_job make_job(const tn_optimizer_options *options, variable *v, pac
     bool decoupled = options->kind == TN_OPTIMIZER_ADAMW;
     update_job job = {.rule = options->kind == TN_OPTIMIZER_SGD ? UPDATE_SGD : UPDATE_RMSPROP,
                       .count = p->info.survivors,
-                      .values = p->values,
                       .gradient = p->gradient,
                       .state = p->state,
                       .sums = &v->values,
@@ -210,7 +209,7 @@ static tn_status submit_variable(const optimizer *o, variables *all, variable *v
     update_job job = make_job(&o->options, v, how);
     if (p->info.clusters)
         return submit_clustered(o, all, v, job, how.rate);
-    p->version++;
+    job.values = parameter_edit(p);
     if (o->options.kind != TN_OPTIMIZER_CUSTOM)
         v->measured_version = p->version;
     return submit(o, all, v, &job, how.rate);

@@ -147,12 +147,11 @@ static void apply(tn_trainer *trainer, const last_layer *layer, const change *by
     v = variables_find(&trainer->variables, bias);
     v->scale *= by->gain;
     v->fresh = true; /* One batch's mean is only near the targets'. */
+    float *weights = parameter_edit(weight), *shifts = parameter_edit(bias);
     for (size_t i = 0; i < weight->info.survivors; i++)
-        weight->values[i] *= by->columns[channel_of(&layer->map, i)].gain;
+        weights[i] *= by->columns[channel_of(&layer->map, i)].gain;
     for (size_t j = 0; j < layer->columns; j++)
-        bias->values[j] = by->columns[j].bias;
-    weight->version++;
-    bias->version++;
+        shifts[j] = by->columns[j].bias;
 }
 
 tn_status output_scale_to_targets(tn_trainer *trainer, const tn_batch *batch) {

@@ -88,9 +88,8 @@ tn_status tn_model_restore(tn_model *model, const tn_snapshot *snapshot) {
         parameter *p = store_find(&model->store, saved->info.name);
         store_set_clusters(p, 0);
         TRY(store_set_mask(&model->store, p, saved->positions, saved->info.survivors));
-        model->backend->upload(model->backend, p->values, saved->values,
+        model->backend->upload(model->backend, parameter_edit(p), saved->values,
                                saved->info.survivors * sizeof *p->values);
-        p->version++;
         store_set_clusters(p, saved->info.clusters);
     }
     model->unmet_sparsity = snapshot->unmet_sparsity;
@@ -117,8 +116,7 @@ tn_status tn_model_rewind(tn_model *model, const tn_snapshot *snapshot) {
         if (!dense)
             return TN_ERROR_MEMORY;
         parameter_spread(saved, saved->values, dense);
-        parameter_collect(p, p->values, dense);
-        p->version++;
+        parameter_assign(p, dense);
         mem_free(dense);
         TRY(rewind_clusters(p, saved->info.clusters));
     }

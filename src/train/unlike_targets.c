@@ -35,9 +35,9 @@ void unlike_targets_even_gradient(const tn_trainer *trainer, const plan *p) {
 
 static void scale_moves(parameter *p, const channel_map *map, const float *old,
                         const double *sizes) {
+    float *values = parameter_edit(p);
     for (size_t i = 0; i < p->info.survivors; i++)
-        p->values[i] = (float)(old[i] + sizes[channel_of(map, i)] * (p->values[i] - old[i]));
-    p->version++;
+        values[i] = (float)(old[i] + sizes[channel_of(map, i)] * (values[i] - old[i]));
 }
 
 static tn_status update(tn_trainer *trainer, double rate_factor) {

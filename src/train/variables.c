@@ -70,7 +70,7 @@ tn_status variables_check_values(variables *all) {
         bool trusted = p->info.kind == TN_PARAMETER_STATISTIC && isfinite(v->values.magnitudes);
         if (v->measured && (trusted || v->measured_version == p->version))
             continue;
-        add_job(all, UPDATE_MEASURE, v, p->values, &v->values);
+        add_job(all, UPDATE_MEASURE, v, (float *)p->values, &v->values);
         v->measured = true;
         v->measured_version = p->version;
     }

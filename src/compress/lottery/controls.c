@@ -13,9 +13,9 @@ tn_status control_reinitialize(tn_model *ticket, const tn_model *start, const tn
         if (!parameter_trains(p) || p->info.kind == TN_PARAMETER_RANGE)
             continue;
         uint64_t tensor_key = random_bits(key, name_hash(p->info.name));
+        float *values = parameter_edit(p);
         for (size_t i = 0; i < p->info.survivors; i++)
-            p->values[i] = initial->values[random_below(tensor_key, i, initial->info.survivors)];
-        p->version++;
+            values[i] = initial->values[random_below(tensor_key, i, initial->info.survivors)];
         store_set_clusters(p, p->info.clusters);
     }
     return TN_OK;

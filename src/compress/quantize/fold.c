@@ -177,15 +177,15 @@ static void scale_values(const layer *l, const double *factors) {
     size_t width = (size_t)p->info.shape.dims[l->weight_axis];
     size_t run = (size_t)shape_product(&p->info.shape, l->weight_axis + 1, p->info.shape.rank);
     size_t group_size = p->info.count / (l->channels / width);
+    float *values = parameter_edit(p);
     for (size_t i = 0, end = 0, channel = 0; i < p->info.survivors; i++) {
         size_t at = p->positions ? p->positions[i] : i;
         if (at >= end) {
             channel = at / group_size * width + at / run % width;
             end = (at / run + 1) * run;
         }
-        p->values[i] = (float)(p->values[i] * factors[channel]);
+        values[i] = (float)(values[i] * factors[channel]);
     }
-    p->version++;
 }
 
 /* The steps grow with the weights, so that the integers stay; a negative factor mirrors them. */
@@ -220,14 +220,13 @@ static tn_status store_shift(folder *f, const layer *l, affine *a) {
         TRY(model_set_quantizer(f->map->model, a->bias, NULL));
         TRY(store_set_mask(&f->map->model->store, a->bias->parameter, NULL, 0));
         a->bias->shape = a->bias->parameter->info.shape = shape;
-        a->bias->parameter->version++;
     } else {
         const char *name = region_format(&f->memory, "%s_bias", l->weight->name);
         tn_tensor zeros = {TN_FLOAT32, .shape = shape};
         TRY(name ? graph_add_initializer(&a->bias, f->graph, name, &zeros) : TN_ERROR_MEMORY);
     }
     a->bias->stored_dtype = f->map->usage[l->weight->index].origin->stored_dtype;
-    float *values = a->bias->parameter ? a->bias->parameter->values : a->bias->data;
+    float *values = a->bias->parameter ? parameter_edit(a->bias->parameter) : a->bias->data;
     for (size_t c = 0; c < l->channels; c++)
         values[c] = (float)a->shift[c];
     return TN_OK;

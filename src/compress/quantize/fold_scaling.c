@@ -89,23 +89,21 @@ static bool can_take(const dense_layer *layer, const scaling *s, size_t columns)
 }
 
 static void fold_into(const dense_layer *layer, const scaling *s, bool is_before) {
-    parameter *weight = layer->weight, *bias = layer->bias;
+    parameter *weight = layer->weight;
+    float *values = parameter_edit(weight);
+    float *bias = layer->bias ? parameter_edit(layer->bias) : NULL;
     size_t width = layer->has_outputs_first ? layer->inputs : layer->outputs;
     for (size_t i = 0; i < weight->info.survivors; i++) {
         size_t at = weight->positions ? weight->positions[i] : i;
         size_t input = layer->has_outputs_first ? at % width : at / width;
         size_t output = layer->has_outputs_first ? at / width : at % width;
         if (is_before && bias)
-            bias->values[output] += (float)(weight->values[i] * shift_at(s, input));
-        weight->values[i] = (float)(weight->values[i] * scale_at(s, is_before ? input : output));
+            bias[output] += (float)(values[i] * shift_at(s, input));
+        values[i] = (float)(values[i] * scale_at(s, is_before ? input : output));
     }
     store_set_clusters(weight, 0);
-    weight->version++;
-    if (!bias)
-        return;
-    for (size_t i = 0; !is_before && i < layer->outputs; i++)
-        bias->values[i] = (float)(bias->values[i] * scale_at(s, i) + shift_at(s, i));
-    bias->version++;
+    for (size_t i = 0; bias && !is_before && i < layer->outputs; i++)
+        bias[i] = (float)(bias[i] * scale_at(s, i) + shift_at(s, i));
 }
 
 /* Whether only dense layers that can take the scaling read `e`. With `folds`, they take it. */

@@ -99,18 +99,14 @@ static tn_status measure(equalizer *e, const refinement *r) {
 }
 
 static void rescale(const coupling *c) {
-    parameter *first = c->from->weights, *second = c->to->weights, *bias = c->from->bias;
-    for (size_t i = 0; i < first->info.survivors; i++)
-        first->values[i] /= c->factor[matrix_place_of(c->from, i).output];
-    for (size_t i = 0; i < second->info.survivors; i++)
-        second->values[i] *= c->factor[coupling_channel(c, matrix_place_of(c->to, i).input)];
-    first->version++;
-    second->version++;
-    if (!bias)
-        return;
-    for (int64_t i = 0; i < c->channels; i++)
-        bias->values[i] /= c->factor[i];
-    bias->version++;
+    float *first = parameter_edit(c->from->weights), *second = parameter_edit(c->to->weights);
+    float *bias = c->from->bias ? parameter_edit(c->from->bias) : NULL;
+    for (size_t i = 0; i < c->from->weights->info.survivors; i++)
+        first[i] /= c->factor[matrix_place_of(c->from, i).output];
+    for (size_t i = 0; i < c->to->weights->info.survivors; i++)
+        second[i] *= c->factor[coupling_channel(c, matrix_place_of(c->to, i).input)];
+    for (int64_t i = 0; bias && i < c->channels; i++)
+        bias[i] /= c->factor[i];
 }
 
 /* What can be taken from a channel without bringing it near a kink. */

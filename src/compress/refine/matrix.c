@@ -64,10 +64,9 @@ parameter *matrix_bias(const tn_model *model, const weight_layer *l) {
 tn_status matrix_shift(tn_model *model, const weight_layer *l, const double *amounts) {
     if (!matrix_bias(model, l))
         TRY(add_bias(model, node_of(model, l), l));
-    parameter *bias = matrix_bias(model, l);
+    float *bias = parameter_edit(matrix_bias(model, l));
     for (int64_t c = 0; c < l->outputs; c++)
-        bias->values[c] = (float)(bias->values[c] + amounts[c]);
-    bias->version++;
+        bias[c] = (float)(bias[c] + amounts[c]);
     return TN_OK;
 }
 

@@ -51,7 +51,7 @@ static tn_status allocate(solver *s) {
         return TN_ERROR_MEMORY;
     s->ceiling = s->floor + outputs;
     s->gain = s->ceiling + outputs;
-    w->values = s->product.weights->values;
+    w->values = parameter_edit(s->product.weights);
     w->gradient = s->product.weights->gradient;
     return TN_OK;
 }
