@@ -4,7 +4,7 @@
 #include "channels/atlas.h"
 #include "constrain/quantizer.h"
 #include "graph/dtype.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 /* The indices of a carrier that stay. */
 typedef struct sieve {

@@ -7,7 +7,7 @@
 #define CHANNELS_TRACER_H
 
 #include "channels/atlas.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 typedef struct pin {
     const node *node; /* May be NULL. */

@@ -8,7 +8,7 @@
 #include "jobs/columns.h"
 #include "jobs/splits.h"
 #include "model/standardize.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 #include "train/description.h"
 #include "train/last_layer.h"
 #include "train/trainer.h"

@@ -12,7 +12,7 @@
 #include "metrics/scale.h"
 #include "metrics/signature.h"
 #include "metrics/tokens.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 enum {
     NARROWEST_EMBEDDING = 16

@@ -4,7 +4,7 @@
 
 #include "backend/store.h"
 #include "graph/dtype.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 enum {
     SMALLEST_VOCABULARY = 20,

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "model/regularity.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 enum {
     FEWEST_PRUNED_WEIGHTS = 1024,

@@ -1,7 +1,7 @@
 #include "model/computed.h"
 
 #include "base/memory.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 /* What is known of a tensor, by edge index. */
 typedef struct lineage {

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "model/regularity.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 enum {
     MOST_ROWS = 48,

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "model/classify.h"
 #include "model/regularity.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 #define LAYERS "Conv ConvTranspose Einsum Gemm MatMul"
 

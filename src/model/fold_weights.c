@@ -3,7 +3,7 @@
 #include "model/classify.h"
 #include "model/computed.h"
 #include "model/constraints.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 typedef struct plain_weight {
     edge *edge; /* NULL if the computed one stays. */

@@ -8,7 +8,7 @@
 #include "base/options.h"
 #include "graph/dtype.h"
 #include "model/survey.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 #include "ops/operator.h"
 #include "plan/shapes.h"
 

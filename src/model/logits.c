@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "model/model.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 static bool is_made_by(const edge *e, const char *op_type) {
     const node *n = e->producer;

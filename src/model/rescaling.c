@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 #define REARRANGING                                                                                \
     "Cast Concat Expand Flatten Gather Identity Pad Reshape Resize Slice Split Squeeze Tile "      \

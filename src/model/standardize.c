@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "model/weight_layout.h"
-#include "onnx/editor.h"
-#include "onnx/usage.h"
+#include "query/editor.h"
+#include "query/usage.h"
 
 /* Sets of a matrix's axes. */
 enum {

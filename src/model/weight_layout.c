@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/plain_text.h"
 #include "graph/dtype.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 enum {
     MOST_REARRANGEMENTS = 32

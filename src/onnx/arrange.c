@@ -4,7 +4,7 @@
 #include "graph/dtype.h"
 #include "graph/nibbles.h"
 #include "onnx/export.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 typedef struct arranger {
     editor edit;

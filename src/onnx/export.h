@@ -5,7 +5,7 @@
 
 #include <thinnet/model.h>
 
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 #define PACKED_KEY "thinnet.packed"
 #define PACKED_VERSION "1"

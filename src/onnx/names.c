@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "constrain/quantizer.h"
 #include "onnx/deflated.h"
-#include "onnx/editor.h"
+#include "query/editor.h"
 #include "onnx/reader.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "graph/nibbles.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 #include "onnx/rewrites.h"
 
 typedef enum change_kind {

@@ -2,7 +2,7 @@
 #ifndef ONNX_PACK_LISTS_H
 #define ONNX_PACK_LISTS_H
 
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 /* About what a file spends on each, beyond a constant's elements. */
 enum {

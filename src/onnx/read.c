@@ -9,7 +9,7 @@
 #include "base/path.h"
 #include "graph/nibbles.h"
 #include "onnx/constants.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 #include "onnx/names.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"

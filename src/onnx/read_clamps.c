@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "constrain/quantizer.h"
-#include "onnx/editor.h"
-#include "onnx/grids.h"
+#include "query/editor.h"
+#include "query/grids.h"
 #include "onnx/reader.h"
 
 static const float RELU6_TOP = 6;

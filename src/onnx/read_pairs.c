@@ -5,8 +5,8 @@
 #include "graph/nibbles.h"
 #include "ir/builder.h"
 #include "onnx/constants.h"
-#include "onnx/editor.h"
-#include "onnx/grids.h"
+#include "query/editor.h"
+#include "query/grids.h"
 #include "onnx/notes.h"
 #include "onnx/reader.h"
 

@@ -1,7 +1,7 @@
 #include "onnx/rewrites.h"
 
 #include "graph/dtype.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 static tn_status add_named_edge(edge **out, graph *g, const node *n, const char *what) {
     const char *name = region_format(&g->memory, "%s/%s", n->name, what);

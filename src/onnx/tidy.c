@@ -1,7 +1,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "onnx/reader.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 enum {
     /* Copies may take this many times the initializers' bytes: enough for a fresh network whose

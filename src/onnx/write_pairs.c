@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "graph/nibbles.h"
 #include "onnx/export.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 /* Half of int32's range, which leaves the rest to the sum of products. */
 static const double LARGEST_BIAS = 0x1p30;

@@ -1,4 +1,4 @@
-#include "onnx/facts.h"
+#include "query/facts.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"
 #include "plan/compilation.h"

@@ -2,7 +2,7 @@
 
 #include <float.h>
 
-#include "onnx/grids.h"
+#include "query/grids.h"
 #include "ops/elementwise.h"
 #include "ops/layers/quantize.h"
 #include "ops/movement.h"

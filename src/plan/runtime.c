@@ -1,7 +1,7 @@
 #include "plan/runtime.h"
 
-#include "onnx/facts.h"
-#include "onnx/grids.h"
+#include "query/facts.h"
+#include "query/grids.h"
 #include "ops/elementwise.h"
 #include "ops/layers/quantize.h"
 #include "ops/layers/round_blocks.h"

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 static const double ODDS_AGAINST_CHANCE = 1e8;
 

@@ -8,7 +8,7 @@
 
 #include "compress/quantize/search.h"
 #include "model/model.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 #include "onnx/reader.h"
 #include "support/testing.h"
 

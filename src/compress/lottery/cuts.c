@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "constrain/magnitude.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 static bool is_reached(const node *n, const bool *reached) {
     for (int i = 0; i < n->output_count; i++)

@@ -5,7 +5,7 @@
 #include "compress/quantize/site.h"
 #include "graph/dtype.h"
 #include "model/quantizers.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 enum {
     MOST_CLIPPED_WEIGHT_BITS = 6,

@@ -9,7 +9,7 @@
 #include "compress/quantize/shaped_dropout.h"
 #include "compress/quantize/simplify.h"
 #include "model/quantizers.h"
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 enum {
     GAMMA = 1,

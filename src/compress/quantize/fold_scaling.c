@@ -3,7 +3,7 @@
 #include <thinnet/quantize.h>
 
 #include "compress/quantize/simplify.h"
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 enum {
     MOST_PASSED_NODES = 16

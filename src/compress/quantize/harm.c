@@ -12,7 +12,7 @@
 #include "base/random.h"
 #include "compress/quantize/cotangent.h"
 #include "model/quantizers.h"
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 /* A share of one quantizer's g . e: a parameter's gradient times its error. */
 typedef struct term {

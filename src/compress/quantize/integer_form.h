@@ -2,7 +2,7 @@
 #ifndef COMPRESS_QUANTIZE_INTEGER_FORM_H
 #define COMPRESS_QUANTIZE_INTEGER_FORM_H
 
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 /* AVX2 adds two products of uint8 and int8 in 16 bits, which holds 2 * 255 * 63. */
 enum {

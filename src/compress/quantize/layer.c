@@ -1,7 +1,7 @@
 #include "compress/quantize/layer.h"
 
 #include "compress/quantize/integer_form.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 enum {
     NORM_OPERANDS = 5

@@ -5,7 +5,7 @@
 #include <thinnet/data.h>
 
 #include "model/model.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 typedef struct edge_facts {
     size_t readers; /* Of its values. Being an output counts as one. */

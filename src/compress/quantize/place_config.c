@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "compress/quantize/config.h"
 #include "compress/quantize/site.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 /* Whatever the configuration says, the outputs of these get no quantizer. */
 #define NEVER_QUANTIZED                                                                            \

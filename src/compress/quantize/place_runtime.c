@@ -2,7 +2,7 @@
 #include "backend/codebook.h"
 #include "compress/quantize/integer_form.h"
 #include "compress/quantize/site.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 typedef struct placer {
     site *sites;

@@ -8,7 +8,7 @@
 #include "compress/quantize/integer_form.h"
 #include "compress/quantize/site.h"
 #include "model/quantizers.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 /* Times are in multiply-adds of floats, and are roughly ONNX Runtime's on one core. */
 static const double INTEGER_PRODUCT = 0.3, INTEGER_ELEMENT = 10, FLOAT_ELEMENT = 14;

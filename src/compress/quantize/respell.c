@@ -4,7 +4,7 @@
 
 #include "compress/quantize/simplify.h"
 #include "graph/dtype.h"
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 /* The hard sigmoid is clip(x + SHIFT, 0, TOP) / TOP. */
 static const double SHIFT = 3, TOP = 6;

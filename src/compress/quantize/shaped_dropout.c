@@ -1,7 +1,7 @@
 #include "compress/quantize/shaped_dropout.h"
 
 #include "compress/quantize/simplify.h"
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 static bool is_one(const tn_tensor *tensor) {
     return tensor->dtype == TN_FLOAT32 && tn_shape_count(&tensor->shape) == 1 &&

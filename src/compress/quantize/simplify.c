@@ -4,8 +4,8 @@
 #include "compress/quantize/layer.h"
 #include "graph/dtype.h"
 #include "model/quantizers.h"
-#include "onnx/editor.h"
-#include "onnx/grids.h"
+#include "query/editor.h"
+#include "query/grids.h"
 
 #define ELEMENTWISE                                                                                \
     "Add Clip Div Elu Erf Gelu HardSigmoid HardSwish LeakyRelu Mul Relu Sigmoid Sub Tanh"

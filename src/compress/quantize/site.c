@@ -1,7 +1,7 @@
 #include "compress/quantize/site.h"
 
 #include "base/plain_text.h"
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 static bool node_matches(const graph_map *map, const node *n, const char *glob) {
     bool matches = glob_matches(glob, n->name) || glob_matches(glob, n->op_type) ||

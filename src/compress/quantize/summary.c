@@ -4,8 +4,8 @@
 #include "compress/quantize/integer_form.h"
 #include "graph/dtype.h"
 #include "model/model.h"
-#include "onnx/grids.h"
-#include "onnx/usage.h"
+#include "query/grids.h"
+#include "query/usage.h"
 
 typedef struct summary {
     tn_quantization result; /* First, so that the two share an address. */

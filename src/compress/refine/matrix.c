@@ -1,6 +1,6 @@
 #include "compress/refine/matrix.h"
 
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 matrix_place matrix_place_of(const weight_layer *l, size_t survivor) {
     const uint32_t *positions = l->weights->positions;

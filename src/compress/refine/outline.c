@@ -1,7 +1,7 @@
 #include "compress/refine/outline.h"
 
 #include "model/survey.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"
 #include "ops/movement.h"

@@ -1,7 +1,7 @@
 #include "base/memory.h"
 #include "compress/refine/refinement.h"
 #include "model/quantizers.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 #include "train/objective.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "constrain/quantizer.h"
 #include "graph/attribute.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 #include "plan/shapes.h"
 #include "train/objective.h"
 

@@ -7,7 +7,7 @@
 #include "backend/store.h"
 #include "base/memory.h"
 #include "graph/attribute.h"
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 enum {
     SIDE = 2,

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "model/layers/network.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 enum {
     MOST_SPATIAL_AXES = 2

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "base/options.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 enum {
     MOST_OPERANDS = 5,

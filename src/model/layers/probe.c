@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "model/survey.h"
-#include "onnx/usage.h"
+#include "query/usage.h"
 #include "plan/shapes.h"
 
 /* Open sizes are tried at two values, and what differs then is open too. Strided networks want

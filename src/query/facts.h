@@ -1,6 +1,6 @@
 /* What can be told about a graph's tensors without knowing their shapes. */
-#ifndef ONNX_FACTS_H
-#define ONNX_FACTS_H
+#ifndef QUERY_FACTS_H
+#define QUERY_FACTS_H
 
 #include <string.h>
 

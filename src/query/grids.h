@@ -1,6 +1,6 @@
 /* Which tensors of a graph lie on a quantizer's grid. */
-#ifndef ONNX_GRIDS_H
-#define ONNX_GRIDS_H
+#ifndef QUERY_GRIDS_H
+#define QUERY_GRIDS_H
 
 #include "constrain/quantizer.h"
 

@@ -1,4 +1,4 @@
-#include "onnx/editor.h"
+#include "query/editor.h"
 
 #include <inttypes.h>
 

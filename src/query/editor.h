@@ -1,9 +1,9 @@
 /* Adds nodes and constants to a graph. The first failure stays in `status`, and from then on every
  * call does nothing and gives NULL, so that a rewrite reads as a formula. */
-#ifndef ONNX_EDITOR_H
-#define ONNX_EDITOR_H
+#ifndef QUERY_EDITOR_H
+#define QUERY_EDITOR_H
 
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 typedef struct editor {
     graph *graph;

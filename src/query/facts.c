@@ -1,4 +1,4 @@
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 #include "backend/store.h"
 #include "base/memory.h"

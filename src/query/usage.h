@@ -1,8 +1,8 @@
 /* What each tensor of a graph is for. */
-#ifndef ONNX_USAGE_H
-#define ONNX_USAGE_H
+#ifndef QUERY_USAGE_H
+#define QUERY_USAGE_H
 
-#include "onnx/facts.h"
+#include "query/facts.h"
 #include "ops/operator.h"
 
 /* Both directions look through nodes that only rearrange. */

@@ -1,4 +1,4 @@
-#include "onnx/usage.h"
+#include "query/usage.h"
 
 #include "backend/store.h"
 #include "base/memory.h"

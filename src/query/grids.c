@@ -1,7 +1,7 @@
-#include "onnx/grids.h"
+#include "query/grids.h"
 
 #include "graph/dtype.h"
-#include "onnx/facts.h"
+#include "query/facts.h"
 
 enum {
     MOST_REARRANGEMENTS = 16
