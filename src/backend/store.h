@@ -12,8 +12,8 @@ typedef struct parameter {
     tn_parameter_info info;
     const uint32_t *positions; /* Of the survivors, ascending; NULL if there is no mask. */
     const float *values;       /* Written only through parameter_edit(). */
-    float *gradient; /* NULL until a trainer asks for it. */
-    float *state;    /* Slot s starts at s * info.survivors. */
+    float *gradient;           /* NULL until a trainer asks for it. */
+    float *state;              /* Slot s starts at s * info.survivors. */
     int state_slots;
     bool is_marked_learned;    /* It trains, though by its looks it would not. */
     struct codebook *codebook; /* See codebook.h. May be NULL even with info.clusters. */

@@ -1,18 +1,16 @@
 #include "base/context.h"
 
-#include <omp.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/callback.h"
+#include "base/checked.h"
+#include "base/cores.h"
 #include "base/group.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/parallel.h"
 #include "base/plain_text.h"
-
-enum {
-    MOST_THREADS = 1024
-};
 
 static const tn_context_options defaults = {.device = TN_DEVICE_CPU};
 
@@ -38,7 +36,8 @@ tn_status tn_context_new(tn_context **out, const tn_context_options *options) {
     if (!context)
         return TN_ERROR_MEMORY;
     *context = (tn_context){.device = chosen.device,
-                            .threads = chosen.threads ? chosen.threads : omp_get_num_procs(),
+                            .threads = chosen.threads ? chosen.threads
+                                                      : MIN(cores_default_threads(), MOST_THREADS),
                             .log = chosen.log,
                             .log_payload = chosen.log_payload,
                             .poll = chosen.poll,

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/cores.h"
 #include "base/digest.h"
 #include "base/launcher.h"
 #include "base/memory.h"
@@ -166,7 +167,7 @@ static tn_status settle_threads(tn_context *context, bool chose_threads) {
         neighbours += other->machine == own.machine;
     }
     int fair_share = MAX(own.cores / MAX(neighbours, 1), 1);
-    if (!chose_threads && own.threads < fair_share)
+    if (!chose_threads && own.threads < fair_share && own.threads == cores_allowed())
         context_log(context, TN_LOG_NOTE,
                     "each rank may use only %d of the %d cores that it could have; with Open MPI, "
                     "--bind-to none lifts that",

@@ -33,11 +33,11 @@ static tn_status list_groups(tn_channel_groups **out, const thinner *t) {
     owned_groups *owned = mem_alloc(1, sizeof *owned);
     if (!owned)
         return TN_ERROR_MEMORY;
-    size_t count = t->atlas.group_count;
+    size_t count = t->map.group_count;
     const tn_channel_group **groups = region_alloc(&owned->memory, count, sizeof *groups);
     bool complete = groups != NULL;
     for (size_t i = 0; complete && i < count; i++) {
-        groups[i] = describe(&owned->memory, &t->atlas.groups[i], &t->quotas[i]);
+        groups[i] = describe(&owned->memory, &t->map.groups[i], &t->quotas[i]);
         complete = groups[i] != NULL;
     }
     owned->public = (tn_channel_groups){count, groups};

@@ -6,20 +6,19 @@
 
 #include <thinnet/data.h>
 
-#include "channels/atlas.h"
+#include "channels/channel_map.h"
 
 /* The sum of the squared weights at each index of the use's carrier, for mem_free(). */
 tn_status use_energies(double **out, const channel_use *use);
 
 /* How strongly a channel is made, times how strongly it is read. */
-tn_status score_by_weights(double *scores, const channel_atlas *atlas, const bool *wanted);
+tn_status score_by_weights(double *scores, const channel_map *map, const bool *wanted);
 
 /* The second moments of channels, where layers read them. */
 typedef struct moments moments;
 
 /* Runs the loader's first batches. */
-tn_status moments_new(moments **out, const channel_atlas *atlas, const bool *wanted,
-                      tn_loader *loader);
+tn_status moments_new(moments **out, const channel_map *map, const bool *wanted, tn_loader *loader);
 void moments_free(moments *measured);
 
 /* What a channel adds to those of higher score, of which it may be nearly a mixture. */

@@ -56,7 +56,7 @@ typedef struct membership {
 
 struct moments {
     region memory;
-    const channel_atlas *atlas;
+    const channel_map *map;
     band *bands;
     reader *readers;
     tap *taps; /* For each reader. */
@@ -74,7 +74,7 @@ static tn_status add_bands(moments *m, membership *members, const channel_group 
     size_t size = (size_t)divide_up((int64_t)group->kept, (int64_t)bands);
     band *b = NULL;
     for (size_t channel = group->first; channel < group->first + group->count; channel++) {
-        if (!m->atlas->kept[channel])
+        if (!m->map->kept[channel])
             continue;
         if (!b || b->size == size) {
             b = region_alloc(&m->memory, 1, sizeof *b);
@@ -144,19 +144,19 @@ static tn_status add_reader(moments *m, membership *members, const channel_use *
 }
 
 static tn_status arrange(moments *m, const bool *wanted) {
-    const channel_atlas *atlas = m->atlas;
+    const channel_map *map = m->map;
     size_t uses = 0;
-    for (const channel_use *use = atlas->uses; use; use = use->next)
+    for (const channel_use *use = map->uses; use; use = use->next)
         uses++;
-    membership *members = region_alloc(&m->memory, atlas->channel_count, sizeof *members);
+    membership *members = region_alloc(&m->memory, map->channel_count, sizeof *members);
     m->readers = region_alloc(&m->memory, uses, sizeof *m->readers);
     m->taps = region_alloc(&m->memory, uses, sizeof *m->taps);
     if (!members || !m->readers || !m->taps)
         return TN_ERROR_MEMORY;
-    for (size_t i = 0; i < atlas->group_count; i++)
+    for (size_t i = 0; i < map->group_count; i++)
         if (wanted[i])
-            TRY(add_bands(m, members, &atlas->groups[i]));
-    for (const channel_use *use = atlas->uses; use; use = use->next)
+            TRY(add_bands(m, members, &map->groups[i]));
+    for (const channel_use *use = map->uses; use; use = use->next)
         if (use->kind == USE_READS)
             TRY(add_reader(m, members, use));
     return TN_OK;
@@ -185,7 +185,7 @@ static void add_rows(reading *r, const tn_tensor *data, size_t quota) {
 }
 
 static tn_status run_batches(moments *m, plan_cache *plans, tn_loader *loader) {
-    const edge *first_input = m->atlas->model->graph->inputs.items[0];
+    const edge *first_input = m->map->model->graph->inputs.items[0];
     TRY(tn_loader_seek(loader, 0, 0));
     size_t seen = 0;
     for (size_t wanted = 1; seen < wanted;) {
@@ -231,7 +231,7 @@ static tn_status complete_reader(const moments *m, const reader *layer) {
     if (!isfinite(total))
         return FAIL(TN_ERROR_NUMERIC,
                     "%s: the calibration data gives a NaN or an infinity in \"%s\"",
-                    m->atlas->model->label, layer->use->data->name);
+                    m->map->model->label, layer->use->data->name);
     for (reading *r = layer->readings; r && total > 0; r = r->next_of_reader)
         for (size_t i = 0; i < r->band->size; i++)
             r->weights[i] /= total;
@@ -242,7 +242,7 @@ static tn_status measure(moments *m, const bool *wanted, tn_loader *loader) {
     TRY(arrange(m, wanted));
     if (!m->reader_count)
         return TN_OK;
-    const tn_model *model = m->atlas->model;
+    const tn_model *model = m->map->model;
     plan_spec spec = {.graph = model->graph, .taps = m->taps, .tap_count = m->reader_count};
     plan_cache *plans;
     TRY(plan_cache_new(&plans, model->backend, &spec));
@@ -253,11 +253,11 @@ static tn_status measure(moments *m, const bool *wanted, tn_loader *loader) {
     return status;
 }
 
-tn_status moments_new(moments **out, const channel_atlas *atlas, const bool *wanted,
+tn_status moments_new(moments **out, const channel_map *map, const bool *wanted,
                       tn_loader *loader) {
     moments *m = mem_alloc(1, sizeof *m);
     if (m)
-        m->atlas = atlas;
+        m->map = map;
     tn_status status = m ? measure(m, wanted, loader) : TN_ERROR_MEMORY;
     if (status != TN_OK)
         moments_free(m);
@@ -346,8 +346,8 @@ static void refit_reading(reading *r, const weight_layout *layout, float *dense,
     }
 }
 
-static bool may_refit(const channel_atlas *atlas, const channel_use *use) {
-    for (const channel_use *other = atlas->uses; other; other = other->next)
+static bool may_refit(const channel_map *map, const channel_use *use) {
+    for (const channel_use *other = map->uses; other; other = other->next)
         if (other != use && other->kind == USE_READS && other->parameter == use->parameter)
             return false;
     return !use->parameter->info.frozen && !use->parameter->info.clusters;
@@ -357,7 +357,7 @@ tn_status moments_refit(moments *measured, const uint8_t *kept) {
     for (size_t i = 0; i < measured->reader_count; i++) {
         const channel_use *use = measured->readers[i].use;
         parameter *p = use->parameter;
-        if (!may_refit(measured->atlas, use))
+        if (!may_refit(measured->map, use))
             continue;
         weight_layout layout;
         TRY(weight_layout_along(&layout, use->weights->edge, 0, 1u << use->weights->axis));

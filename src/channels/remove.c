@@ -1,7 +1,7 @@
 /* Taking channels out of tensors, quantizers and the numbers that count them. */
 #include "base/checked.h"
 #include "base/memory.h"
-#include "channels/atlas.h"
+#include "channels/channel_map.h"
 #include "constrain/quantizer.h"
 #include "graph/dtype.h"
 #include "query/facts.h"
@@ -184,9 +184,9 @@ static bool is_in_graph(const graph *g, const edge *e) {
 }
 
 /* Even one that keeps its value is written, as it may be computed from others that do not. */
-static tn_status write_settings(const channel_atlas *atlas, const uint8_t *kept) {
-    graph *g = atlas->model->graph;
-    for (size_setting *s = atlas->settings, *previous = NULL; s; previous = s, s = s->next) {
+static tn_status write_settings(const channel_map *map, const uint8_t *kept) {
+    graph *g = map->model->graph;
+    for (size_setting *s = map->settings, *previous = NULL; s; previous = s, s = s->next) {
         s->from = staying_before((sieve){s->counted, kept}, s->from);
         s->to = staying_before((sieve){s->counted, kept}, s->to);
         int64_t number = (int64_t)(s->to - s->from);
@@ -231,37 +231,36 @@ static tn_status finish_edit(tn_model *model) {
     return TN_OK;
 }
 
-tn_status channels_remove(channel_atlas *atlas, const uint8_t *kept) {
-    if (memcmp(atlas->kept, kept, atlas->channel_count) == 0)
+tn_status channels_remove(channel_map *map, const uint8_t *kept) {
+    if (memcmp(map->kept, kept, map->channel_count) == 0)
         return TN_OK;
-    TRY(write_settings(atlas, kept));
-    for (carrier *c = atlas->carriers; c; c = c->next) {
+    TRY(write_settings(map, kept));
+    for (carrier *c = map->carriers; c; c = c->next) {
         sieve by = {c, kept};
         if (!loses_any(by))
             continue;
-        if (is_in_graph(atlas->model->graph, c->edge))
-            TRY(narrow_edge(atlas->model, by));
+        if (is_in_graph(map->model->graph, c->edge))
+            TRY(narrow_edge(map->model, by));
         size_t length = 0;
         for (size_t i = 0; i < c->length; i++)
             if (stays(by, i))
                 c->channels[length++] = c->channels[i];
         c->length = length;
     }
-    memcpy(atlas->kept, kept, atlas->channel_count);
-    for (channel_group *group = atlas->groups; group < atlas->groups + atlas->group_count;
-         group++) {
+    memcpy(map->kept, kept, map->channel_count);
+    for (channel_group *group = map->groups; group < map->groups + map->group_count; group++) {
         group->kept = 0;
         for (size_t i = 0; i < group->count; i++)
             group->kept += kept[group->first + i];
     }
-    return finish_edit(atlas->model);
+    return finish_edit(map->model);
 }
 
-tn_status channels_mask(const channel_atlas *atlas, const uint8_t *kept) {
-    for (const carrier *c = atlas->carriers; c; c = c->next) {
+tn_status channels_mask(const channel_map *map, const uint8_t *kept) {
+    for (const carrier *c = map->carriers; c; c = c->next) {
         parameter *p = c->edge->parameter;
         if (p && p->info.kind == TN_PARAMETER_WEIGHT && loses_any((sieve){c, kept}))
-            TRY(mask_parameter(&atlas->model->store, p, c->axis, (sieve){c, kept}));
+            TRY(mask_parameter(&map->model->store, p, c->axis, (sieve){c, kept}));
     }
     return TN_OK;
 }

@@ -16,20 +16,20 @@ enum {
 /* In a pool, a group keeps at least this share of the average density. */
 static const double LEAST_RELATIVE_DENSITY = 0.25;
 
-static const channel_group *find_group(const channel_atlas *atlas, const char *name) {
-    for (size_t i = 0; i < atlas->group_count; i++)
-        if (strcmp(atlas->groups[i].name, name) == 0)
-            return &atlas->groups[i];
+static const channel_group *find_group(const channel_map *map, const char *name) {
+    for (size_t i = 0; i < map->group_count; i++)
+        if (strcmp(map->groups[i].name, name) == 0)
+            return &map->groups[i];
     return NULL;
 }
 
 /* A group's own name outranks any pattern, and stands for no other group. */
-static verdict judge(const channel_atlas *atlas, const channel_group *group,
+static verdict judge(const channel_map *map, const channel_group *group,
                      const tn_prune_options *options) {
     verdict v = {0};
     for (size_t i = 0; i < group->weight_count; i++)
         verdict_add(&v, group->weights[i], options);
-    if (v.target && find_group(atlas, v.target->glob))
+    if (v.target && find_group(map, v.target->glob))
         v = (verdict){v.included, v.excluded};
     for (size_t i = 0; i < options->target_count; i++)
         if (strcmp(options->targets[i].glob, group->name) == 0)
@@ -37,9 +37,9 @@ static verdict judge(const channel_atlas *atlas, const channel_group *group,
     return v;
 }
 
-static quota find_quota(const channel_atlas *atlas, const channel_group *group,
+static quota find_quota(const channel_map *map, const channel_group *group,
                         const tn_prune_options *options) {
-    verdict v = judge(atlas, group, options);
+    verdict v = judge(map, group, options);
     quota q = {.spared = group->pinned ? group->pinned : verdict_reason(&v, NULL),
                .step = 1,
                .target = v.target ? v.target->sparsity : options->sparsity,
@@ -58,44 +58,44 @@ tn_status thinner_init(thinner *t, tn_model *model, const tn_prune_options *opti
         return FAIL(TN_ERROR_ARGUMENT, "the channel multiple is %d, but must be at least 1",
                     options->channel_multiple);
     TRY(selection_check(&model->store, options));
-    channel_atlas *atlas = &t->atlas;
-    TRY(channel_atlas_init(atlas, model, options->input_shape));
+    channel_map *map = &t->map;
+    TRY(channel_map_init(map, model, options->input_shape));
     for (size_t i = 0; i < options->target_count; i++) {
-        const channel_group *named = find_group(atlas, options->targets[i].glob);
+        const channel_group *named = find_group(map, options->targets[i].glob);
         if (!named)
             TRY(selection_check_glob(&model->store, options->targets[i].glob, "target"));
         else if (named->pinned && options->targets[i].sparsity > 0)
             return FAIL(TN_ERROR_MISMATCH, "%s: the channels of \"%s\" cannot go: %s", model->label,
                         named->name, named->pinned);
     }
-    t->quotas = region_alloc(&atlas->memory, atlas->group_count, sizeof *t->quotas);
-    for (size_t i = 0; t->quotas && i < atlas->group_count; i++) {
-        t->quotas[i] = find_quota(atlas, &atlas->groups[i], options);
+    t->quotas = region_alloc(&map->memory, map->group_count, sizeof *t->quotas);
+    for (size_t i = 0; t->quotas && i < map->group_count; i++) {
+        t->quotas[i] = find_quota(map, &map->groups[i], options);
         t->highest = fmax(t->highest, t->quotas[i].spared ? 0 : t->quotas[i].target);
     }
     return t->quotas ? TN_OK : TN_ERROR_MEMORY;
 }
 
 void thinner_release(thinner *t) {
-    channel_atlas_release(&t->atlas);
+    channel_map_release(&t->map);
     *t = (thinner){0};
 }
 
 tn_status thinner_require_work(const thinner *t) {
-    const channel_atlas *atlas = &t->atlas;
-    for (size_t i = 0; i < atlas->group_count; i++)
+    const channel_map *map = &t->map;
+    for (size_t i = 0; i < map->group_count; i++)
         if (!t->quotas[i].spared)
             return TN_OK;
-    if (!atlas->group_count)
-        return FAIL(TN_ERROR_MISMATCH, "%s: no layer has channels to remove", atlas->model->label);
+    if (!map->group_count)
+        return FAIL(TN_ERROR_MISMATCH, "%s: no layer has channels to remove", map->model->label);
     return FAIL(TN_ERROR_MISMATCH, "%s: no channels can be removed (\"%s\", for one: %s)",
-                atlas->model->label, atlas->groups[0].name, t->quotas[0].spared);
+                map->model->label, map->groups[0].name, t->quotas[0].spared);
 }
 
 /* What a group may keep on its own, or must keep in the pool. */
 static size_t bound_of(const thinner *t, size_t index, double due) {
     const quota *q = &t->quotas[index];
-    size_t count = t->atlas.groups[index].count;
+    size_t count = t->map.groups[index].count;
     size_t allowed = survivors_allowed(count, schedule_share(q->target, due, t->highest));
     if (q->spared || (allowed == count && !q->pooled))
         return count;
@@ -107,8 +107,8 @@ static size_t bound_of(const thinner *t, size_t index, double due) {
 /* The channels that the pool has beyond its target. */
 static size_t pool_excess(const thinner *t, double due) {
     size_t all = 0, kept = 0;
-    for (size_t i = 0; i < t->atlas.group_count; i++) {
-        const channel_group *group = &t->atlas.groups[i];
+    for (size_t i = 0; i < t->map.group_count; i++) {
+        const channel_group *group = &t->map.groups[i];
         if (t->quotas[i].pooled && !t->quotas[i].spared) {
             all += group->count * group->width;
             kept += group->kept * group->width;
@@ -119,13 +119,13 @@ static size_t pool_excess(const thinner *t, double due) {
 }
 
 static bool may_shrink(const thinner *t, size_t index, double due, size_t excess) {
-    return t->atlas.groups[index].kept > bound_of(t, index, due) &&
+    return t->map.groups[index].kept > bound_of(t, index, due) &&
            (excess || !t->quotas[index].pooled);
 }
 
 bool thinner_is_short(const thinner *t, double due) {
     size_t excess = pool_excess(t, due);
-    for (size_t i = 0; i < t->atlas.group_count; i++)
+    for (size_t i = 0; i < t->map.group_count; i++)
         if (may_shrink(t, i, due, excess))
             return true;
     return false;
@@ -133,8 +133,8 @@ bool thinner_is_short(const thinner *t, double due) {
 
 double thinner_sparsity(const thinner *t) {
     size_t all = 0, removed = 0;
-    for (size_t i = 0; i < t->atlas.group_count; i++) {
-        const channel_group *group = &t->atlas.groups[i];
+    for (size_t i = 0; i < t->map.group_count; i++) {
+        const channel_group *group = &t->map.groups[i];
         all += t->quotas[i].spared ? 0 : group->count * group->width;
         removed += (group->count - group->kept) * group->width;
     }
@@ -170,18 +170,18 @@ static size_t next_count(const quota *q, size_t count) {
 
 /* Takes a step from the group whose last channels are worth least, until the pool is there. */
 static void drain_pool(const thinner *t, choice *c) {
-    const channel_atlas *atlas = &t->atlas;
+    const channel_map *map = &t->map;
     for (size_t excess = pool_excess(t, c->due); excess;) {
-        size_t cheapest = atlas->group_count, taken = 0;
+        size_t cheapest = map->group_count, taken = 0;
         double least = INFINITY;
-        for (size_t i = 0; i < atlas->group_count; i++) {
+        for (size_t i = 0; i < map->group_count; i++) {
             if (!t->quotas[i].pooled || c->counts[i] <= bound_of(t, i, c->due))
                 continue;
             size_t next = next_count(&t->quotas[i], c->counts[i]);
-            size_t going = (c->counts[i] - next) * atlas->groups[i].width;
+            size_t going = (c->counts[i] - next) * map->groups[i].width;
             double cost = 0;
             for (size_t k = next; k < c->counts[i]; k++)
-                cost += c->order[atlas->groups[i].first + k].score / (double)going;
+                cost += c->order[map->groups[i].first + k].score / (double)going;
             if (cost < least) {
                 least = cost;
                 cheapest = i;
@@ -196,31 +196,31 @@ static void drain_pool(const thinner *t, choice *c) {
 }
 
 static void keep_best(const thinner *t, choice *c) {
-    const channel_atlas *atlas = &t->atlas;
-    for (size_t i = 0; i < atlas->group_count; i++) {
-        const channel_group *group = &atlas->groups[i];
+    const channel_map *map = &t->map;
+    for (size_t i = 0; i < map->group_count; i++) {
+        const channel_group *group = &map->groups[i];
         ranked *order = c->order + group->first, *next = order;
         for (size_t channel = group->first; channel < group->first + group->count; channel++)
-            if (atlas->kept[channel])
+            if (map->kept[channel])
                 *next++ = (ranked){c->scores[channel], channel};
         qsort(order, group->kept, sizeof *order, best_first);
         bool alone = c->wanted[i] && !t->quotas[i].pooled;
         c->counts[i] = alone ? bound_of(t, i, c->due) : group->kept;
     }
     drain_pool(t, c);
-    for (size_t i = 0; i < atlas->group_count; i++)
+    for (size_t i = 0; i < map->group_count; i++)
         for (size_t k = 0; k < c->counts[i]; k++)
-            c->kept[c->order[atlas->groups[i].first + k].channel] = 1;
+            c->kept[c->order[map->groups[i].first + k].channel] = 1;
 }
 
 static tn_status choose(const thinner *t, choice *c) {
     size_t excess = pool_excess(t, c->due);
-    for (size_t i = 0; i < t->atlas.group_count; i++)
+    for (size_t i = 0; i < t->map.group_count; i++)
         c->wanted[i] = may_shrink(t, i, c->due, excess);
     if (t->calibration)
-        TRY(moments_new(&c->measured, &t->atlas, c->wanted, t->calibration));
+        TRY(moments_new(&c->measured, &t->map, c->wanted, t->calibration));
     TRY(c->measured ? score_by_moments(c->scores, c->measured)
-                    : score_by_weights(c->scores, &t->atlas, c->wanted));
+                    : score_by_weights(c->scores, &t->map, c->wanted));
     keep_best(t, c);
     return c->measured ? moments_refit(c->measured, c->kept) : TN_OK;
 }
@@ -228,7 +228,7 @@ static tn_status choose(const thinner *t, choice *c) {
 static tn_status thin(thinner *t, double due, bool only_mask) {
     if (!thinner_is_short(t, due))
         return TN_OK;
-    size_t groups = t->atlas.group_count, channels = t->atlas.channel_count;
+    size_t groups = t->map.group_count, channels = t->map.channel_count;
     region memory = {0};
     choice c = {due,
                 region_alloc(&memory, groups, sizeof *c.wanted),
@@ -240,7 +240,7 @@ static tn_status thin(thinner *t, double due, bool only_mask) {
         c.wanted && c.counts && c.scores && c.order && c.kept ? choose(t, &c) : TN_ERROR_MEMORY;
     moments_free(c.measured);
     if (status == TN_OK)
-        status = only_mask ? channels_mask(&t->atlas, c.kept) : channels_remove(&t->atlas, c.kept);
+        status = only_mask ? channels_mask(&t->map, c.kept) : channels_remove(&t->map, c.kept);
     region_release(&memory);
     return status;
 }
@@ -254,11 +254,11 @@ tn_status thinner_mask(thinner *t, double due) {
 }
 
 tn_status thinner_restore(thinner *t, const uint8_t *kept) {
-    for (size_t i = 0; i < t->atlas.group_count; i++) {
-        const channel_group *group = &t->atlas.groups[i];
+    for (size_t i = 0; i < t->map.group_count; i++) {
+        const channel_group *group = &t->map.groups[i];
         size_t count = 0;
         for (size_t channel = group->first; channel < group->first + group->count; channel++) {
-            if (kept[channel] > t->atlas.kept[channel])
+            if (kept[channel] > t->map.kept[channel])
                 return FAIL(TN_ERROR_MISMATCH,
                             "it has channels of \"%s\" that are gone here: load the model again",
                             group->name);
@@ -268,5 +268,5 @@ tn_status thinner_restore(thinner *t, const uint8_t *kept) {
             return FAIL(TN_ERROR_MISMATCH, "it has fewer channels of \"%s\" than are to stay",
                         group->name);
     }
-    return channels_remove(&t->atlas, kept);
+    return channels_remove(&t->map, kept);
 }

@@ -4,9 +4,9 @@
 
 #include <thinnet/prune.h>
 
-#include "channels/atlas.h"
+#include "channels/channel_map.h"
 
-/* What the options ask of a group. Counts are in the atlas's channels. */
+/* What the options ask of a group. Counts are in the map's channels. */
 typedef struct quota {
     const char *spared; /* Why it keeps all, or NULL. */
     size_t step, fewest;
@@ -15,7 +15,7 @@ typedef struct quota {
 } quota;
 
 typedef struct thinner {
-    channel_atlas atlas;
+    channel_map map;
     quota *quotas;               /* For each group. */
     double pool_target, highest; /* The second is the highest target in use. */
     tn_loader *calibration;

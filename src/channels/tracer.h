@@ -6,7 +6,7 @@
 #ifndef CHANNELS_TRACER_H
 #define CHANNELS_TRACER_H
 
-#include "channels/atlas.h"
+#include "channels/channel_map.h"
 #include "query/usage.h"
 
 typedef struct pin {

@@ -78,21 +78,20 @@ static void share_out(double *scores, const strength *strengths, const uint8_t *
         scores[i] /= total;
 }
 
-tn_status score_by_weights(double *scores, const channel_atlas *atlas, const bool *wanted) {
-    strength *strengths = mem_alloc(atlas->channel_count, sizeof *strengths);
+tn_status score_by_weights(double *scores, const channel_map *map, const bool *wanted) {
+    strength *strengths = mem_alloc(map->channel_count, sizeof *strengths);
     tn_status status = strengths ? TN_OK : TN_ERROR_MEMORY;
-    for (const channel_use *use = atlas->uses; use && status == TN_OK; use = use->next) {
+    for (const channel_use *use = map->uses; use && status == TN_OK; use = use->next) {
         double *energies;
         status = use_energies(&energies, use);
         if (status == TN_OK)
             apply_use(strengths, use, energies);
         mem_free(energies);
     }
-    for (size_t i = 0; status == TN_OK && i < atlas->group_count; i++) {
-        size_t first = atlas->groups[i].first;
+    for (size_t i = 0; status == TN_OK && i < map->group_count; i++) {
+        size_t first = map->groups[i].first;
         if (wanted[i])
-            share_out(scores + first, strengths + first, atlas->kept + first,
-                      atlas->groups[i].count);
+            share_out(scores + first, strengths + first, map->kept + first, map->groups[i].count);
     }
     mem_free(strengths);
     return status;

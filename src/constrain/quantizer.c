@@ -18,7 +18,7 @@ grid quantizer_grid(const tn_quantizer *q) {
 }
 
 static void track(quantizer *q, const grid *g, const parameter *p) {
-    channel_map map = map_channels(&p->info.shape, q->settings.axis, q->settings.channels);
+    channel_indexer map = map_channels(&p->info.shape, q->settings.axis, q->settings.channels);
     map.positions = p->positions;
     span_channels(g, &map, p->values, p->info.survivors, q->scale, q->real_zero_point);
 }

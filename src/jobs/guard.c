@@ -72,7 +72,7 @@ static tn_status try_start(tn_job *job, reference *checks, const tn_snapshot *st
 tn_status guard_against_worse(tn_job *job, const tn_snapshot *start) {
     const tn_trainer *trainer = job->trainer;
     /* Removed channels cannot come back, and a schedule under way has no end to judge. */
-    if (trainer->state.pruning || trainer->pruner.channels.atlas.group_count)
+    if (trainer->state.pruning || trainer->pruner.channels.map.group_count)
         return TN_OK;
     trainer_drop_plans(job->trainer); /* Measuring must not come on top of a step's memory. */
     reference *checks;

@@ -254,7 +254,7 @@ static bool has_busy_trainer(const tn_job *job) {
     if (!trainer)
         return job->model->trainer && !job->trains;
     return trainer->state.step || trainer->gradients_wait ||
-           trainer->pruner.channels.atlas.group_count;
+           trainer->pruner.channels.map.group_count;
 }
 
 static tn_status add_to_line(tn_job *job, const char **line, const char *more) {

@@ -8,9 +8,9 @@
 #include "base/options.h"
 #include "graph/dtype.h"
 #include "model/survey.h"
-#include "query/grids.h"
 #include "ops/operator.h"
 #include "plan/shapes.h"
+#include "query/grids.h"
 
 /* A growing array of pointers to items in the region. */
 typedef struct list {

@@ -7,8 +7,8 @@
 #include "base/memory.h"
 #include "constrain/quantizer.h"
 #include "onnx/deflated.h"
-#include "query/editor.h"
 #include "onnx/reader.h"
+#include "query/editor.h"
 
 enum {
     LONGEST_PLAIN_NAME = 8, /* No short name is as long, so none is in a restored one's way. */

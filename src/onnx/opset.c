@@ -4,8 +4,8 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "graph/nibbles.h"
-#include "query/facts.h"
 #include "onnx/rewrites.h"
+#include "query/facts.h"
 
 typedef enum change_kind {
     /* The operator came. If it was there before, with another meaning, `rewrite` upgrades it. */

@@ -13,7 +13,7 @@ enum {
 /* Element i is entries[starts[its channel] + codes[i]]. Where there are zeros, their code is 0. */
 typedef struct table {
     int axis;
-    channel_map map;
+    channel_indexer map;
     int32_t *codes, *starts, *entries;
     size_t entry_count;
     sparse_form form; /* Of the codes. */

@@ -9,12 +9,12 @@
 #include "base/path.h"
 #include "graph/nibbles.h"
 #include "onnx/constants.h"
-#include "query/facts.h"
 #include "onnx/names.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
 #include "onnx/parse.h"
 #include "onnx/reader.h"
+#include "query/facts.h"
 
 enum {
     MOST_METADATA_ENTRIES = 4096,

@@ -3,9 +3,9 @@
 #include <math.h>
 
 #include "constrain/quantizer.h"
+#include "onnx/reader.h"
 #include "query/editor.h"
 #include "query/grids.h"
-#include "onnx/reader.h"
 
 static const float RELU6_TOP = 6;
 

@@ -5,10 +5,10 @@
 #include "graph/nibbles.h"
 #include "ir/builder.h"
 #include "onnx/constants.h"
-#include "query/editor.h"
-#include "query/grids.h"
 #include "onnx/notes.h"
 #include "onnx/reader.h"
+#include "query/editor.h"
+#include "query/grids.h"
 
 enum {
     LONGEST_PATH = 16
@@ -221,7 +221,7 @@ static void read_weight(pair_reader *r, node *n, tn_quantizer *q) {
         edit_ok(&r->edit, TN_ERROR_MEMORY);
         return;
     }
-    channel_map map = map_channels(&codes->shape, q->axis, q->channels);
+    channel_indexer map = map_channels(&codes->shape, q->axis, q->channels);
     channel_walk walk = {0, map.run};
     grid used = {INT32_MAX, INT32_MIN};
     for (size_t i = 0; i < count; i++) {

@@ -207,7 +207,7 @@ static void write_pair(pair_writer *w, edge *x) {
 static int32_t *encode_all(float *values, const edge *x, const tn_quantizer *q,
                            bool from_zero_point) {
     grid g = quantizer_grid(q);
-    channel_map map = map_channels(&x->shape, q->axis, q->channels);
+    channel_indexer map = map_channels(&x->shape, q->axis, q->channels);
     channel_walk walk = {0, map.run};
     for (size_t i = 0, count = tn_shape_count(&x->shape); i < count; i++) {
         encoding step = quantizer_encoding(q, channel_walk_next(&walk, &map, i));

@@ -18,12 +18,17 @@ struct plan_cache {
 };
 
 tn_status plan_cache_new(plan_cache **out, backend *device, const plan_spec *spec) {
-    plan_cache *cache = mem_alloc(1, sizeof *cache + spec->tap_count * sizeof(tap));
+    plan_cache *cache = mem_alloc(1, sizeof *cache + spec->tap_count * sizeof(tap) +
+                                         spec->start_count * sizeof(edge *));
     if (!cache)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < spec->tap_count; i++)
         cache->taps[i] = spec->taps[i];
+    const edge **starts = (const edge **)(cache->taps + spec->tap_count);
+    for (size_t i = 0; i < spec->start_count; i++)
+        starts[i] = spec->starts[i];
     cache->spec = *spec;
+    cache->spec.starts = starts;
     cache->spec.taps = cache->taps;
     cache->workspace.backend = device;
     *out = cache;

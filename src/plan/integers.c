@@ -125,8 +125,8 @@ static layer start_layer(const converter *v, const instruction *from, const conv
 /* Whether the weights' encoding is one for all or one for each output channel. */
 static bool follows_outputs(const instruction *quantizer, const conv_params *conv) {
     const quantize_params *p = quantizer->params;
-    channel_map map = quantize_channels(&p->survivors, &quantizer->inputs[QUANTIZE_X]->shape,
-                                        &quantizer->inputs[QUANTIZE_SCALE]->shape);
+    channel_indexer map = quantize_channels(&p->survivors, &quantizer->inputs[QUANTIZE_X]->shape,
+                                            &quantizer->inputs[QUANTIZE_SCALE]->shape);
     return map.channels == 1 ||
            ((int64_t)map.channels == conv->out_channels && (int64_t)map.run == conv->strides.out);
 }

@@ -1,15 +1,16 @@
-#include "query/facts.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"
 #include "plan/compilation.h"
 #include "plan/fixed_batch.h"
 #include "plan/quantizers.h"
 #include "plan/runtime.h"
+#include "query/facts.h"
 
 typedef struct lowerer {
     builder *b;
     compilation *c;
-    const bool *needed;     /* By edge index. */
+    const bool *starts;     /* By edge index: whether it is one of the spec's. */
+    const bool *needed;     /* By edge index: whether it is to be computed. */
     bool as_declared;       /* With the file's batch size in place of the given one. */
     value *const *declared; /* By edge index: the result of lowering so, if the two differ. */
     fixed_batch *batch;
@@ -24,11 +25,18 @@ static bool node_is_needed(const node *n, const bool *needed) {
     return false;
 }
 
-static bool *find_needed_edges(builder *b, const compilation *c) {
+static bool *find_starts(builder *b, const plan_spec *spec) {
+    bool *starts = build_alloc(b, spec->graph->edges.count, sizeof *starts);
+    for (size_t i = 0; i < spec->start_count; i++)
+        starts[spec->starts[i]->index] = spec->starts[i]->producer != NULL;
+    return starts;
+}
+
+static bool *find_needed_edges(builder *b, const compilation *c, const bool *starts) {
     const graph *g = c->spec->graph;
     bool *needed = build_alloc(b, g->edges.count, sizeof *needed);
     for (size_t i = 0; i < c->spec->tap_count; i++)
-        needed[c->spec->taps[i].edge->index] = true;
+        needed[c->spec->taps[i].edge->index] = !starts[c->spec->taps[i].edge->index];
     for (size_t i = 0; c->whole_graph && i < g->outputs.count; i++)
         needed[g->outputs.items[i]->index] = true;
     FOR_EACH_NODE_REVERSED (n, g) {
@@ -36,7 +44,7 @@ static bool *find_needed_edges(builder *b, const compilation *c) {
             needed[n->outputs[0]->index] = true;
         for (int i = 0, count = node_is_needed(n, needed) ? n->input_count : 0; i < count; i++)
             if (n->inputs[i])
-                needed[n->inputs[i]->index] = true;
+                needed[n->inputs[i]->index] = !starts[n->inputs[i]->index];
     }
     return needed;
 }
@@ -123,11 +131,21 @@ static void define(const lowerer *l, const edge *e, value *v) {
     l->c->edge_values[e->index] = spread(l->b, e->parameter, v);
 }
 
+static value *lower_start(const lowerer *l, const edge *e) {
+    const tn_tensor *given = tn_batch_get(l->c->given, e->name);
+    REQUIRE(l->b, given, "needs \"%s\", which the batch does not have", e->name);
+    value *v = build_value(l->b, given->dtype, &given->shape);
+    l->c->inputs[l->c->input_count++] = (bound_input){e, v};
+    return v;
+}
+
 /* Initializers are lowered where they are first used, so that what is derived from them is too. */
 static value *value_of(const lowerer *l, const edge *e) {
     if (!e)
         return NULL;
-    if (!l->c->edge_values[e->index] && e->parameter) {
+    if (!l->c->edge_values[e->index] && l->starts[e->index]) {
+        define(l, e, lower_start(l, e));
+    } else if (!l->c->edge_values[e->index] && e->parameter) {
         define(l, e, bind_parameter(l, e->parameter));
     } else if (!l->c->edge_values[e->index]) {
         REQUIRE(l->b, e->data, "needs \"%s\", which nothing provides", e->name);
@@ -212,7 +230,7 @@ static void lower_node(const lowerer *l, const node *n) {
         def->lower(b, &op);
     for (int i = 0; i < n->output_count; i++) {
         SUPPORT(b, op.out[i] || !needed[i], "cannot give its output %d", i);
-        if (n->outputs[i])
+        if (n->outputs[i] && !l->starts[n->outputs[i]->index])
             define(l, n->outputs[i], op.out[i]);
     }
     b->origin = NULL;
@@ -229,7 +247,7 @@ static void lower_graph(const lowerer *l) {
     b->program->first = b->program->last = NULL;
     c->input_count = c->parameter_count = 0;
     c->edge_values = build_alloc(b, g->edges.count, sizeof *c->edge_values);
-    c->inputs = build_alloc(b, g->inputs.count, sizeof *c->inputs);
+    c->inputs = build_alloc(b, g->inputs.count + c->spec->start_count, sizeof *c->inputs);
     c->parameters = build_alloc(b, parameters, sizeof *c->parameters);
     c->taps = build_alloc(b, c->spec->tap_count, sizeof *c->taps);
 
@@ -297,7 +315,8 @@ static void move_statistics_last(builder *b) {
 }
 
 void pass_lower(builder *b, compilation *c) {
-    lowerer l = {.b = b, .c = c, .needed = find_needed_edges(b, c)};
+    lowerer l = {.b = b, .c = c, .starts = find_starts(b, c->spec)};
+    l.needed = find_needed_edges(b, c, l.starts);
     l.quantizers = build_alloc(b, c->spec->graph->edges.count, sizeof *l.quantizers);
     l.runtime = c->spec->as_runtime ? runtime_survey(b, c->spec->graph) : NULL;
     b->training = c->spec->training && !c->spec->fixed_statistics;
@@ -309,6 +328,8 @@ void pass_lower(builder *b, compilation *c) {
         fixed_batch_begin(b, &batch, batch.declared == 1);
         lower_graph(&l);
     } else {
+        SUPPORT(b, !c->spec->start_count,
+                "a plan that starts at an inner tensor needs the file's own batch size");
         lower_for_other_batch(&l);
     }
     move_statistics_last(b);

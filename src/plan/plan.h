@@ -24,6 +24,10 @@ typedef struct plan_spec {
     const graph *graph;
     const tap *taps;
     size_t tap_count;
+    /* Inner tensors that the batch brings under their names, as a tap would give them, so that
+     * what makes them is left out. A file that fixes its batch size must then be run at it. */
+    const edge *const *starts;
+    size_t start_count;
     bool training; /* Has a backward pass, and batch norm may use the batch's statistics. */
     bool dropout;
     bool fixed_statistics; /* Batch norm uses its running statistics even while training. */
@@ -36,7 +40,7 @@ typedef struct plan plan;
 /* A few plans for one spec. They share one arena, so only the last to run has its tensors. */
 typedef struct plan_cache plan_cache;
 
-/* Copies the spec and its taps. The graph must not change while the cache lives. */
+/* Copies the spec with its lists. The graph must not change while the cache lives. */
 tn_status plan_cache_new(plan_cache **out, backend *device, const plan_spec *spec);
 void plan_cache_free(plan_cache *cache);
 /* Gives the arena back, with the last pass's tensors. The next plan to run takes it again. */

@@ -2,10 +2,10 @@
 
 #include <float.h>
 
-#include "query/grids.h"
 #include "ops/elementwise.h"
 #include "ops/layers/quantize.h"
 #include "ops/movement.h"
+#include "query/grids.h"
 
 static value *clamped(builder *b, value *x, float low, float high) {
     return EMIT(b, &prim_unary, (&(unary_params){UNARY_CLAMP, low, high}), x);

@@ -1,12 +1,12 @@
 #include "plan/runtime.h"
 
-#include "query/facts.h"
-#include "query/grids.h"
 #include "ops/elementwise.h"
 #include "ops/layers/quantize.h"
 #include "ops/layers/round_blocks.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "query/facts.h"
+#include "query/grids.h"
 
 /* What the runtime moves a QuantizeLinear up through, or looks past to find one. */
 #define BEFORE_QUANTIZER                                                                           \

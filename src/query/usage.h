@@ -2,8 +2,8 @@
 #ifndef QUERY_USAGE_H
 #define QUERY_USAGE_H
 
-#include "query/facts.h"
 #include "ops/operator.h"
+#include "query/facts.h"
 
 /* Both directions look through nodes that only rearrange. */
 typedef struct edge_usage {

@@ -145,7 +145,7 @@ void describe_pruning(description *d, const pruner *p) {
     uint32_t chosen = 0;
     for (size_t i = 0; i < p->chosen.count; i++)
         chosen = DIGEST_NUMBERS(digest_text(chosen, p->chosen.items[i]->info.name), p->targets[i]);
-    for (size_t i = 0; i < p->channels.atlas.group_count; i++)
+    for (size_t i = 0; i < p->channels.map.group_count; i++)
         chosen =
             DIGEST_NUMBERS(chosen, p->channels.quotas[i].target, !p->channels.quotas[i].spared);
     describe(d, "pruning", "%s", on_or_off(p->model));

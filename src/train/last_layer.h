@@ -14,7 +14,7 @@ typedef struct last_layer {
     edge *product, *result; /* They differ where an Add brings the bias. */
     bool is_convolution;    /* Its bias lies along axis 1, and not the last. */
     size_t columns;
-    channel_map map; /* From the weight's survivors to the columns. */
+    channel_indexer map; /* From the weight's survivors to the columns. */
 } last_layer;
 
 /* False unless `scores` come straight from a layer with a bias, both of which train freely. */

@@ -296,8 +296,8 @@ tn_status pruner_advance(pruner *p, int64_t step) {
 }
 
 const uint8_t *pruner_kept_channels(const pruner *p, size_t *count) {
-    *count = p->channels.atlas.channel_count;
-    return p->channels.atlas.kept;
+    *count = p->channels.map.channel_count;
+    return p->channels.map.kept;
 }
 
 tn_status pruner_restore_channels(pruner *p, const uint8_t *kept) {

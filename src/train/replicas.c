@@ -56,7 +56,8 @@ static tn_status take_range(tn_model *model, edge *e, float *scale, int32_t *zer
 static tn_status take_values(tn_model *model) {
     for (size_t i = 0; i < model->store.count; i++) {
         parameter *p = model->store.items[i];
-        TRY(group_broadcast(model->context, parameter_edit(p), p->info.survivors * sizeof *p->values));
+        TRY(group_broadcast(model->context, parameter_edit(p),
+                            p->info.survivors * sizeof *p->values));
     }
     size_t channels = most_channels(model->graph);
     float *scale = mem_alloc(channels, sizeof *scale);

@@ -21,7 +21,8 @@ void unlike_targets_even_gradient(const tn_trainer *trainer, const plan *p) {
         return;
     const tn_shape *shape = &plan_tap(p, 0)->shape;
     size_t count = tn_shape_count(shape);
-    channel_map map = map_channels(shape, layer.is_convolution ? 1 : shape->rank, layer.columns);
+    channel_indexer map =
+        map_channels(shape, layer.is_convolution ? 1 : shape->rank, layer.columns);
     float *gradient = plan_tap_gradient(p, 0);
     for (size_t i = 0; gradient && i < count; i++) {
         size_t column = channel_of(&map, i);
@@ -33,7 +34,7 @@ void unlike_targets_even_gradient(const tn_trainer *trainer, const plan *p) {
             gradient[i] = (float)(gradient[i] * sqrt(hardest / pushes[channel_of(&map, i)]));
 }
 
-static void scale_moves(parameter *p, const channel_map *map, const float *old,
+static void scale_moves(parameter *p, const channel_indexer *map, const float *old,
                         const double *sizes) {
     float *values = parameter_edit(p);
     for (size_t i = 0; i < p->info.survivors; i++)
@@ -58,7 +59,7 @@ tn_status unlike_targets_update(tn_trainer *trainer, double rate_factor) {
     memcpy(biases, layer.bias->values, layer.columns * sizeof *biases);
     tn_status status = update(trainer, rate_factor);
     scale_moves(layer.weight, &layer.map, weights, sizes);
-    scale_moves(layer.bias, &(channel_map){layer.columns, 1}, biases, sizes);
+    scale_moves(layer.bias, &(channel_indexer){layer.columns, 1}, biases, sizes);
     mem_free(weights);
     return status;
 }

@@ -8,8 +8,8 @@
 
 #include "compress/quantize/search.h"
 #include "model/model.h"
-#include "query/facts.h"
 #include "onnx/reader.h"
+#include "query/facts.h"
 #include "support/testing.h"
 
 enum {

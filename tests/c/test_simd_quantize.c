@@ -3,7 +3,7 @@
 #include "support/simd_trials.h"
 
 typedef struct operands {
-    channel_map survivors;
+    channel_indexer survivors;
     tn_shape each;
     value *x;
 } operands;

@@ -1,6 +1,7 @@
 /* Weights are quantized first, so that activations are measured as they will be. */
 #include "base/checked.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "compress/quantize/search.h"
 #include "compress/quantize/site.h"
 #include "graph/dtype.h"
@@ -66,7 +67,7 @@ static encoding encode_values(const calibrator *c, const grid *g, tn_scheme sche
 }
 
 /* Puts each channel's elements together, leaving out pruned ones. `ends` starts zeroed. */
-static void sort_by_channel(const channel_map *map, const float *x, size_t count, float *sorted,
+static void sort_by_channel(const channel_indexer *map, const float *x, size_t count, float *sorted,
                             size_t *ends, size_t room) {
     for (size_t i = 0, run_end = 0, channel = 0; i < count; i++) {
         size_t at = map->positions ? map->positions[i] : i;
@@ -78,6 +79,26 @@ static void sort_by_channel(const channel_map *map, const float *x, size_t count
         }
         sorted[channel * room + ends[channel]++] = x[i];
     }
+}
+
+typedef struct channel_search {
+    const calibrator *calibrator;
+    grid grid;
+    tn_scheme scheme;
+    const float *sorted;
+    const size_t *ends;
+    size_t room;
+    float *scale;
+    int32_t *zero_point;
+} channel_search;
+
+static void encode_channel(void *payload, size_t channel, int part) {
+    (void)part;
+    const channel_search *s = payload;
+    encoding found = encode_values(s->calibrator, &s->grid, s->scheme,
+                                   s->sorted + channel * s->room, s->ends[channel]);
+    s->scale[channel] = found.scale;
+    s->zero_point[channel] = found.zero_point;
 }
 
 static tn_status encode_initializer(calibrator *c, edge *e, region *scratch) {
@@ -94,17 +115,12 @@ static tn_status encode_initializer(calibrator *c, edge *e, region *scratch) {
     int32_t *zero_point = region_alloc(scratch, q.channels, sizeof *zero_point);
     if (!sorted || !ends || !scale || !zero_point)
         return TN_ERROR_MEMORY;
-    channel_map map = map_channels(&e->shape, q.axis, q.channels);
+    channel_indexer map = map_channels(&e->shape, q.axis, q.channels);
     map.positions = p ? p->positions : NULL;
     sort_by_channel(&map, values, count, sorted, ends, room);
-    grid g = quantizer_grid(&q);
-    tn_scheme scheme = scheme_of(c, e);
-#pragma omp parallel for num_threads(c->model->context->threads)
-    for (size_t k = 0; k < q.channels; k++) {
-        encoding found = encode_values(c, &g, scheme, sorted + k * room, ends[k]);
-        scale[k] = found.scale;
-        zero_point[k] = found.zero_point;
-    }
+    channel_search search = {c,     quantizer_grid(&q), scheme_of(c, e), sorted, ends, room,
+                             scale, zero_point};
+    parallel_for_each(c->model->context->threads, q.channels, encode_channel, &search);
     q.scale = scale;
     q.zero_point = zero_point;
     return model_set_quantizer(c->model, e, &q);
@@ -157,21 +173,30 @@ static tn_status list_observers(calibrator *c) {
     return TN_OK;
 }
 
+typedef struct observation {
+    observer *observers;
+    const plan *plan;
+} observation;
+
+static void observe_one(void *payload, size_t index, int part) {
+    (void)part;
+    const observation *all = payload;
+    observer *o = &all->observers[index];
+    for (size_t k = 0; k < o->tap_count; k++) {
+        const tn_tensor *x = plan_tap(all->plan, o->first_tap + k);
+        if (o->scheme == TN_SCHEME_MIN_MAX)
+            extremes_add(&o->seen.span, x->data, tn_shape_count(&x->shape));
+        else
+            histogram_add(&o->seen, x->data, tn_shape_count(&x->shape));
+    }
+}
+
 static tn_status observe(calibrator *c, const tn_batch *inputs) {
     plan *p;
     TRY(plan_cache_get(&p, c->plans, inputs));
     TRY(plan_forward(p, inputs, 0));
-#pragma omp parallel for schedule(dynamic) num_threads(c->model->context->threads)
-    for (size_t i = 0; i < c->observer_count; i++) {
-        observer *o = &c->observers[i];
-        for (size_t k = 0; k < o->tap_count; k++) {
-            const tn_tensor *x = plan_tap(p, o->first_tap + k);
-            if (o->scheme == TN_SCHEME_MIN_MAX)
-                extremes_add(&o->seen.span, x->data, tn_shape_count(&x->shape));
-            else
-                histogram_add(&o->seen, x->data, tn_shape_count(&x->shape));
-        }
-    }
+    parallel_for_each(c->model->context->threads, c->observer_count, observe_one,
+                      &(observation){c->observers, p});
     return TN_OK;
 }
 

@@ -50,7 +50,7 @@ static tn_status add_misfit(trial *t, const parameter *p, const tn_quantizer *q)
     if (!spanning)
         return TN_ERROR_MEMORY;
     grid g = quantizer_grid(q);
-    channel_map map = map_channels(&p->info.shape, q->axis, q->channels);
+    channel_indexer map = map_channels(&p->info.shape, q->axis, q->channels);
     map.positions = p->positions;
     span_channels(&g, &map, p->values, p->info.survivors, spanning, spanning + q->channels);
     for (size_t c = 0; c < q->channels; c++)

@@ -55,7 +55,7 @@ static tn_status probe_weight(probe *p, probed_quantizer *probed, const edge *e)
         return TN_ERROR_MEMORY;
     const tn_quantizer *q = quantizer_of(e);
     grid g = quantizer_grid(q);
-    channel_map channels = map_channels(&e->shape, q->axis, q->channels);
+    channel_indexer channels = map_channels(&e->shape, q->axis, q->channels);
     channels.positions = weight->positions;
     channel_walk walk = {0, channels.run};
     for (size_t i = 0; i < weight->info.survivors; i++) {

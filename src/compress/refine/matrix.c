@@ -76,7 +76,7 @@ const tn_quantizer *matrix_quantizer(const tn_model *model, const weight_layer *
 }
 
 encoding matrix_encoding(const weight_layer *l, const tn_quantizer *q, size_t survivor) {
-    channel_map map = map_channels(&l->weights->info.shape, q->axis, q->channels);
+    channel_indexer map = map_channels(&l->weights->info.shape, q->axis, q->channels);
     map.positions = l->weights->positions;
     return quantizer_encoding(q, channel_of(&map, survivor));
 }

@@ -1,11 +1,11 @@
 #include "compress/refine/outline.h"
 
 #include "model/survey.h"
-#include "query/facts.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"
 #include "ops/movement.h"
 #include "plan/compilation.h"
+#include "query/facts.h"
 
 enum {
     /* Without data, open sizes are taken as this. Only the channels matter then. */

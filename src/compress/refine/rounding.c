@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/parallel.h"
 #include "base/random.h"
 #include "compress/refine/soft_rounding.h"
 
@@ -172,12 +173,24 @@ static void schedule(soft_weights *w, int64_t iteration, int64_t iterations) {
     w->root_scale = (float)(1 / sqrt(1 - pow(SQUARE_DECAY, steps)));
 }
 
+typedef struct update_call {
+    const solver *solver;
+    soft_step_function *step;
+} update_call;
+
+static void update_some(void *payload, size_t task, int part) {
+    (void)part;
+    const update_call *call = payload;
+    int64_t first = (int64_t)task * WEIGHTS_PER_TASK;
+    call->step(&call->solver->weights, first,
+               MIN(first + WEIGHTS_PER_TASK, call->solver->weight_count));
+}
+
 static void update(const solver *s, soft_step_function *step) {
     backend *device = s->product.model->backend;
     device->enter(device);
-#pragma omp parallel for schedule(static) if (s->weight_count > WEIGHTS_PER_TASK)
-    for (int64_t first = 0; first < s->weight_count; first += WEIGHTS_PER_TASK)
-        step(&s->weights, first, MIN(first + WEIGHTS_PER_TASK, s->weight_count));
+    parallel_for_each(device->threads, (size_t)divide_up(s->weight_count, WEIGHTS_PER_TASK),
+                      update_some, &(update_call){s, step});
     device->leave(device);
 }
 

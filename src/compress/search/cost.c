@@ -5,8 +5,8 @@
 #include "base/memory.h"
 #include "constrain/quantizer.h"
 #include "graph/attribute.h"
-#include "query/usage.h"
 #include "plan/shapes.h"
+#include "query/usage.h"
 #include "train/objective.h"
 
 /* Nanoseconds for each unit of work in ONNX Runtime, fitted by bench/runtime_costs.py. They are

@@ -20,7 +20,7 @@ typedef enum channel_order {
 
 typedef struct quantize_state {
     job job;
-    channel_map map;
+    channel_indexer map;
     channel_order order;
     size_t padded;     /* The length of each of a part's two arrays in the scratch. */
     uint32_t listed[]; /* Each element's channel, and LANES zeros. */
@@ -46,7 +46,7 @@ static int64_t survivors_until(const uint32_t *positions, int64_t begin, int64_t
 }
 
 static stretch stretch_from(const quantize_state *s, int64_t begin, int64_t end) {
-    const channel_map *map = &s->map;
+    const channel_indexer *map = &s->map;
     stretch next = {begin, MIN(end, begin + LONGEST_STRETCH), .listed = s->listed};
     if (s->order == LISTED || begin == end)
         return next;
@@ -287,7 +287,7 @@ static tn_status run_span(const kernel_call *call) {
     return TN_OK;
 }
 
-static tn_status install(kernel *out, const char *name, job_body *body, const channel_map *map,
+static tn_status install(kernel *out, const char *name, job_body *body, const channel_indexer *map,
                          size_t count, int threads) {
     quantize_state s = {.job = job_plan(body, (int64_t)count, 2 * (int64_t)count, threads),
                         .map = *map,
@@ -314,11 +314,12 @@ tn_status ISA_SYMBOL(simd_quantize)(kernel *out, const instruction *what, int th
     }
     if (what->primitive == &prim_span) {
         const span_params *p = what->params;
-        channel_map map = quantize_channels(&p->survivors, shape, &p->shape);
+        channel_indexer map = quantize_channels(&p->survivors, shape, &p->shape);
         return install(out, ISA_LABEL("span"), span_share, &map, count, threads);
     }
     const quantize_params *p = what->params;
-    channel_map map = quantize_channels(&p->survivors, shape, &what->inputs[QUANTIZE_SCALE]->shape);
+    channel_indexer map =
+        quantize_channels(&p->survivors, shape, &what->inputs[QUANTIZE_SCALE]->shape);
     return what->primitive == &prim_quantize
                ? install(out, ISA_LABEL("quantize"), round_share, &map, count, threads)
                : install(out, ISA_LABEL("quantize_grad"), learn_share, &map, count, threads);

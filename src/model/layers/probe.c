@@ -3,8 +3,8 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "model/survey.h"
-#include "query/usage.h"
 #include "plan/shapes.h"
+#include "query/usage.h"
 
 /* Open sizes are tried at two values, and what differs then is open too. Strided networks want
  * multiples of 32; the second pair is for those with a short table of positions. */

@@ -21,7 +21,7 @@ void encode_extremes(const grid *g, size_t channels, float *least_to_scale, floa
     }
 }
 
-void span_channels(const grid *g, const channel_map *map, const float *x, size_t count,
+void span_channels(const grid *g, const channel_indexer *map, const float *x, size_t count,
                    float *scale, float *zero_point) {
     float *least = scale, *most = zero_point;
     if (!map->channels)

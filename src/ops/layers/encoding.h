@@ -41,17 +41,17 @@ static inline tn_shape shape_along(int rank, int axis, size_t channels) {
 }
 
 /* Which encoding each element of a flat array has. */
-typedef struct channel_map {
+typedef struct channel_indexer {
     size_t channels, run;      /* In the whole tensor, `run` elements in a row share a channel. */
     const uint32_t *positions; /* Where they lie in it, if they are its survivors; else NULL. */
-} channel_map;
+} channel_indexer;
 
-static inline channel_map map_channels(const tn_shape *shape, int axis, size_t channels) {
+static inline channel_indexer map_channels(const tn_shape *shape, int axis, size_t channels) {
     int64_t run = shape_product(shape, channels > 1 ? axis + 1 : 0, shape->rank);
-    return (channel_map){channels, run > 0 ? (size_t)run : 1, NULL};
+    return (channel_indexer){channels, run > 0 ? (size_t)run : 1, NULL};
 }
 
-static inline size_t channel_of(const channel_map *map, size_t index) {
+static inline size_t channel_of(const channel_indexer *map, size_t index) {
     return (map->positions ? map->positions[index] : index) / map->run % map->channels;
 }
 
@@ -60,7 +60,8 @@ typedef struct channel_walk {
     size_t channel, left; /* In its run. */
 } channel_walk;
 
-static inline size_t channel_walk_next(channel_walk *walk, const channel_map *map, size_t index) {
+static inline size_t channel_walk_next(channel_walk *walk, const channel_indexer *map,
+                                       size_t index) {
     if (map->positions)
         return channel_of(map, index);
     if (!walk->left) {
@@ -72,7 +73,7 @@ static inline size_t channel_walk_next(channel_walk *walk, const channel_map *ma
 }
 
 /* For each channel, the encoding that spans its elements. */
-void span_channels(const grid *g, const channel_map *map, const float *x, size_t count,
+void span_channels(const grid *g, const channel_indexer *map, const float *x, size_t count,
                    float *scale, float *zero_point);
 /* The same from the extremes, which the two arrays hold on entry. */
 void encode_extremes(const grid *g, size_t channels, float *least_to_scale, float *most_to_zero);

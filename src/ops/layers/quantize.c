@@ -4,8 +4,8 @@
 
 #include "graph/dtype.h"
 
-channel_map quantize_channels(const channel_map *survivors, const tn_shape *x,
-                              const tn_shape *each) {
+channel_indexer quantize_channels(const channel_indexer *survivors, const tn_shape *x,
+                                  const tn_shape *each) {
     size_t channels = tn_shape_count(each);
     if (channels > 1 && survivors->positions)
         return *survivors;
@@ -15,7 +15,7 @@ channel_map quantize_channels(const channel_map *survivors, const tn_shape *x,
     return map_channels(x, axis, channels);
 }
 
-static channel_map channels_of(const kernel_call *call) {
+static channel_indexer channels_of(const kernel_call *call) {
     const quantize_params *p = call->params;
     return quantize_channels(&p->survivors, &call->in[QUANTIZE_X].shape,
                              &call->in[QUANTIZE_SCALE].shape);
@@ -41,7 +41,7 @@ static inline rounding round_element(const kernel_call *call, size_t index, size
 }
 
 static tn_status quantize_reference(const kernel_call *call) {
-    channel_map map = channels_of(call);
+    channel_indexer map = channels_of(call);
     float *y = call->out[0].data;
     uint8_t *marks = call->output_count > 1 ? call->out[1].data : NULL;
     channel_walk walk = {0, map.run};
@@ -56,7 +56,7 @@ static tn_status quantize_reference(const kernel_call *call) {
 }
 
 static tn_status quantize_grad_reference(const kernel_call *call) {
-    channel_map map = channels_of(call);
+    channel_indexer map = channels_of(call);
     const float *dy = call->in[QUANTIZE_DY].data;
     float *dx = call->out[0].data;
     float *dscale = memset(call->out[1].data, 0, tensor_bytes(&call->out[1]));
@@ -83,7 +83,7 @@ static tn_status keep_marked_reference(const kernel_call *call) {
 
 static tn_status span_reference(const kernel_call *call) {
     const span_params *p = call->params;
-    channel_map map = quantize_channels(&p->survivors, &call->in[0].shape, &p->shape);
+    channel_indexer map = quantize_channels(&p->survivors, &call->in[0].shape, &p->shape);
     span_channels(&p->grid, &map, call->in[0].data, tn_shape_count(&call->in[0].shape),
                   call->out[0].data, call->out[1].data);
     return TN_OK;

@@ -17,7 +17,7 @@ enum {
 typedef struct quantize_params {
     /* If this has positions, x is a pruned tensor's survivors, and scale and zero point are flat.
      */
-    channel_map survivors;
+    channel_indexer survivors;
     float lowest, highest; /* The integers. Infinite for a bias. */
     clamp clamp;           /* An activation that comes first. */
     /* The range follows x, so all of the gradient goes to x and none to the encoding. */
@@ -34,7 +34,7 @@ extern const primitive prim_quantize_grad;
 extern const primitive prim_keep_marked;
 
 typedef struct span_params {
-    channel_map survivors; /* As above. */
+    channel_indexer survivors; /* As above. */
     grid grid;
     tn_shape shape; /* Of the outputs. */
 } span_params;
@@ -43,8 +43,8 @@ typedef struct span_params {
 extern const primitive prim_span;
 
 /* For any of these: which element of an encoding of the shape `each` goes with each one of `x`. */
-channel_map quantize_channels(const channel_map *survivors, const tn_shape *x,
-                              const tn_shape *each);
+channel_indexer quantize_channels(const channel_indexer *survivors, const tn_shape *x,
+                                  const tn_shape *each);
 
 /* Sets `marks` where that is the best way to the gradient. */
 value *build_quantize(builder *b, quantize_params p, value *x, value *scale, value *zero_point);

@@ -1,4 +1,4 @@
-#include "channels/atlas.h"
+#include "channels/channel_map.h"
 
 #include "base/memory.h"
 #include "base/random.h"
@@ -15,7 +15,7 @@ static const int64_t USUAL_SIZES[] = {224, 64, 32, 28, 299, 16, 8, 1024, 16000};
 
 typedef struct mapper {
     tracer t;
-    channel_atlas *atlas;
+    channel_map *map;
     size_t *uses;
     size_t *group_of; /* By channel. */
 } mapper;
@@ -35,7 +35,7 @@ static void *require(mapper *m, void *allocated) {
 }
 
 static void *keep(mapper *m, size_t count, size_t size) {
-    return require(m, region_alloc(&m->atlas->memory, count, size));
+    return require(m, region_alloc(&m->map->memory, count, size));
 }
 
 static bool gives_data(const tracer *t, const node *n) {
@@ -101,7 +101,7 @@ static void sign_slots(tracer *t) {
 static const char *explain(mapper *m, const pin *reason) {
     if (!reason || !reason->node)
         return reason ? reason->why : NULL;
-    return require(m, region_format(&m->atlas->memory, "%s \"%s\" %s", reason->node->op_type,
+    return require(m, region_format(&m->map->memory, "%s \"%s\" %s", reason->node->op_type,
                                     reason->node->name, reason->why));
 }
 
@@ -111,50 +111,50 @@ static bool are_alike(const slot *a, const slot *b) {
 
 /* Numbers the channels that are like the one at `first`, which no earlier layer makes. */
 static void add_group(mapper *m, const note *writer, int64_t first, size_t ordinal) {
-    channel_atlas *atlas = m->atlas;
+    channel_map *map = m->map;
     const slot *example = slot_root(slot_at(&m->t, writer->subject, first));
     const char *name = writer->use.parameter->info.name;
-    channel_group *group = &atlas->groups[atlas->group_count];
+    channel_group *group = &map->groups[map->group_count];
     *group = (channel_group){
         .name =
-            ordinal > 1 ? require(m, region_format(&atlas->memory, "%s#%zu", name, ordinal)) : name,
-        .first = atlas->channel_count,
+            ordinal > 1 ? require(m, region_format(&map->memory, "%s#%zu", name, ordinal)) : name,
+        .first = map->channel_count,
         .width = SIZE_MAX,
         .pinned = explain(m, example->pin)};
     for (int64_t i = first; i < length_of(&m->t, writer->subject); i++) {
         slot *root = slot_root(slot_at(&m->t, writer->subject, i));
         if (root->number || !are_alike(root, example))
             continue;
-        m->group_of[atlas->channel_count] = atlas->group_count;
-        root->number = (int32_t)++atlas->channel_count;
+        m->group_of[map->channel_count] = map->group_count;
+        root->number = (int32_t)++map->channel_count;
     }
-    group->kept = group->count = atlas->channel_count - group->first;
-    atlas->group_count++;
+    group->kept = group->count = map->channel_count - group->first;
+    map->group_count++;
 }
 
 static void find_groups(mapper *m) {
     tracer *t = &m->t;
-    channel_atlas *atlas = m->atlas;
+    channel_map *map = m->map;
     size_t most = 0;
     for (const note *at = t->uses.first; at; at = at->next)
         most += at->use.kind == USE_WRITES ? (size_t)length_of(t, at->subject) : 0;
     SUPPORT(t->b, most < INT32_MAX, "has too many channels to follow");
     m->group_of = build_alloc(t->b, most, sizeof *m->group_of);
-    atlas->groups = build_alloc(t->b, most, sizeof *atlas->groups);
+    map->groups = build_alloc(t->b, most, sizeof *map->groups);
     for (const note *at = t->uses.first; at; at = at->next) {
         size_t found = 0;
         for (int64_t i = 0; at->use.kind == USE_WRITES && i < length_of(t, at->subject); i++)
             if (!slot_root(slot_at(t, at->subject, i))->number)
                 add_group(m, at, i, ++found);
     }
-    atlas->groups = require(
-        m, region_copy(&atlas->memory, atlas->groups, atlas->group_count, sizeof *atlas->groups));
-    atlas->kept = memset(keep(m, atlas->channel_count, 1), 1, atlas->channel_count);
+    map->groups =
+        require(m, region_copy(&map->memory, map->groups, map->group_count, sizeof *map->groups));
+    map->kept = memset(keep(m, map->channel_count, 1), 1, map->channel_count);
 }
 
 /* The group of which the channel is the first, or NULL: that visits each group once a repeat. */
 static channel_group *group_led_by(const mapper *m, int32_t channel) {
-    channel_group *group = channel == NO_CHANNEL ? NULL : &m->atlas->groups[m->group_of[channel]];
+    channel_group *group = channel == NO_CHANNEL ? NULL : &m->map->groups[m->group_of[channel]];
     return group && group->first == (size_t)channel ? group : NULL;
 }
 
@@ -164,7 +164,7 @@ static void measure_groups(mapper *m, const carrier *c, size_t *repeats) {
         channel_group *group = group_led_by(m, c->channels[i]);
         if (!group)
             continue;
-        repeats[group - m->atlas->groups]++;
+        repeats[group - m->map->groups]++;
         if (p && p->info.kind != TN_PARAMETER_STATISTIC)
             group->parameters += p->info.count / c->length * group->count;
     }
@@ -172,7 +172,7 @@ static void measure_groups(mapper *m, const carrier *c, size_t *repeats) {
         channel_group *group = group_led_by(m, c->channels[i]);
         if (!group)
             continue;
-        size_t *times = &repeats[group - m->atlas->groups];
+        size_t *times = &repeats[group - m->map->groups];
         if (*times && is_data(&m->t, c->edge))
             group->width = MIN(group->width, *times);
         *times = 0;
@@ -181,8 +181,8 @@ static void measure_groups(mapper *m, const carrier *c, size_t *repeats) {
 
 static void find_carriers(mapper *m) {
     tracer *t = &m->t;
-    carrier **link = &m->atlas->carriers;
-    size_t *repeats = build_alloc(t->b, m->atlas->group_count, sizeof *repeats);
+    carrier **link = &m->map->carriers;
+    size_t *repeats = build_alloc(t->b, m->map->group_count, sizeof *repeats);
     FOR_EACH_TIED_AXIS (a, t) {
         if (!has_channels(t, a))
             continue;
@@ -196,9 +196,9 @@ static void find_carriers(mapper *m) {
         measure_groups(m, c, repeats);
         link = &c->next;
     }
-    for (size_t i = 0; i < m->atlas->group_count; i++)
-        if (m->atlas->groups[i].width == SIZE_MAX)
-            m->atlas->groups[i].width = 1;
+    for (size_t i = 0; i < m->map->group_count; i++)
+        if (m->map->groups[i].width == SIZE_MAX)
+            m->map->groups[i].width = 1;
 }
 
 static void add_writer(mapper *m, const channel_use *use) {
@@ -217,7 +217,7 @@ static void add_writer(mapper *m, const channel_use *use) {
 }
 
 static void keep_uses(mapper *m) {
-    channel_use **link = &m->atlas->uses;
+    channel_use **link = &m->map->uses;
     for (const note *at = m->t.uses.first; at; at = at->next) {
         if (!traced(&m->t, at->subject)->carrier)
             continue;
@@ -247,7 +247,7 @@ static void find_piece(const mapper *m, size_setting *s) {
 }
 
 static void keep_settings(mapper *m) {
-    size_setting **link = &m->atlas->settings;
+    size_setting **link = &m->map->settings;
     for (const note *at = m->t.settings.first; at; at = at->next) {
         size_setting *s = *link = keep(m, 1, sizeof *s);
         *s = at->setting;
@@ -257,7 +257,7 @@ static void keep_settings(mapper *m) {
     }
 }
 
-static void draw_atlas(builder *b, void *payload) {
+static void draw_map(builder *b, void *payload) {
     mapper *m = payload;
     tracer *t = &m->t;
     t->b = b;
@@ -311,19 +311,19 @@ static tn_status infer(const tn_model *model, const tn_shape *sample, tn_tensor 
                 "an input leaves sizes open, and following channels needs its shape");
 }
 
-tn_status channel_atlas_init(channel_atlas *atlas, tn_model *model, const tn_shape *sample_shape) {
-    *atlas = (channel_atlas){.model = model};
+tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sample_shape) {
+    *map = (channel_map){.model = model};
     TRY(model_check_operators(model));
     graph *g = model->graph;
     region constants = {0};
     program scratch = {0};
     tn_tensor *tensors = mem_alloc(g->edges.count, sizeof *tensors);
     edge_usage *usage = graph_usage(g);
-    mapper m = {{.graph = g, .tensors = tensors, .usage = usage}, atlas, graph_count_uses(g)};
+    mapper m = {{.graph = g, .tensors = tensors, .usage = usage}, map, graph_count_uses(g)};
     tn_status status = tensors && usage && m.uses ? infer(model, sample_shape, tensors, &constants)
                                                   : TN_ERROR_MEMORY;
     if (status == TN_OK)
-        status = builder_run(&(builder){.program = &scratch}, draw_atlas, &m);
+        status = builder_run(&(builder){.program = &scratch}, draw_map, &m);
     region_release(&scratch.memory);
     region_release(&constants);
     mem_free(m.uses);
@@ -332,7 +332,7 @@ tn_status channel_atlas_init(channel_atlas *atlas, tn_model *model, const tn_sha
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", model->label);
 }
 
-void channel_atlas_release(channel_atlas *atlas) {
-    region_release(&atlas->memory);
-    *atlas = (channel_atlas){0};
+void channel_map_release(channel_map *map) {
+    region_release(&map->memory);
+    *map = (channel_map){0};
 }

@@ -1,7 +1,7 @@
 /* Where each channel of a model shows up. A channel here is all that must go together: an output
  * of a layer, what is added to it, its scales and statistics, and the weights that read it. */
-#ifndef CHANNELS_ATLAS_H
-#define CHANNELS_ATLAS_H
+#ifndef CHANNELS_CHANNEL_MAP_H
+#define CHANNELS_CHANNEL_MAP_H
 
 #include "model/model.h"
 
@@ -57,7 +57,7 @@ typedef struct channel_use {
 /* Channels that show up on the same carriers, as often as each other. */
 typedef struct channel_group {
     const char *name;
-    size_t first, count; /* Among the atlas's channels. */
+    size_t first, count; /* Among the map's channels. */
     size_t kept;
     size_t width; /* The indices that one of them takes: in a grouped convolution, its groups. */
     uint64_t parameters;
@@ -67,7 +67,7 @@ typedef struct channel_group {
 } channel_group;
 
 /* The lists follow the order of the nodes. Channels keep their numbers as others go. */
-typedef struct channel_atlas {
+typedef struct channel_map {
     region memory;
     tn_model *model;
     carrier *carriers;
@@ -76,15 +76,15 @@ typedef struct channel_atlas {
     channel_group *groups;
     size_t group_count, channel_count;
     uint8_t *kept; /* For each channel. */
-} channel_atlas;
+} channel_map;
 
-/* `sample_shape` may be NULL. Release the atlas whatever the outcome. */
-tn_status channel_atlas_init(channel_atlas *atlas, tn_model *model, const tn_shape *sample_shape);
-void channel_atlas_release(channel_atlas *atlas);
+/* `sample_shape` may be NULL. Release the map whatever the outcome. */
+tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sample_shape);
+void channel_map_release(channel_map *map);
 
 /* `kept` has a byte for each channel, and brings none back. The first takes the others out of the
  * model, which is unusable if memory runs out meanwhile. The second only masks their weights. */
-tn_status channels_remove(channel_atlas *atlas, const uint8_t *kept);
-tn_status channels_mask(const channel_atlas *atlas, const uint8_t *kept);
+tn_status channels_remove(channel_map *map, const uint8_t *kept);
+tn_status channels_mask(const channel_map *map, const uint8_t *kept);
 
 #endif
