@@ -1,9 +1,9 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
-set(schema ${PROJECT_SOURCE_DIR}/third_party/onnx/onnx.proto)
+set(schema ${PROJECT_SOURCE_DIR}/src/onnx/schema.proto)
 add_custom_command(
-  OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
+  OUTPUT ${generated}/schema.pb-c.c ${generated}/schema.pb-c.h
   COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
-  COMMAND ${PROTOC_C} --c_out=${generated} -I${PROJECT_SOURCE_DIR}/third_party/onnx ${schema}
+  COMMAND ${PROTOC_C} --c_out=${generated} -I${PROJECT_SOURCE_DIR}/src/onnx ${schema}
   DEPENDS ${schema})
 
 add_library(thinnet_internals INTERFACE)
@@ -38,7 +38,7 @@ list(FILTER sources EXCLUDE REGEX ${text_files})
 add_library(thinnet_text OBJECT ${text_sources})
 target_link_libraries(thinnet_text PRIVATE thinnet_internals)
 
-add_library(thinnet_common OBJECT ${sources} ${generated}/onnx.pb-c.c)
+add_library(thinnet_common OBJECT ${sources} ${generated}/schema.pb-c.c)
 target_link_libraries(thinnet_common PRIVATE thinnet_internals)
 set(objects $<TARGET_OBJECTS:thinnet_common> $<TARGET_OBJECTS:thinnet_text>)
 

@@ -2,7 +2,7 @@
 #ifndef ONNX_EXTERNAL_H
 #define ONNX_EXTERNAL_H
 
-#include <onnx.pb-c.h>
+#include <schema.pb-c.h>
 
 #include "base/name_map.h"
 #include "graph/graph.h"

@@ -2,7 +2,7 @@
 #ifndef ONNX_PARSE_H
 #define ONNX_PARSE_H
 
-#include <onnx.pb-c.h>
+#include <schema.pb-c.h>
 
 #include <thinnet/status.h>
 

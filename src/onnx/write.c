@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include <onnx.pb-c.h>
+#include <schema.pb-c.h>
 
 #include "base/checked.h"
 #include "base/memory.h"

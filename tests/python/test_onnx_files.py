@@ -205,7 +205,7 @@ def archive(member):
 
 
 def nested(levels):
-    """A model whose input is a sequence of sequences of ..."""
+    """A model whose node has a subgraph, whose node has a subgraph, and so on."""
 
     def field(tag, contents):
         length, prefix = len(contents), bytearray([tag])
@@ -214,10 +214,10 @@ def nested(levels):
             length >>= 7
         return bytes(prefix) + bytes([length]) + contents
 
-    kind = b""
+    graph = b""
     for _ in range(levels):
-        kind = field(0x22, field(0x0A, kind))
-    return b"\x08\x07" + field(0x3A, field(0x5A, field(0x12, kind)))
+        graph = field(0x0A, field(0x2A, field(0x32, graph)))
+    return b"\x08\x07" + field(0x3A, graph)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 /* Changes one field of a model, which it finds through protobuf-c's descriptors. */
-#include <onnx.pb-c.h>
+#include <schema.pb-c.h>
 #include <stdlib.h>
 
 #include "onnx/deflated.h"
