@@ -1,6 +1,6 @@
 /* Where ONNX Runtime, with its default settings, computes something else than a file says.
  * docs/formats.md lists the cases. They were found by experiment with version 1.32, and
- * tests/python/test_as_runtime.py holds them against the installed one. */
+ * tests/python/engine/test_as_runtime.py holds them against the installed one. */
 #ifndef PLAN_RUNTIME_H
 #define PLAN_RUNTIME_H
 

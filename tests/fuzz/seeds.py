@@ -15,7 +15,7 @@ import onnx.parser
 from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).parents[2]
-sys.path.insert(0, str(ROOT / "tests" / "python"))
+sys.path.insert(0, str(ROOT / "tests" / "python" / "support"))
 from random_graphs import GraphBuilder, random_network  # noqa: E402
 
 LABELS = b"<labels>"

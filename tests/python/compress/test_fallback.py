@@ -7,10 +7,10 @@ import onnx
 import pytest
 from binding import Model, check, lib
 from cli_support import initializers, runtime_outputs
+from mpirun import PROGRAM, finish, launch, needs_mpi
 from onnx_files import normal, parse
 from qdq_files import optimized_operators
 from quantizers import quantizers
-from test_distributed import PROGRAM, finish, launch, needs_mpi
 from test_fixed_tensors import dft, mel
 
 LAYERS, WIDTH = 6, 8

@@ -12,7 +12,7 @@ import onnx
 
 from thinnet._native import ffi, lib
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("THINNET_BUILD", ROOT / "build"))
 
 

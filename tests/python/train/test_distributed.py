@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -20,36 +19,10 @@ from cli_support import (
     write_blobs,
     write_photos,
 )
+from mpirun import PROGRAM, finish, launch, needs_mpi
 from pixel_models import save_classifier, write_arrays
 
-PROGRAM = BUILD / "thinnet"
 SGD = ("--optimizer", "sgd", "--lr", 0.05, "--momentum", 0.9)
-# Shared memory alone, and no spinning, as the ranks may outnumber the cores.
-MPIRUN = (
-    *("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
-    *("--mca", "mpi_yield_when_idle", 1, "--mca", "pml", "ob1", "--mca", "btl", "self,vader"),
-    *("--mca", "btl_vader_single_copy_mechanism", "none"),
-)
-needs_mpi = pytest.mark.skipif(
-    not shutil.which("mpirun") or not (BUILD / "libthinnet_mpi.so").exists(), reason="no MPI"
-)
-
-
-def launch(folders, *program):
-    """A rank in each folder. With relative paths, they are as machines that share no files."""
-    command = list(MPIRUN)
-    for folder in folders:
-        folder.mkdir(exist_ok=True)
-        command += ["-n", 1, "--wdir", folder, *program, ":"]
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([str(word) for word in command[:-1]], text=True, **pipes)
-
-
-def finish(job):
-    try:
-        return job.communicate(timeout=300)
-    finally:
-        job.terminate()
 
 
 class Job:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 sys.path.append(str(ROOT / "bench"))
 from speed import agreement, figures, pages, tables  # noqa: E402
 from speed.cases import CASES  # noqa: E402
