@@ -1,7 +1,8 @@
-#include "console.h"
-#include "help.h"
-#include "interrupt.h"
-#include "ranks.h"
+/* The program: finds the command, parses its arguments and runs it in a session. */
+#include "arguments/help.h"
+#include "session/interrupt.h"
+#include "session/ranks.h"
+#include "terminal/console.h"
 #include <errno.h>
 #include <string.h>
 
@@ -18,31 +19,31 @@ static outcome find_command(const char *name, const command **found) {
     return REFUSE("there is no command \"%s\"; `thinnet --help` lists them", name);
 }
 
-static outcome run_call(const call *c) {
+static outcome run_parsed(const command_line *c) {
     if (given(c, FLAG_HELP)) {
         help_command(c->command);
         return DONE;
     }
     console_set_quiet(given(c, FLAG_QUIET));
-    job work;
-    outcome result = job_start(&work, c);
+    session s;
+    outcome result = session_start(&s, c);
     if (result == DONE)
-        result = c->command->run(&work);
+        result = c->command->run(&s);
     result = ranks_end(result);
-    job_finish(&work);
+    session_finish(&s);
     return result;
 }
 
 static outcome run_command(int argc, char **argv) {
     const command *chosen;
     TRY(find_command(argv[0], &chosen));
-    call c;
-    outcome result = call_parse(&c, chosen, argc, argv);
+    command_line c;
+    outcome result = command_line_parse(&c, chosen, argc, argv);
     if (result == DONE)
-        result = run_call(&c);
+        result = run_parsed(&c);
     else
         fprintf(stderr, "See `thinnet %s --help`.\n", chosen->name);
-    call_free(&c);
+    command_line_free(&c);
     return result;
 }
 
@@ -60,7 +61,7 @@ static outcome run_help(const char *name) {
 static outcome dispatch(int argc, char **argv) {
     if (argc < 2) {
         help_program(stderr);
-        return WRONG_CALL;
+        return USAGE_ERROR;
     }
     const char *first = argv[1];
     if (strcmp(first, "--version") == 0) {

@@ -1,9 +1,12 @@
-#include "console.h"
-#include "elements.h"
-#include "inputs.h"
-#include "print.h"
-#include "profile.h"
-#include "training.h"
+/* `thinnet bench`: times inference or a training step on random inputs. */
+#include "results/elements.h"
+#include "results/profile.h"
+#include "session/model_inputs.h"
+#include "session/training_options.h"
+#include "system/clock.h"
+#include "system/memory.h"
+#include "terminal/console.h"
+#include "terminal/print.h"
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -38,56 +41,55 @@ static uint64_t integer_limit(const tn_model *model, const tn_port *input) {
     return limit == UINT64_MAX && tn_dtype_size(input->dtype) > 1 ? 2 : limit;
 }
 
-static outcome draw_inputs(job *work, int64_t batch, uint64_t *seed) {
+static outcome draw_inputs(session *s, int64_t batch, uint64_t *seed) {
     tn_shape sample, shape;
-    bool has_sample = inputs_open_shape(work->call, work->model, &sample);
-    for (size_t i = 0; i < tn_model_input_count(work->model); i++) {
-        const tn_port *input = tn_model_input(work->model, i);
+    bool has_sample = inputs_open_shape(s->arguments, s->model, &sample);
+    for (size_t i = 0; i < tn_model_input_count(s->model); i++) {
+        const tn_port *input = tn_model_input(s->model, i);
         if (!port_shape(input, batch, has_sample ? &sample : NULL, &shape))
             return FAIL("the input \"%s\" is %s, and --input-shape does not settle that",
                         input->name, as_shape(&input->shape).text);
-        tn_tensor drawn =
-            elements_draw(input->dtype, &shape, integer_limit(work->model, input), seed);
-        TRY(job_keep_tensor(work, input->name, &drawn));
+        tn_tensor drawn = elements_draw(input->dtype, &shape, integer_limit(s->model, input), seed);
+        TRY(session_keep_tensor(s, input->name, &drawn));
     }
     return DONE;
 }
 
-static bool output_shape(const job *work, const tn_port *output, int64_t batch, tn_shape *shape) {
-    for (size_t i = 0; i < work->inspection->layer_count; i++) {
-        *shape = work->inspection->layers[i]->shape;
-        if (shape->rank >= 0 && strcmp(work->inspection->layers[i]->output, output->name) == 0)
+static bool output_shape(const session *s, const tn_port *output, int64_t batch, tn_shape *shape) {
+    for (size_t i = 0; i < s->inspection->layer_count; i++) {
+        *shape = s->inspection->layers[i]->shape;
+        if (shape->rank >= 0 && strcmp(s->inspection->layers[i]->output, output->name) == 0)
             return true;
     }
     return port_shape(output, batch, NULL, shape);
 }
 
 /* A label for a row of scores, and otherwise a number for each element. */
-static outcome draw_target(job *work, const char *name, tn_shape shape, uint64_t *seed,
+static outcome draw_target(session *s, const char *name, tn_shape shape, uint64_t *seed,
                            tn_loss_kind *kind) {
     bool has_scores = shape.rank == 2 && shape.dims[1] > 1;
     *kind = has_scores ? TN_LOSS_CROSS_ENTROPY : TN_LOSS_MEAN_SQUARED_ERROR;
     shape.rank -= has_scores;
     tn_tensor drawn =
         elements_draw(has_scores ? TN_INT64 : TN_FLOAT32, &shape, (uint64_t)shape.dims[1], seed);
-    return job_keep_tensor(work, name, &drawn);
+    return session_keep_tensor(s, name, &drawn);
 }
 
-static outcome prepare_training(job *work, int64_t batch, uint64_t *seed) {
-    size_t count = tn_model_output_count(work->model), first = tn_model_main_output(work->model);
+static outcome prepare_training(session *s, int64_t batch, uint64_t *seed) {
+    size_t count = tn_model_output_count(s->model), first = tn_model_main_output(s->model);
     for (size_t i = 0; i < count; i++) {
-        const tn_port *output = tn_model_output(work->model, (first + i) % count);
+        const tn_port *output = tn_model_output(s->model, (first + i) % count);
         if (i > 0 && !is_real(output->dtype))
             continue;
         tn_shape shape;
-        if (!output_shape(work, output, batch, &shape))
+        if (!output_shape(s, output, batch, &shape))
             return FAIL("the shape of the output \"%s\" is not known", output->name);
         tn_loss_options loss;
         tn_loss_options_init(&loss, sizeof loss);
         loss.tensor = output->name;
-        TRY(draw_target(work, output->name, shape, seed, &loss.kind));
-        TRY(i ? outcome_of(tn_trainer_add_loss(work->trainer, &loss))
-              : training_new_trainer(work, loss.kind));
+        TRY(draw_target(s, output->name, shape, seed, &loss.kind));
+        TRY(i ? outcome_of(tn_trainer_add_loss(s->trainer, &loss))
+              : training_new_trainer(s, loss.kind));
     }
     return DONE;
 }
@@ -97,7 +99,7 @@ static int by_size(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static outcome repeat(job *work, phase length, timings *times) {
+static outcome repeat(session *s, phase length, timings *times) {
     times->count = 0;
     size_t capacity = 0;
     for (double start = seconds_now();
@@ -108,8 +110,8 @@ static outcome repeat(job *work, phase length, timings *times) {
         }
         const tn_batch *outputs;
         double before = seconds_now();
-        CHECK(work->trainer ? tn_trainer_step(work->trainer, work->tensors, NULL)
-                            : tn_model_run(work->model, work->tensors, &outputs));
+        CHECK(s->trainer ? tn_trainer_step(s->trainer, s->tensors, NULL)
+                         : tn_model_run(s->model, s->tensors, &outputs));
         times->seconds[times->count++] = seconds_now() - before;
     }
     if (times->count)
@@ -133,19 +135,19 @@ static uint64_t peak_resident_bytes(void) {
     return kibibytes * 1024;
 }
 
-static void print_result(const job *work, uint64_t batch, const timings *times,
+static void print_result(const session *s, uint64_t batch, const timings *times,
                          const tn_profile *profile) {
-    const tn_inspection *found = work->inspection;
-    bool trains = work->trainer != NULL;
+    const tn_inspection *found = s->inspection;
+    bool trains = s->trainer != NULL;
     const tn_kernel_use *const *kernels =
         trains ? found->training_kernels : found->inference_kernels;
     size_t kernel_count = trains ? found->training_kernel_count : found->inference_kernel_count;
     const double *sorted = times->seconds;
     double median_ms = 500 * (sorted[(times->count - 1) / 2] + sorted[times->count / 2]);
     double rate = 1000 * (double)batch / median_ms;
-    uint64_t threads = (uint64_t)tn_context_threads(work->context), peak = peak_resident_bytes();
+    uint64_t threads = (uint64_t)tn_context_threads(s->context), peak = peak_resident_bytes();
 
-    if (given(work->call, FLAG_JSON)) {
+    if (given(s->arguments, FLAG_JSON)) {
         json_t *result = result_new();
         put_text(result, "mode", trains ? "train" : "inference");
         put_count(result, "batch", batch);
@@ -180,41 +182,40 @@ static void print_result(const job *work, uint64_t batch, const timings *times,
     table_print(&rows);
 }
 
-static outcome time_steps(job *work, uint64_t batch, timings *times) {
-    const call *c = work->call;
-    TRY(repeat(work, WARM_UP, times));
+static outcome time_steps(session *s, uint64_t batch, timings *times) {
+    const command_line *c = s->arguments;
+    TRY(repeat(s, WARM_UP, times));
     if (given(c, FLAG_PROFILE))
-        CHECK(tn_model_begin_profile(work->model));
-    TRY(repeat(work, given(c, FLAG_STEPS) ? (phase){integer_or(c, FLAG_STEPS, 1), 0} : TIMED,
-               times));
+        CHECK(tn_model_begin_profile(s->model));
+    TRY(repeat(s, given(c, FLAG_STEPS) ? (phase){integer_or(c, FLAG_STEPS, 1), 0} : TIMED, times));
     tn_profile *profile = NULL;
     if (given(c, FLAG_PROFILE))
-        CHECK(tn_model_end_profile(&profile, work->model));
-    print_result(work, batch, times, profile);
+        CHECK(tn_model_end_profile(&profile, s->model));
+    print_result(s, batch, times, profile);
     tn_profile_free(profile);
     return DONE;
 }
 
-static outcome run(job *work) {
-    const call *c = work->call;
+static outcome run(session *s) {
+    const command_line *c = s->arguments;
     if (!given(c, FLAG_TIME_TRAINING))
         TRY(refuse_idle_traits(c, TRAINS, "without --train"));
     TRY(training_check_flags(c));
-    TRY(job_load_runnable_model(work, c->operands[0]));
-    TRY(training_apply_freezing(c, work->model));
+    TRY(session_load_runnable_model(s, c->operands[0]));
+    TRY(training_apply_freezing(c, s->model));
 
     int64_t batch = signed_or(c, FLAG_BATCH, 1);
     uint64_t seed = integer_or(c, FLAG_SEED, 0);
-    TRY(job_inspect(work, batch));
-    if (work->inspection->shapes_unknown)
+    TRY(session_inspect(s, batch));
+    if (s->inspection->shapes_unknown)
         return FAIL("%s\n  Where the model leaves sizes open, --input-shape gives them.",
-                    work->inspection->shapes_unknown);
-    TRY(draw_inputs(work, batch, &seed));
+                    s->inspection->shapes_unknown);
+    TRY(draw_inputs(s, batch, &seed));
     if (given(c, FLAG_TIME_TRAINING))
-        TRY(prepare_training(work, batch, &seed));
+        TRY(prepare_training(s, batch, &seed));
 
     timings times = {0};
-    outcome result = time_steps(work, (uint64_t)batch, &times);
+    outcome result = time_steps(s, (uint64_t)batch, &times);
     free(times.seconds);
     return result;
 }

@@ -1,6 +1,7 @@
-#include "request.h"
+/* `thinnet cluster`: the flags as options of tn_job_cluster(). */
+#include "session/job_request.h"
 
-static tn_cluster_options cluster_options(const call *c) {
+static tn_cluster_options cluster_options(const command_line *c) {
     tn_cluster_options options;
     tn_cluster_options_init(&options, sizeof options);
     options.clusters = integer_or(c, FLAG_CLUSTERS, options.clusters);
@@ -13,12 +14,12 @@ static tn_cluster_options cluster_options(const call *c) {
     return options;
 }
 
-static outcome run(job *work) {
-    tn_cluster_options method = cluster_options(work->call);
-    TRY(tuning_load(work));
+static outcome run(session *s) {
+    tn_cluster_options method = cluster_options(s->arguments);
+    TRY(tuning_load(s));
     request r;
-    TRY(request_prepare(&r, work));
-    return request_finish(&r, work, tn_job_cluster(&work->done, work->model, &method, &r.options));
+    TRY(request_prepare(&r, s));
+    return request_finish(&r, s, tn_job_cluster(&s->job, s->model, &method, &r.options));
 }
 
 const command command_cluster = {

@@ -1,19 +1,19 @@
-#include "data.h"
-#include "output.h"
-#include "request.h"
+/* `thinnet compare`: loads two models for tn_job_compare(). */
+#include "session/data_options.h"
+#include "session/job_request.h"
+#include "session/output_files.h"
 
-static outcome run(job *work) {
-    const call *c = work->call;
+static outcome run(session *s) {
+    const command_line *c = s->arguments;
     if (!data_is_given(c))
         return REFUSE("compare needs --data PATH; labels are optional");
     TRY(training_check_flags(c));
-    TRY(job_load_runnable_model(work, c->operands[0]));
-    CHECK(tn_model_load(&work->other, work->context, c->operands[1]));
-    TRY(output_check_model(c, work->other));
+    TRY(session_load_runnable_model(s, c->operands[0]));
+    CHECK(tn_model_load(&s->other, s->context, c->operands[1]));
+    TRY(output_check_model(c, s->other));
     request r;
-    TRY(request_prepare(&r, work));
-    return request_finish(&r, work,
-                          tn_job_compare(&work->done, work->model, work->other, &r.options));
+    TRY(request_prepare(&r, s));
+    return request_finish(&r, s, tn_job_compare(&s->job, s->model, s->other, &r.options));
 }
 
 const command command_compare = {

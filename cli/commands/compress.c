@@ -1,14 +1,16 @@
-#include "request.h"
+/* `thinnet compress`: the flags as options of tn_job_compress(). */
+#include "session/job_request.h"
+#include "system/clock.h"
 
-static outcome run(job *work) {
-    const call *c = work->call;
+static outcome run(session *s) {
+    const command_line *c = s->arguments;
     double started = seconds_now();
     if (!given(c, FLAG_DATA) && !given(c, FLAG_TRAIN))
         return REFUSE("compress needs --data PATH or --train PATH");
     TRY(training_check_flags(c));
-    TRY(job_load_runnable_model(work, c->operands[0]));
+    TRY(session_load_runnable_model(s, c->operands[0]));
     request r;
-    TRY(request_prepare(&r, work));
+    TRY(request_prepare(&r, s));
 
     tn_compress_method method;
     tn_compress_method_init(&method, sizeof method);
@@ -17,7 +19,7 @@ static outcome run(job *work) {
     method.time_limit = number_or(c, FLAG_TIME_LIMIT, method.time_limit);
     method.effort = number_or(c, FLAG_EFFORT, method.effort);
     method.seconds_spent = seconds_now() - started;
-    return request_finish(&r, work, tn_job_compress(&work->done, work->model, &method, &r.options));
+    return request_finish(&r, s, tn_job_compress(&s->job, s->model, &method, &r.options));
 }
 
 const command command_compress = {

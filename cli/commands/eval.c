@@ -1,15 +1,16 @@
-#include "data.h"
-#include "request.h"
+/* `thinnet eval`: loads a model and its data for tn_job_evaluate(). */
+#include "session/data_options.h"
+#include "session/job_request.h"
 
-static outcome run(job *work) {
-    const call *c = work->call;
+static outcome run(session *s) {
+    const command_line *c = s->arguments;
     if (!data_is_given(c))
         return REFUSE("eval needs --data PATH");
     TRY(training_check_flags(c));
-    TRY(job_load_runnable_model(work, c->operands[0]));
+    TRY(session_load_runnable_model(s, c->operands[0]));
     request r;
-    TRY(request_prepare(&r, work));
-    return request_finish(&r, work, tn_job_evaluate(&work->done, work->model, &r.options));
+    TRY(request_prepare(&r, s));
+    return request_finish(&r, s, tn_job_evaluate(&s->job, s->model, &r.options));
 }
 
 const command command_eval = {

@@ -1,8 +1,9 @@
-#include "console.h"
-#include "inputs.h"
-#include "job.h"
-#include "print.h"
-#include "training.h"
+/* `thinnet inspect`: prints a model's ports, layers, costs and findings. */
+#include "session/model_inputs.h"
+#include "session/session.h"
+#include "session/training_options.h"
+#include "terminal/console.h"
+#include "terminal/print.h"
 
 typedef const tn_port *port_getter(const tn_model *model, size_t index);
 
@@ -47,25 +48,25 @@ static void put_tensors(json_t *array, const tn_model *model) {
     }
 }
 
-static void print_json(const job *work, const tn_classes *classes, uint64_t batch) {
-    const tn_inspection *found = work->inspection;
+static void print_json(const session *s, const tn_classes *classes, uint64_t batch) {
+    const tn_inspection *found = s->inspection;
     json_t *result = result_new();
     put_count(result, "parameters", found->parameters);
     put_number(result, "sparsity", found->sparsity);
     put_count(result, "macs", found->macs);
     put_count(result, "effective_macs", found->effective_macs);
-    put_count(result, "bytes", tn_model_file_bytes(work->model));
+    put_count(result, "bytes", tn_model_file_bytes(s->model));
     put_count(result, "batch", batch);
     put_count(result, "inference_bytes", found->inference_bytes);
     put_count(result, "training_bytes", found->training_bytes);
     put_text(result, "shapes_unknown", found->shapes_unknown);
-    put_ports(put_array(result, "inputs"), work->model, tn_model_input);
-    put_ports(put_array(result, "outputs"), work->model, tn_model_output);
+    put_ports(put_array(result, "inputs"), s->model, tn_model_input);
+    put_ports(put_array(result, "outputs"), s->model, tn_model_output);
     json_t *names = put_array(result, "classes");
     for (size_t i = 0; i < classes->count; i++)
         json_array_append_new(names, json_of_text(classes->names[i]));
     put_layers(put_array(result, "layers"), found);
-    put_tensors(put_array(result, "tensors"), work->model);
+    put_tensors(put_array(result, "tensors"), s->model);
     put_findings(result, "unsupported", found->unsupported, found->unsupported_count);
     put_findings(result, "no_gradient", found->no_gradient, found->no_gradient_count);
     result_print(result);
@@ -105,11 +106,11 @@ static void add_ports(text_table *rows, const char *heading, const tn_model *mod
     }
 }
 
-static void print_totals(const job *work, const tn_classes *classes, uint64_t batch) {
-    const tn_inspection *found = work->inspection;
+static void print_totals(const session *s, const tn_classes *classes, uint64_t batch) {
+    const tn_inspection *found = s->inspection;
     text_table rows = {"ll"};
-    add_ports(&rows, "Input", work->model, tn_model_input);
-    add_ports(&rows, "Output", work->model, tn_model_output);
+    add_ports(&rows, "Input", s->model, tn_model_input);
+    add_ports(&rows, "Output", s->model, tn_model_output);
     if (classes->count) {
         phrase span = phrase_format("%zu, from %.60s to %.60s", classes->count, classes->names[0],
                                     classes->names[classes->count - 1]);
@@ -117,7 +118,7 @@ static void print_totals(const job *work, const tn_classes *classes, uint64_t ba
     }
     TABLE_ROW(&rows, "Parameters", as_count(found->parameters).text);
     TABLE_ROW(&rows, "Sparsity", as_percent(found->sparsity).text);
-    TABLE_ROW(&rows, "File", as_bytes(tn_model_file_bytes(work->model)).text);
+    TABLE_ROW(&rows, "File", as_bytes(tn_model_file_bytes(s->model)).text);
     if (!found->shapes_unknown) {
         phrase macs = phrase_format("%s a sample, %s without the zeros", as_count(found->macs).text,
                                     as_count(found->effective_macs).text);
@@ -142,22 +143,22 @@ static void print_findings(const char *heading, const tn_finding *const *finding
         print_line("  %s: %s", findings[i]->name, findings[i]->reason);
 }
 
-static outcome run(job *work) {
-    const call *c = work->call;
+static outcome run(session *s) {
+    const command_line *c = s->arguments;
     uint64_t batch = integer_or(c, FLAG_BATCH, 1);
     TRY(training_check_flags(c));
-    TRY(job_load_model(work, c->operands[0]));
-    TRY(inputs_apply_flags(c, work->model));
-    TRY(training_apply_freezing(c, work->model));
-    TRY(job_inspect(work, (int64_t)batch));
+    TRY(session_load_model(s, c->operands[0]));
+    TRY(inputs_apply_flags(c, s->model));
+    TRY(training_apply_freezing(c, s->model));
+    TRY(session_inspect(s, (int64_t)batch));
     tn_classes *classes;
-    CHECK(tn_classes_new(&classes, work->model));
-    const tn_inspection *found = work->inspection;
+    CHECK(tn_classes_new(&classes, s->model));
+    const tn_inspection *found = s->inspection;
     if (given(c, FLAG_JSON)) {
-        print_json(work, classes, batch);
+        print_json(s, classes, batch);
     } else {
         print_layers(found);
-        print_totals(work, classes, batch);
+        print_totals(s, classes, batch);
         print_findings("Unsupported", found->unsupported, found->unsupported_count);
         print_findings("Gets no gradient", found->no_gradient, found->no_gradient_count);
     }

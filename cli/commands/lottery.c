@@ -1,4 +1,5 @@
-#include "request.h"
+/* `thinnet lottery`: the flags as options of tn_job_lottery(). */
+#include "session/job_request.h"
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +30,7 @@ static outcome protect_input(const char *input, const char *folder) {
     return DONE;
 }
 
-static outcome check_folders(const call *c) {
+static outcome check_folders(const command_line *c) {
     const char *output = text_or_null(c, FLAG_OUTPUT), *tickets = text_or_null(c, FLAG_TICKETS);
     if (tickets && is_same_folder(tickets, output))
         return REFUSE("the controls would replace the rounds in --tickets %s; choose another -o",
@@ -46,8 +47,8 @@ static outcome check_folders(const call *c) {
     return result;
 }
 
-static outcome run(job *work) {
-    const call *c = work->call;
+static outcome run(session *s) {
+    const command_line *c = s->arguments;
     if (tuning_is_skipped(c))
         return REFUSE("a round of the lottery needs at least one step");
     TRY(check_folders(c));
@@ -78,10 +79,10 @@ static outcome run(job *work) {
     method.control = (tn_control)integer_or(c, FLAG_CONTROL, 0);
     method.tickets = text_or_null(c, FLAG_TICKETS);
 
-    TRY(tuning_load(work));
+    TRY(tuning_load(s));
     request r;
-    TRY(request_prepare(&r, work));
-    return request_finish(&r, work, tn_job_lottery(&work->done, work->model, &method, &r.options));
+    TRY(request_prepare(&r, s));
+    return request_finish(&r, s, tn_job_lottery(&s->job, s->model, &method, &r.options));
 }
 
 const command command_lottery = {

@@ -1,9 +1,10 @@
-#include "console.h"
-#include "inputs.h"
-#include "output.h"
-#include "print.h"
+/* `thinnet new`: builds a fresh network, or puts a new head on a trained one. */
+#include "session/model_inputs.h"
+#include "session/output_files.h"
+#include "terminal/console.h"
+#include "terminal/print.h"
 
-static outcome check_flags(const call *c) {
+static outcome check_flags(const command_line *c) {
     if (given(c, FLAG_ARCH))
         return DONE;
     if (given(c, FLAG_FROM) && given(c, FLAG_CUT) && !given(c, FLAG_LAYERS))
@@ -14,41 +15,41 @@ static outcome check_flags(const call *c) {
                   "--layers SPEC");
 }
 
-static outcome replace_head(job *work, const tn_layers_options *options) {
-    const call *c = work->call;
-    TRY(job_load_model(work, text_or_null(c, FLAG_FROM)));
+static outcome replace_head(session *s, const tn_layers_options *options) {
+    const command_line *c = s->arguments;
+    TRY(session_load_model(s, text_or_null(c, FLAG_FROM)));
     /* What is cut off need not be supported. */
-    CHECK(tn_model_cut(work->model, text_or_null(c, FLAG_CUT)));
-    CHECK(tn_model_check(work->model));
+    CHECK(tn_model_cut(s->model, text_or_null(c, FLAG_CUT)));
+    CHECK(tn_model_check(s->model));
     if (given(c, FLAG_LAYERS))
-        CHECK(tn_model_add_layers(work->model, text_or_null(c, FLAG_LAYERS), options));
-    return outcome_of(tn_model_set_classes(work->model, NULL));
+        CHECK(tn_model_add_layers(s->model, text_or_null(c, FLAG_LAYERS), options));
+    return outcome_of(tn_model_set_classes(s->model, NULL));
 }
 
-static outcome make_model(job *work) {
-    const call *c = work->call;
+static outcome make_model(session *s) {
+    const command_line *c = s->arguments;
     tn_layers_options options;
     tn_layers_options_init(&options, sizeof options);
     options.seed = integer_or(c, FLAG_SEED, 0);
     options.initializer = text_or_null(c, FLAG_INIT);
     if (given(c, FLAG_FROM))
-        return replace_head(work, &options);
+        return replace_head(s, &options);
 
     TRY(output_check(c));
     const tn_shape *input = shape_or_null(c, FLAG_INPUT);
     if (given(c, FLAG_LAYERS))
-        return outcome_of(tn_model_new(&work->model, work->context, input,
-                                       text_or_null(c, FLAG_LAYERS), &options));
-    return outcome_of(tn_model_new_architecture(&work->model, work->context,
-                                                text_or_null(c, FLAG_ARCH), input,
-                                                (int)integer_or(c, FLAG_CLASSES, 0), &options));
+        return outcome_of(
+            tn_model_new(&s->model, s->context, input, text_or_null(c, FLAG_LAYERS), &options));
+    return outcome_of(tn_model_new_architecture(&s->model, s->context, text_or_null(c, FLAG_ARCH),
+                                                input, (int)integer_or(c, FLAG_CLASSES, 0),
+                                                &options));
 }
 
-static void print_result(const job *work) {
-    const char *path = text_or_null(work->call, FLAG_OUTPUT);
-    uint64_t parameters = work->inspection->parameters, bytes = tn_model_file_bytes(work->model);
-    const tn_shape *output = &tn_model_output(work->model, 0)->shape;
-    if (!given(work->call, FLAG_JSON)) {
+static void print_result(const session *s) {
+    const char *path = text_or_null(s->arguments, FLAG_OUTPUT);
+    uint64_t parameters = s->inspection->parameters, bytes = tn_model_file_bytes(s->model);
+    const tn_shape *output = &tn_model_output(s->model, 0)->shape;
+    if (!given(s->arguments, FLAG_JSON)) {
         print_line("Wrote %s: %s parameters, output %s, %s", path, as_count(parameters).text,
                    as_shape(output).text, as_bytes(bytes).text);
         return;
@@ -61,13 +62,13 @@ static void print_result(const job *work) {
     result_print(result);
 }
 
-static outcome run(job *work) {
-    TRY(check_flags(work->call));
-    TRY(make_model(work));
-    TRY(inputs_apply_flags(work->call, work->model));
-    TRY(job_inspect(work, 1));
-    TRY(output_save_model(work));
-    print_result(work);
+static outcome run(session *s) {
+    TRY(check_flags(s->arguments));
+    TRY(make_model(s));
+    TRY(inputs_apply_flags(s->arguments, s->model));
+    TRY(session_inspect(s, 1));
+    TRY(output_save_model(s));
+    print_result(s);
     return DONE;
 }
 

@@ -1,8 +1,10 @@
-#include "data.h"
-#include "interrupt.h"
-#include "listing.h"
-#include "print.h"
-#include "progress.h"
+/* `thinnet predict`: runs a model on files, and prints or saves its outputs. */
+#include "results/predictions.h"
+#include "session/data_options.h"
+#include "session/interrupt.h"
+#include "system/memory.h"
+#include "terminal/print.h"
+#include "terminal/progress.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -195,7 +197,7 @@ static void print_written(const prediction *p) {
                    shape.text, main_output(p));
 }
 
-static listing start_listing(const prediction *p, const call *c) {
+static listing start_listing(const prediction *p, const command_line *c) {
     bool is_short = tn_loader_sample_count(p->loader) <= MOST_ROWS_BESIDE_FILE;
     listing_form form = given(c, FLAG_JSON)                          ? LISTING_JSON
                         : !p->path || is_short || given(c, FLAG_TOP) ? LISTING_TABLE
@@ -204,11 +206,11 @@ static listing start_listing(const prediction *p, const call *c) {
                      .with_outputs = !p->path};
 }
 
-static outcome predict(prediction *p, const job *work) {
+static outcome predict(prediction *p, const session *s) {
     CHECK(tn_batch_new(&p->inputs));
     CHECK(tn_batch_new(&p->outputs));
     CHECK(tn_batch_new(&p->kept));
-    p->list = start_listing(p, work->call);
+    p->list = start_listing(p, s->arguments);
     TRY(run_all(p));
     if (p->path)
         TRY(write_outputs(p));
@@ -218,7 +220,7 @@ static outcome predict(prediction *p, const job *work) {
     if (tn_loader_skipped_count(p->loader) && !tn_loader_incomplete_rows(p->loader, NULL))
         console_warning("skipped %s that could not be read",
                         as_count_of(tn_loader_skipped_count(p->loader), "photo").text);
-    if (given(work->call, FLAG_TOP) && !p->list.order.class_count)
+    if (given(s->arguments, FLAG_TOP) && !p->list.order.class_count)
         console_warning("--top has no effect: the output \"%s\" is not one of classes",
                         main_output(p));
     return DONE;
@@ -240,21 +242,21 @@ static outcome check_output_name(const char *path) {
     return DONE;
 }
 
-static outcome run(job *work) {
-    const call *c = work->call;
+static outcome run(session *s) {
+    const command_line *c = s->arguments;
     TRY(check_output_name(text_or_null(c, FLAG_OUTPUT)));
-    TRY(job_load_runnable_model(work, c->operands[0]));
+    TRY(session_load_runnable_model(s, c->operands[0]));
     tn_dataset_options columns = data_options(c);
-    CHECK(tn_dataset_open_inputs_with(&work->dataset, work->context, c->operands + 1,
+    CHECK(tn_dataset_open_inputs_with(&s->dataset, s->context, c->operands + 1,
                                       c->operand_count - 1, &columns));
     tn_job_options options;
     tn_job_options_init(&options, sizeof options);
     options.batch = integer_or(c, FLAG_BATCH, 0);
     options.input_shape = shape_or_null(c, FLAG_INPUT_SHAPE);
-    CHECK(tn_loader_new_for_inference(&work->loader, work->dataset, work->model, &options));
+    CHECK(tn_loader_new_for_inference(&s->loader, s->dataset, s->model, &options));
 
-    prediction p = {work->model, work->loader, text_or_null(c, FLAG_OUTPUT)};
-    outcome result = predict(&p, work);
+    prediction p = {s->model, s->loader, text_or_null(c, FLAG_OUTPUT)};
+    outcome result = predict(&p, s);
     release(&p);
     return result;
 }

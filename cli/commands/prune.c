@@ -1,4 +1,5 @@
-#include "request.h"
+/* `thinnet prune`: the flags as options of tn_job_prune(). */
+#include "session/job_request.h"
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,7 +9,7 @@ enum {
     LONGEST_SIDE = 1024
 };
 
-static tn_prune_options prune_options(const call *c) {
+static tn_prune_options prune_options(const command_line *c) {
     tn_prune_options options;
     tn_prune_options_init(&options, sizeof options);
     options.sparsity = number_or(c, FLAG_SPARSITY, options.sparsity);
@@ -41,7 +42,7 @@ static bool read_pair(const char *text, char between, int *first, int *second) {
     return b >= 1 && b <= LONGEST_SIDE && !*end;
 }
 
-static outcome read_pattern(const call *c, tn_prune_options *o) {
+static outcome read_pattern(const command_line *c, tn_prune_options *o) {
     static const char block[] = "block:";
     const char *text = text_or_null(c, FLAG_PATTERN);
     if (!text || strcmp(text, "unstructured") == 0)
@@ -70,7 +71,7 @@ static outcome read_pattern(const call *c, tn_prune_options *o) {
     return tuning_is_skipped(c) ? refuse_idle(c, FLAG_SCOPE, "on N:M when no step is taken") : DONE;
 }
 
-static outcome check_flags(const call *c, const tn_prune_options *options) {
+static outcome check_flags(const command_line *c, const tn_prune_options *options) {
     if (options->schedule == TN_PRUNE_CONSTANT) {
         TRY(refuse_idle(c, FLAG_INITIAL_SPARSITY, "on the constant schedule"));
         TRY(refuse_idle(c, FLAG_POWER, "on the constant schedule"));
@@ -85,14 +86,14 @@ static outcome check_flags(const call *c, const tn_prune_options *options) {
     return DONE;
 }
 
-static outcome run(job *work) {
-    tn_prune_options method = prune_options(work->call);
-    TRY(read_pattern(work->call, &method));
-    TRY(check_flags(work->call, &method));
-    TRY(tuning_load(work));
+static outcome run(session *s) {
+    tn_prune_options method = prune_options(s->arguments);
+    TRY(read_pattern(s->arguments, &method));
+    TRY(check_flags(s->arguments, &method));
+    TRY(tuning_load(s));
     request r;
-    TRY(request_prepare(&r, work));
-    return request_finish(&r, work, tn_job_prune(&work->done, work->model, &method, &r.options));
+    TRY(request_prepare(&r, s));
+    return request_finish(&r, s, tn_job_prune(&s->job, s->model, &method, &r.options));
 }
 
 const command command_prune = {

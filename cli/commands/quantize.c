@@ -1,4 +1,6 @@
-#include "request.h"
+/* `thinnet quantize`: the flags as options of tn_job_quantize(). */
+#include "session/job_request.h"
+#include "system/memory.h"
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,14 +37,14 @@ typedef struct quantizing {
     tn_layer_bits *overrides;
 } quantizing;
 
-static bool any_given(const call *c, const flag_id *ids, size_t count) {
+static bool any_given(const command_line *c, const flag_id *ids, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (given(c, ids[i]))
             return true;
     return false;
 }
 
-static outcome read_scheme(const call *c, quantizing *asked) {
+static outcome read_scheme(const command_line *c, quantizing *asked) {
     const char *name = text_or_null(c, FLAG_SCHEME);
     if (!name) {
         asked->calibration.scheme =
@@ -91,7 +93,7 @@ static outcome read_override(const char *text, tn_layer_bits *out) {
     return DONE;
 }
 
-static outcome read_overrides(const call *c, quantizing *asked) {
+static outcome read_overrides(const command_line *c, quantizing *asked) {
     const flag_value *widths = &c->values[FLAG_OVERRIDE], *excluded = &c->values[FLAG_EXCLUDE];
     size_t *count = &asked->options.override_count;
     asked->overrides =
@@ -105,7 +107,7 @@ static outcome read_overrides(const call *c, quantizing *asked) {
     return DONE;
 }
 
-static outcome check_flags(const call *c, const tn_quantize_options *options) {
+static outcome check_flags(const command_line *c, const tn_quantize_options *options) {
     for (size_t i = 0; options->load_encodings && i < COUNT_OF(placing_flags); i++)
         TRY(refuse_idle(c, placing_flags[i], "with --load-encodings"));
     for (size_t i = 0; options->load_encodings && i < COUNT_OF(calibrating_flags); i++)
@@ -124,7 +126,7 @@ static outcome check_flags(const call *c, const tn_quantize_options *options) {
     return DONE;
 }
 
-static outcome read_options(const call *c, quantizing *asked) {
+static outcome read_options(const command_line *c, quantizing *asked) {
     tn_quantize_options *options = &asked->options;
     tn_calibration_options *calibration = &asked->calibration;
     tn_quantize_options_init(options, sizeof *options);
@@ -145,7 +147,7 @@ static outcome read_options(const call *c, quantizing *asked) {
     return check_flags(c, options);
 }
 
-static void read_method(const call *c, quantizing *asked) {
+static void read_method(const command_line *c, quantizing *asked) {
     tn_quantize_method *m = &asked->method;
     tn_quantize_method_init(m, sizeof *m);
     m->quantizers = &asked->options;
@@ -160,10 +162,10 @@ static void read_method(const call *c, quantizing *asked) {
     m->encodings = text_or_null(c, FLAG_ENCODINGS);
 }
 
-static outcome check_samples(const job *work, const quantizing *asked) {
-    const call *c = work->call;
+static outcome check_samples(const session *s, const quantizing *asked) {
+    const command_line *c = s->arguments;
     tn_quantization *found;
-    CHECK(tn_quantization_new(&found, work->model));
+    CHECK(tn_quantization_new(&found, s->model));
     bool keeps = asked->method.keep_quantizers && found->activation_count;
     tn_quantization_free(found);
     bool calibrates =
@@ -174,20 +176,19 @@ static outcome check_samples(const job *work, const quantizing *asked) {
     return refuse_idle(c, FLAG_CALIBRATION_SAMPLES, "when nothing is calibrated");
 }
 
-static outcome quantize(job *work, quantizing *asked) {
-    TRY(read_options(work->call, asked));
-    read_method(work->call, asked);
-    TRY(tuning_load(work));
-    TRY(check_samples(work, asked));
+static outcome quantize(session *s, quantizing *asked) {
+    TRY(read_options(s->arguments, asked));
+    read_method(s->arguments, asked);
+    TRY(tuning_load(s));
+    TRY(check_samples(s, asked));
     request r;
-    TRY(request_prepare(&r, work));
-    return request_finish(&r, work,
-                          tn_job_quantize(&work->done, work->model, &asked->method, &r.options));
+    TRY(request_prepare(&r, s));
+    return request_finish(&r, s, tn_job_quantize(&s->job, s->model, &asked->method, &r.options));
 }
 
-static outcome run(job *work) {
+static outcome run(session *s) {
     quantizing asked = {0};
-    outcome result = quantize(work, &asked);
+    outcome result = quantize(s, &asked);
     for (size_t i = 0; i < asked.options.override_count; i++)
         free((char *)asked.overrides[i].glob);
     free(asked.overrides);

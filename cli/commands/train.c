@@ -1,10 +1,11 @@
-#include "request.h"
+/* `thinnet train`: loads a model and its data for tn_job_train(). */
+#include "session/job_request.h"
 
-static outcome run(job *work) {
-    TRY(tuning_load(work));
+static outcome run(session *s) {
+    TRY(tuning_load(s));
     request r;
-    TRY(request_prepare(&r, work));
-    return request_finish(&r, work, tn_job_train(&work->done, work->model, &r.options));
+    TRY(request_prepare(&r, s));
+    return request_finish(&r, s, tn_job_train(&s->job, s->model, &r.options));
 }
 
 const command command_train = {

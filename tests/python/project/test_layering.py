@@ -41,3 +41,15 @@ def test_programs_and_public_headers_see_nothing_inside():
         if not (folder == "cli" and header.startswith("text/"))
     ]
     assert not inside
+
+
+def test_no_include_of_the_program_points_upward():
+    from_the_top = ["commands", "results", "session", "arguments", "terminal", "system"]
+    assert sorted(from_the_top) == sorted(p.name for p in (ROOT / "cli").iterdir() if p.is_dir())
+    upward = [
+        f"{path}: {header}"
+        for level, folder in enumerate(from_the_top)
+        for path, header in includes(f"cli/{folder}")
+        if header.split("/")[0] in [*from_the_top[:level], ".."]
+    ]
+    assert not upward
