@@ -96,6 +96,6 @@ def test_wrong_call(thinnet, tmp_path, monkeypatch, call, message):
 
 
 def test_the_program_reads_every_flag():
-    table = (ROOT / "cli" / "flags.c").read_text()
+    table = (ROOT / "cli" / "arguments" / "flags.c").read_text()
     others = "".join(f.read_text() for f in (ROOT / "cli").rglob("*.c") if f.name != "flags.c")
     assert set(re.findall(r"FLAG_\w+", table)) <= set(re.findall(r"FLAG_\w+", others))
