@@ -12,6 +12,10 @@ typedef struct tn_model tn_model;
 
 /* A model with unsupported operators loads, so that it can be inspected, but does not run. */
 TN_API tn_status tn_model_load(tn_model **out, tn_context *context, const char *path);
+/* The same from the bytes of an ONNX file, which need no alignment and may be freed after the call.
+ * A model with external data is refused. Among several ranks, each reads its own bytes. */
+TN_API tn_status tn_model_load_memory(tn_model **out, tn_context *context, const void *bytes,
+                                      size_t length);
 /* A copy that shares nothing: same values, masks, quantizers, frozen parameters and metadata. */
 TN_API tn_status tn_model_clone(tn_model **out, const tn_model *model);
 TN_API void tn_model_free(tn_model *model);

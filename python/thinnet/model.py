@@ -317,10 +317,17 @@ def operators() -> dict[str, str | None]:
     }
 
 
-def load(path: StrPath, *, context: Context | None = None) -> Model:
-    """Reads an ONNX file."""
+def load(
+    path: StrPath | bytes | bytearray | memoryview, *, context: Context | None = None
+) -> Model:
+    """Reads an ONNX file, given its path or its bytes."""
     context = context or default_context()
-    return Model(create("tn_model", lib.tn_model_load, context._handle, encode(path)), context)
+    if isinstance(path, bytes | bytearray | memoryview):
+        with ffi.from_buffer(path) as view:
+            handle = create("tn_model", lib.tn_model_load_memory, context._handle, view, len(view))
+    else:
+        handle = create("tn_model", lib.tn_model_load, context._handle, encode(path))
+    return Model(handle, context)
 
 
 def new(

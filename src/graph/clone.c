@@ -62,6 +62,7 @@ static tn_status clone_into(graph *to, const graph *from) {
     to->model_version = from->model_version;
     to->file_opset = from->file_opset;
     to->is_own_file = from->is_own_file;
+    to->file_bytes = from->file_bytes;
     TRY(copy_text(to, &to->name, from->name));
     TRY(copy_text(to, &to->doc, from->doc));
     TRY(copy_text(to, &to->model_doc, from->model_doc));

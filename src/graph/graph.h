@@ -80,8 +80,9 @@ typedef struct graph {
     name_map edges_by_name;
     const char *name, *doc, *model_doc, *model_domain; /* Each may be NULL. */
     int64_t model_version;
-    int file_opset;   /* That it was read at; 0 for a new graph. */
-    bool is_own_file; /* It was read from one that thinnet wrote. */
+    int file_opset;      /* That it was read at; 0 for a new graph. */
+    bool is_own_file;    /* It was read from one that thinnet wrote. */
+    uint64_t file_bytes; /* Of all the files that it was read from. */
     metadata_entry *metadata;
     size_t metadata_count, metadata_capacity;
     const char **external_paths; /* The data files that it was read from. A clone has none. */

@@ -1,4 +1,4 @@
-/* Loading and saving. */
+/* Loads a model from an ONNX file or its bytes, and saves one, with its constraints. */
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/shared_file.h"
@@ -17,32 +17,42 @@ static tn_status read_constraints(tn_model *model) {
     return model_read_constraints(model);
 }
 
-static tn_status read_copy(graph **g, const tn_context *context, const char *path,
-                           uint64_t *file_bytes) {
+static tn_status read_copy(graph **g, const tn_context *context, const char *path) {
     shared_file file;
     tn_status status = shared_file_open(&file, context, path);
     if (status == TN_OK && !group_leads(context))
-        status = onnx_read(g, file.path, file_bytes);
+        status = onnx_read(g, file.path);
     shared_file_close(&file);
     return status;
 }
 
 /* The other ranks get rank 0's file, unless its weights lie in further files. */
-static tn_status read_graph(graph **g, const tn_context *context, const char *path,
-                            uint64_t *file_bytes) {
+static tn_status read_graph(graph **g, const tn_context *context, const char *path) {
     *g = NULL;
-    tn_status status = group_leads(context) ? onnx_read(g, path, file_bytes) : TN_OK;
+    tn_status status = group_leads(context) ? onnx_read(g, path) : TN_OK;
     if (!context->group)
         return status;
     bool stands_alone = *g && !(*g)->external_path_count;
     status = group_follow(context, TOPIC_FILE, status, &stands_alone, sizeof stands_alone);
     if (status == TN_OK && stands_alone)
-        status = read_copy(g, context, path, file_bytes);
+        status = read_copy(g, context, path);
     else if (status == TN_OK && !group_leads(context))
-        status = onnx_read(g, path, file_bytes);
+        status = onnx_read(g, path);
     status = group_agree(context, TOPIC_FILE, status);
     if (status != TN_OK)
         graph_free(*g);
+    return status;
+}
+
+/* Takes the graph. */
+static tn_status model_from_file(tn_model **out, tn_context *context, graph *g, const char *label) {
+    tn_model *model;
+    TRY(model_from_graph(&model, context, g, label));
+    tn_status status = read_constraints(model);
+    if (status == TN_OK)
+        *out = model;
+    else
+        tn_model_free(model);
     return status;
 }
 
@@ -52,21 +62,24 @@ tn_status tn_model_load(tn_model **out, tn_context *context, const char *path) {
     REQUIRE_ARGUMENT(context);
     REQUIRE_ARGUMENT(path);
     graph *g;
-    uint64_t file_bytes = 0;
-    tn_model *model;
-    TRY(read_graph(&g, context, path, &file_bytes));
-    TRY(model_from_graph(&model, context, g, path));
-    model->file_bytes = file_bytes;
-    tn_status status = read_constraints(model);
-    if (status == TN_OK)
-        *out = model;
-    else
-        tn_model_free(model);
-    return status;
+    TRY(read_graph(&g, context, path));
+    return model_from_file(out, context, g, path);
+}
+
+tn_status tn_model_load_memory(tn_model **out, tn_context *context, const void *bytes,
+                               size_t length) {
+    static const char label[] = "the model in memory";
+    REQUIRE_ARGUMENT(out);
+    *out = NULL;
+    REQUIRE_ARGUMENT(context);
+    REQUIRE_ARGUMENT(bytes);
+    graph *g;
+    TRY(onnx_read_memory(&g, bytes, length, label));
+    return model_from_file(out, context, g, label);
 }
 
 uint64_t tn_model_file_bytes(const tn_model *model) {
-    return model ? model->file_bytes : 0;
+    return model ? model->graph->file_bytes : 0;
 }
 
 const char *tn_model_external_path(const tn_model *model, size_t index) {

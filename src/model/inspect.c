@@ -173,7 +173,7 @@ static uint64_t loading_bytes(const tn_model *model) {
     uint64_t dense = 0;
     for (size_t i = 0; i < model->store.count; i++)
         dense += model->store.items[i]->info.count * sizeof(float);
-    return MAX(dense, model->file_bytes * (model->graph->external_path_count ? 1 : 2));
+    return MAX(dense, model->graph->file_bytes * (model->graph->external_path_count ? 1 : 2));
 }
 
 /* `copies` is how many arrays beside its values a parameter that trains has. */

@@ -143,7 +143,6 @@ tn_status tn_model_clone(tn_model **out, const tn_model *model) {
     graph *g;
     TRY(graph_clone(&g, model->graph));
     TRY(new_model(out, model->context, g, model->label, &model->store));
-    (*out)->file_bytes = model->file_bytes;
     (*out)->unmet_sparsity = model->unmet_sparsity;
     tn_status status = model_copy_quantizers(*out, model);
     if (status != TN_OK) {

@@ -12,8 +12,7 @@ struct tn_model {
     backend *backend;
     graph *graph;
     store store;
-    char *label; /* The file's path, or "the model": messages start with it. */
-    uint64_t file_bytes;
+    char *label;            /* The file's path, or "the model": messages start with it. */
     bool is_preprocess_new; /* It was set since the model was read. */
     tn_port *inputs, *outputs;
     size_t main_output;

@@ -12,7 +12,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "onnx/parse.h"
+#include "onnx/source.h"
 
 enum {
     /* Tensors may share their bytes, but a small file must not fill the memory that way. */
@@ -106,31 +106,28 @@ static tn_status find_file(data_file **out, external_data *files, const char *lo
     return name_map_put(&files->by_location, location, *out);
 }
 
-static tn_status too_short(int descriptor, const data_file *file, uint64_t end) {
-    uint8_t start[SIGNATURE_BYTES];
-    size_t length = MIN(file->bytes, sizeof start);
-    TRY(read_exactly(descriptor, start, length, 0));
-    const char *advice = foreign_format_advice(start, length);
-    if (advice)
-        return FAIL(TN_ERROR_FORMAT, "%s", advice);
-    return FAIL(TN_ERROR_FORMAT,
-                "is truncated: it has %" PRIu64 " bytes, and the tensor ends at byte %" PRIu64,
-                file->bytes, end);
-}
-
 static tn_status read_range(void **out, int descriptor, data_file *file, uint64_t offset,
                             size_t bytes) {
-    if (offset + bytes > file->bytes)
-        return too_short(descriptor, file, offset + bytes);
+    byte_source from = {.descriptor = descriptor, .length = file->bytes};
+    if (offset + bytes > file->bytes) {
+        TRY(refuse_foreign_format(&from));
+        return FAIL(TN_ERROR_FORMAT,
+                    "is truncated: it has %" PRIu64 " bytes, and the tensor ends at byte %" PRIu64,
+                    file->bytes, offset + bytes);
+    }
     file->bytes_read += bytes;
     if (file->bytes_read / MOST_REREADS > file->bytes)
         return FAIL(TN_ERROR_UNSUPPORTED, "is used more than %d times over", MOST_REREADS);
     *out = mem_alloc_aligned(bytes, 1);
-    return *out ? read_exactly(descriptor, *out, bytes, offset) : TN_ERROR_MEMORY;
+    return *out ? source_read(&from, *out, bytes, offset) : TN_ERROR_MEMORY;
 }
 
 static tn_status read_located(void **out, external_data *files, const Onnx__TensorProto *tensor,
                               const char *location, size_t bytes) {
+    if (!files->model_path)
+        return FAIL(TN_ERROR_UNSUPPORTED,
+                    "cannot be found, as a model in memory has no folder. Load the model from its "
+                    "path, or save it as one file");
     uint64_t offset = 0, length = bytes;
     TRY(number_entry(tensor, "offset", &offset));
     TRY(number_entry(tensor, "length", &length));
@@ -156,11 +153,7 @@ tn_status external_read(void **out, external_data *files, const Onnx__TensorProt
     if (!location || !*location)
         return FAIL(TN_ERROR_FORMAT, "its external data has no location");
     tn_status status = read_located(out, files, tensor, location, bytes);
-    if (status == TN_OK)
-        return TN_OK;
-    mem_free(*out);
-    *out = NULL;
-    return FAIL_WITHIN(status, "external data \"%s\"", location);
+    return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "external data \"%s\"", location);
 }
 
 tn_status external_list_paths(const external_data *files, graph *g) {

@@ -7,7 +7,7 @@
 #include "base/name_map.h"
 #include "graph/graph.h"
 
-/* Start with only `model_path` set. */
+/* Start with only `model_path` set, which is NULL for a model in memory. */
 typedef struct external_data {
     const char *model_path;
     uint64_t file_bytes; /* Of the files that were used. */
@@ -17,7 +17,7 @@ typedef struct external_data {
     region memory;
 } external_data;
 
-/* Gives the tensor's `bytes`, from mem_alloc_aligned(). */
+/* Gives the tensor's `bytes`, from mem_alloc_aligned(). The caller frees them, even on failure. */
 tn_status external_read(void **out, external_data *files, const Onnx__TensorProto *tensor,
                         size_t bytes);
 /* Tells the graph which files were used. */

@@ -2,7 +2,12 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "onnx/parse.h"
+#include "base/error.h"
+#include "onnx/source.h"
+
+enum {
+    SIGNATURE_BYTES = 512
+};
 
 static const char keras[] =
     "is a Keras file, not ONNX. Load it in Keras and call model.export(\"model.onnx\", "
@@ -53,7 +58,7 @@ static const struct {
     {0, BYTES("<html"), NULL, web_page},
 };
 
-const char *foreign_format_advice(const uint8_t *start, size_t length) {
+static const char *advice_for(const uint8_t *start, size_t length) {
     for (size_t i = 0; i < COUNT_OF(signatures); i++) {
         size_t offset = signatures[i].offset;
         const char *within = signatures[i].within;
@@ -63,4 +68,12 @@ const char *foreign_format_advice(const uint8_t *start, size_t length) {
             return signatures[i].advice;
     }
     return NULL;
+}
+
+tn_status refuse_foreign_format(const byte_source *from) {
+    uint8_t start[SIGNATURE_BYTES];
+    size_t length = MIN(from->length, sizeof start);
+    TRY(source_read(from, start, length, 0));
+    const char *advice = advice_for(start, length);
+    return advice ? FAIL(TN_ERROR_FORMAT, "%s", advice) : TN_OK;
 }

@@ -9,9 +9,10 @@
 #define PRODUCER "thinnet"
 
 /* The graph comes sorted, at GRAPH_OPSET, and rid of exporters' habits, unpacked, and with
- * quantizers for its Q/DQ pairs. `file_bytes` counts external data too. Messages start with the
- * path. */
-tn_status onnx_read(graph **out, const char *path, uint64_t *file_bytes);
+ * quantizers for its Q/DQ pairs. Messages start with the path. */
+tn_status onnx_read(graph **out, const char *path);
+/* The same from a file's bytes, which cannot have external data. Messages start with `label`. */
+tn_status onnx_read_memory(graph **out, const void *bytes, size_t length, const char *label);
 
 /* `extra` is written after the graph's own metadata, unless its text is NULL. With no `path`,
  * nothing is written, and `bytes` gets the size that a single file would have. */

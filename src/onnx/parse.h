@@ -1,23 +1,21 @@
-/* From a file to protobuf-c's structs, refusing what would crash or stall protobuf-c. */
+/* Parses an ONNX file into protobuf-c's structs, but for the weights, which stay in the file until
+ * each can be read straight into its tensor. Refuses what would crash or stall protobuf-c. */
 #ifndef ONNX_PARSE_H
 #define ONNX_PARSE_H
 
 #include <schema.pb-c.h>
 
-#include <thinnet/status.h>
+#include "onnx/source.h"
 
-/* Every allocation in the result comes from base/memory.h. Messages leave out the path. */
-tn_status onnx_parse_file(Onnx__ModelProto **out, int descriptor, uint64_t *file_bytes);
+typedef struct byte_range {
+    uint32_t offset, length; /* A file has less than 2 GiB. */
+} byte_range;
+
+/* Messages leave out the path. */
+tn_status onnx_parse(Onnx__ModelProto **out, const byte_source *from);
 void onnx_free_parsed(Onnx__ModelProto *model);
 
-/* Reads all of `bytes` at `offset`. */
-tn_status read_exactly(int descriptor, void *buffer, size_t bytes, uint64_t offset);
-
-enum {
-    SIGNATURE_BYTES = 512
-};
-
-/* Given a file's first bytes: what it is and how to get ONNX from it, or NULL if it may be ONNX. */
-const char *foreign_format_advice(const uint8_t *start, size_t length);
+/* Where a parsed tensor's raw_data lies in the source. Its length is 0 if there is none. */
+byte_range parsed_raw_data(const Onnx__TensorProto *tensor);
 
 #endif

@@ -1,3 +1,5 @@
+/* Reads an ONNX file into a graph: first as the file states it, and then through the rewrites that
+ * interpret() lists. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,7 +14,6 @@
 #include "onnx/names.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
-#include "onnx/parse.h"
 #include "onnx/reader.h"
 #include "query/facts.h"
 
@@ -42,7 +43,7 @@ static tn_status note_obstacle(reader *r, const edge *e, const char *obstacle) {
     return name_map_put(&r->obstacles, e->name, (void *)obstacle);
 }
 
-static tn_status read_initializer(reader *r, Onnx__TensorProto *source) {
+static tn_status read_initializer(reader *r, const Onnx__TensorProto *source) {
     edge *e;
     TRY(define_edge(&e, r, source->name));
     bool nibbles =
@@ -53,8 +54,6 @@ static tn_status read_initializer(reader *r, Onnx__TensorProto *source) {
     tn_status status = (nibbles ? read_nibbles : read_tensor)(&tensor, r, source);
     if (status != TN_OK)
         return FAIL_WITHIN(status, "initializer \"%s\"", e->name);
-    mem_free(source->raw_data.data); /* Now, so that the weights are not all held twice. */
-    source->raw_data = (ProtobufCBinaryData){0};
     if (tensor.dtype == TN_FLOAT16) {
         status = edge_set_contents(e, &tensor);
         mem_free(tensor.data);
@@ -211,6 +210,7 @@ static tn_status read_model(reader *r, const Onnx__ModelProto *model) {
     int opset;
     TRY(read_opset(&opset, model));
     TRY(graph_new(&r->graph));
+    r->graph->is_own_file = strcmp(text_or_empty(model->producer_name), PRODUCER) == 0;
     TRY(read_description(r->graph, model));
     TRY(read_initializers(r, model->graph));
     TRY(read_inputs(r, model->graph));
@@ -238,44 +238,28 @@ static tn_status complete_outputs(graph *g) {
     return TN_OK;
 }
 
-/* What comes of reading the files once. */
-typedef struct reading {
-    graph *graph; /* The caller's to free, even on failure. */
-    uint64_t file_bytes;
-    bool is_own_file;
-    /* A writer replaces the model before it touches the data, so unless the model was replaced
-     * meanwhile, the data that was read is its own. */
-    bool is_stale;
-} reading;
-
-static tn_status interpret(graph *g, bool is_own_file) {
-    g->is_own_file = is_own_file;
+static tn_status interpret(graph *g) {
     TRY(complete_outputs(g));
     TRY(graph_unpack(g));
     TRY(read_pairs(g));
     TRY(names_restore(g));
-    return tidy_graph(g, is_own_file);
+    return tidy_graph(g);
 }
 
-static tn_status read_files(reading *out, const char *path) {
-    *out = (reading){0};
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block. */
-    if (descriptor < 0)
-        return FAIL(TN_ERROR_IO, "%s", strerror(errno));
-    Onnx__ModelProto *model = NULL;
-    reader r = {.external.model_path = path};
-    tn_status status = onnx_parse_file(&model, descriptor, &out->file_bytes);
+/* `path` is where external data is looked for, or NULL. The caller frees the graph, even on
+ * failure. */
+static tn_status read_source(graph **out, byte_source from, const char *path) {
+    Onnx__ModelProto *model;
+    TRY(onnx_parse(&model, &from));
+    reader r = {.source = from,
+                .external.model_path = path,
+                .most_graph_bytes = GRAPH_BYTES_BEYOND_FILE + 2 * from.length};
+    tn_status status = read_model(&r, model);
     if (status == TN_OK) {
-        r.most_graph_bytes = GRAPH_BYTES_BEYOND_FILE + 2 * out->file_bytes;
-        out->is_own_file = strcmp(text_or_empty(model->producer_name), PRODUCER) == 0;
-        status = read_model(&r, model);
-        out->file_bytes += r.external.file_bytes;
-    }
-    if (status == TN_OK && r.external.file_count)
+        r.graph->file_bytes = from.length + r.external.file_bytes;
         status = external_list_paths(&r.external, r.graph);
-    out->is_stale = (status != TN_OK || r.external.file_count) && !path_leads_to(path, descriptor);
-    out->graph = r.graph;
-    close(descriptor);
+    }
+    *out = r.graph;
     external_release(&r.external);
     name_map_release(&r.functions);
     name_map_release(&r.obstacles);
@@ -284,13 +268,24 @@ static tn_status read_files(reading *out, const char *path) {
     return status;
 }
 
-static tn_status read_one_version(reading *out, const char *path) {
+/* A writer replaces the model before it touches the data, so unless the model was replaced
+ * meanwhile, the data that was read is its own. */
+static tn_status read_one_version(graph **out, const char *path) {
     for (int attempt = 0; attempt < MOST_READINGS; attempt++) {
-        tn_status status = read_files(out, path);
-        if (!out->is_stale)
+        int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block. */
+        if (descriptor < 0)
+            return FAIL(TN_ERROR_IO, "%s", strerror(errno));
+        byte_source from;
+        tn_status status = source_from_file(&from, descriptor);
+        if (status == TN_OK)
+            status = read_source(out, from, path);
+        bool is_stale =
+            (status != TN_OK || (*out)->external_path_count) && !path_leads_to(path, descriptor);
+        close(descriptor);
+        if (!is_stale)
             return status;
-        graph_free(out->graph);
-        out->graph = NULL;
+        graph_free(*out);
+        *out = NULL;
     }
     return FAIL(
         TN_ERROR_IO,
@@ -298,16 +293,23 @@ static tn_status read_one_version(reading *out, const char *path) {
         MOST_READINGS);
 }
 
-tn_status onnx_read(graph **out, const char *path, uint64_t *file_bytes) {
-    reading found;
-    tn_status status = read_one_version(&found, path);
+static tn_status finish_reading(graph **g, tn_status status, const char *label) {
     if (status == TN_OK)
-        status = interpret(found.graph, found.is_own_file);
-    if (status != TN_OK) {
-        graph_free(found.graph);
-        return FAIL_WITHIN(status, "%s", path);
-    }
-    *out = found.graph;
-    *file_bytes = found.file_bytes;
-    return TN_OK;
+        status = interpret(*g);
+    if (status == TN_OK)
+        return TN_OK;
+    graph_free(*g);
+    *g = NULL;
+    return FAIL_WITHIN(status, "%s", label);
+}
+
+tn_status onnx_read(graph **out, const char *path) {
+    *out = NULL;
+    return finish_reading(out, read_one_version(out, path), path);
+}
+
+tn_status onnx_read_memory(graph **out, const void *bytes, size_t length, const char *label) {
+    *out = NULL;
+    byte_source from = {.memory = bytes, .length = length};
+    return finish_reading(out, read_source(out, from, NULL), label);
 }

@@ -1,5 +1,4 @@
-#include <string.h>
-
+/* Reads a TensorProto's elements from wherever the file keeps them. */
 #include "base/checked.h"
 #include "base/memory.h"
 #include "graph/dtype.h"
@@ -56,22 +55,22 @@ static tn_tensor typed_field(const Onnx__TensorProto *t) {
     }
 }
 
-static tn_status read_embedded(tn_tensor *out, const Onnx__TensorProto *tensor) {
+static tn_status read_embedded(tn_tensor *out, const reader *r, const Onnx__TensorProto *tensor) {
     size_t count = tn_shape_count(&out->shape), size = tn_dtype_size(out->dtype);
     tn_tensor field = typed_field(tensor);
-    bool raw = tensor->raw_data.len > 0;
-    size_t bytes = raw ? tensor->raw_data.len : tn_shape_count(&field.shape) * size;
+    byte_range raw = parsed_raw_data(tensor);
+    size_t bytes = raw.length ? raw.length : tn_shape_count(&field.shape) * size;
     if (bytes != count * size)
         return FAIL(TN_ERROR_FORMAT, "has %zu bytes of data, but %s %s needs %zu", bytes,
                     tn_dtype_name(out->dtype), shape_text(&out->shape).text, count * size);
     out->data = mem_alloc_aligned(count, size);
     if (!out->data)
         return TN_ERROR_MEMORY;
-    if (raw)
-        memcpy(out->data, tensor->raw_data.data, bytes);
-    else /* int32_data holds a float16's bits. */
-        elements_convert(out->dtype == TN_FLOAT16 ? TN_UINT16 : out->dtype, out->data, field.dtype,
-                         field.data, count);
+    if (raw.length)
+        return source_read(&r->source, out->data, bytes, raw.offset);
+    /* int32_data holds a float16's bits. */
+    elements_convert(out->dtype == TN_FLOAT16 ? TN_UINT16 : out->dtype, out->data, field.dtype,
+                     field.data, count);
     return TN_OK;
 }
 
@@ -87,10 +86,14 @@ static tn_status read_header(tn_tensor *out, const Onnx__TensorProto *tensor) {
 
 tn_status read_tensor(tn_tensor *out, reader *r, const Onnx__TensorProto *tensor) {
     TRY(read_header(out, tensor));
-    if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
-        TRY(external_read(&out->data, &r->external, tensor, tensor_bytes(out)));
-    else
-        TRY(read_embedded(out, tensor));
+    tn_status status = tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL
+                           ? external_read(&out->data, &r->external, tensor, tensor_bytes(out))
+                           : read_embedded(out, r, tensor);
+    if (status != TN_OK) {
+        mem_free(out->data);
+        out->data = NULL;
+        return status;
+    }
     if (out->dtype == TN_BOOL) /* Any byte but 0 is true, and kernels expect 1. */
         elements_convert(TN_BOOL, out->data, TN_UINT8, out->data, tn_shape_count(&out->shape));
     return TN_OK;

@@ -4,6 +4,7 @@
 
 #include "graph/graph.h"
 #include "onnx/external.h"
+#include "onnx/parse.h"
 
 enum {
     /* Names are copied for each use, and a function or an alias gives one many uses cheaply. */
@@ -12,6 +13,7 @@ enum {
 
 typedef struct reader {
     graph *graph;
+    byte_source source; /* Has the raw_data of the parsed tensors. */
     external_data external;
     name_map functions;     /* By domain, name and overload. */
     name_map obstacles;     /* For each tensor that the graph cannot represent, why not. */
@@ -56,6 +58,6 @@ tn_status read_pairs(graph *g);
 tn_status restore_clamps(graph *g);
 
 /* Undoes exporters' habits that would change what trains. thinnet itself merges no tensors. */
-tn_status tidy_graph(graph *g, bool is_own_file);
+tn_status tidy_graph(graph *g);
 
 #endif

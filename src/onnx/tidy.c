@@ -135,10 +135,10 @@ static tn_status tidy_with(tidier *t) {
     return t->may_hide_merges ? unmerge_uniform_tensors(t) : TN_OK;
 }
 
-tn_status tidy_graph(graph *g, bool is_own_file) {
+tn_status tidy_graph(graph *g) {
     drop_training_modes(g);
     tidier t = {g, graph_count_uses(g), g->edges.count, SMALL_ALLOWANCE,
-                .may_hide_merges = !is_own_file};
+                .may_hide_merges = !g->is_own_file};
     tn_status status = t.uses ? tidy_with(&t) : TN_ERROR_MEMORY;
     mem_free(t.uses);
     return status;

@@ -68,7 +68,10 @@ static bool loads(const fixture *f, const uint8_t *bytes, size_t length) {
     fwrite(bytes, 1, length, file);
     fclose(file);
     tn_model *model;
-    if (tn_model_load(&model, f->context, f->path) == TN_OK) {
+    tn_status from_memory = tn_model_load_memory(&model, f->context, bytes, length);
+    tn_model_free(model);
+    assert_int_equal(tn_model_load(&model, f->context, f->path), from_memory);
+    if (from_memory == TN_OK) {
         exercise(model);
         return true;
     }
