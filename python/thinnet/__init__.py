@@ -4,6 +4,7 @@ The names in `__all__` are the API. The modules that they come from are not.
 """
 
 from . import _native
+from ._network import Parameter
 from ._tensors import TARGET
 from .aimet import QuantizationSimModel, QuantScheme
 from .clustering import cluster
@@ -26,7 +27,7 @@ from .inference import predict
 from .losses import Loss
 from .lottery import Lottery, Round, find_tickets
 from .measuring import compare, evaluate
-from .model import Model, Parameter, Snapshot, load, new, operators
+from .model import Model, Snapshot, load, new, operators
 from .optimizers import SGD, Adam, AdamW, CustomOptimizer, Optimizer, RMSprop, Update
 from .pruning import Pruning, channel_groups, mask_channels, prune, selection
 from .quantization import (

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ._native import create, decode, lib
+from ._network import Network
 from ._structs import Struct
 from ._tensors import Array
 from .errors import Error
-from .model import Model
 from .records import Port
 
 SAMPLES = 4
@@ -15,7 +15,7 @@ OPEN_SIZES = (16, 224)  # The second is for networks that pool the first away.
 TOLERANCE = 1e-3
 
 
-def layers_of(model: Model) -> list[tuple[str, str]]:
+def layers_of(model: Network) -> list[tuple[str, str]]:
     """Their names and operators."""
     options = Struct("tn_inspect_options", layers_only=True)
     found = create("tn_inspection", lib.tn_inspection_new, model._handle, options.pointer)
@@ -29,17 +29,17 @@ def random_input(port: Port, random: np.random.Generator, open_size: int) -> Arr
     return (values if "float" in port.dtype else np.asarray(values > 0.25)).astype(port.dtype)
 
 
-def random_inputs(model: Model, random: np.random.Generator, open_size: int) -> dict[str, Array]:
+def random_inputs(model: Network, random: np.random.Generator, open_size: int) -> dict[str, Array]:
     return {port.name: random_input(port, random, open_size) for port in model.inputs}
 
 
-def outputs_of(model: Model, inputs: dict[str, Array]) -> list[Array]:
+def outputs_of(model: Network, inputs: dict[str, Array]) -> list[Array]:
     """Inputs go by name, or else by position."""
     given = dict(zip((port.name for port in model.inputs), inputs.values(), strict=False)) | inputs
     return [np.nan_to_num(y.astype(np.float32)).astype(float) for y in model.run(given).values()]
 
 
-def outputs_agree(first: Model, second: Model, open_size: int) -> bool | None:
+def outputs_agree(first: Network, second: Network, open_size: int) -> bool | None:
     """None if they agree only in that no output depends on the input."""
     random = np.random.default_rng(0)
     one, other = random_inputs(first, random, open_size), random_inputs(first, random, open_size)
@@ -56,7 +56,7 @@ def outputs_agree(first: Model, second: Model, open_size: int) -> bool | None:
     return any(moves) or None
 
 
-def compute_the_same(first: Model, second: Model) -> bool:
+def compute_the_same(first: Network, second: Network) -> bool:
     """For models with the same parameters. Where no run can tell, their layers must be the same."""
     for open_size in OPEN_SIZES:
         try:

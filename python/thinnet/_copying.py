@@ -13,48 +13,36 @@ from typing import Any
 import numpy as np
 
 from ._comparing import OPEN_SIZES, compute_the_same, layers_of, random_inputs
+from ._exporting import export_on, places_of
 from ._layouts import as_exported
-from ._native import check, lib
+from ._native import check, ffi, lib
+from ._network import Network
 from ._origin import Origin
-from ._places import Mask, Place, is_keras, places_of, unwrapped
+from ._places import Mask, Place, unwrapped
 from ._tensors import Floats
 from .errors import Error, MismatchError
-from .frameworks import from_keras, from_torch
-from .model import Model
-from .quantization import quantizers, set_quantizer
 
 Tensors = dict[str, tuple[Floats, Mask]]
 
 
-def export_like(model: Model, original: Any) -> Model:
-    example = random_inputs(model, np.random.default_rng(0), OPEN_SIZES[-1])
-    if not is_keras(original):
-        from ._torch import as_arguments
-
-        return from_torch(original, as_arguments(original, example), context=model.context)
-    arrays = list(example.values())
-    given = arrays[0] if len(arrays) == 1 else arrays
-    return from_keras(
-        original, None if getattr(original, "inputs", None) else given, context=model.context
-    )
-
-
-def find_origin(model: Model, original: Any) -> Origin:
+def find_origin(model: Network, known: Origin | None, original: Any) -> Origin:
     """Another object than the one that the model came from may compute something else, so it is
     exported now."""
-    if model._origin and model._origin.original() is original:
-        return model._origin
+    if known and known.original() is original:
+        return known
     try:
-        origin = export_like(model, original)._origin
+        example = random_inputs(model, np.random.default_rng(0), OPEN_SIZES[-1])
+        _, origin = export_on(original, example, model.context)
     except Exception as error:
         raise MismatchError(
             f"nothing was copied, as the original could not be run on the model's inputs: {error}"
         ) from error
-    assert origin
     return origin
 
 
-def match(model: Model, origin: Origin, places: dict[str, Place]) -> tuple[Tensors, dict[str, str]]:
+def match(
+    model: Network, origin: Origin, places: dict[str, Place]
+) -> tuple[Tensors, dict[str, str]]:
     """The tensors that have a place, and why each of the others has none."""
     tensors, problems = {}, {}
     nodes = {name for name, _ in layers_of(model)}
@@ -86,7 +74,7 @@ def match(model: Model, origin: Origin, places: dict[str, Place]) -> tuple[Tenso
     return tensors, problems
 
 
-def as_copied(origin: Origin, places: dict[str, Place], tensors: Tensors) -> Model:
+def as_copied(origin: Origin, places: dict[str, Place], tensors: Tensors) -> Network:
     """What the original would be with these tensors in it."""
     twin = origin.skeleton.clone()
     for name, parameter in twin.parameters.items():
@@ -101,14 +89,16 @@ def as_copied(origin: Origin, places: dict[str, Place], tensors: Tensors) -> Mod
     return twin
 
 
-def without_quantizers(model: Model) -> Model:
+def without_quantizers(model: Network) -> Network:
     plain = model.clone()
-    for tensor in quantizers(plain):
-        set_quantizer(plain, tensor, None)
+    count = lib.tn_model_quantizer_count(plain._handle)
+    tensors = [ffi.string(lib.tn_model_quantizer(plain._handle, i).tensor) for i in range(count)]
+    for tensor in tensors:
+        check(lib.tn_model_set_quantizer(plain._handle, tensor, ffi.NULL))
     return plain
 
 
-def verified_names(twin: Model, model: Model, has_own_head: bool) -> set[str]:
+def verified_names(twin: Network, model: Network, has_own_head: bool) -> set[str]:
     """The parameters of the part in which the two agree: the whole, or all up to where the model
     was cut. Both may be cut."""
     if compute_the_same(twin, model):
@@ -134,7 +124,7 @@ class Fit:
     problems: dict[str, str]
 
 
-def find_fit(model: Model, origin: Origin, places: dict[str, Place], strict: bool) -> Fit:
+def find_fit(model: Network, origin: Origin, places: dict[str, Place], strict: bool) -> Fit:
     """The model may be cut."""
     tensors, problems = match(model, origin, places)
     if problems and strict:
@@ -145,24 +135,27 @@ def find_fit(model: Model, origin: Origin, places: dict[str, Place], strict: boo
     return Fit(verified, [name for name in tensors if name not in names], problems)
 
 
-def best_fit(model: Model, origin: Origin, places: dict[str, Place], strict: bool) -> Fit:
+def best_fit(
+    model: Network, origin: Origin, places: dict[str, Place], strict: bool, is_our_export: bool
+) -> Fit:
     """Training may have standardized columns and targets, by nodes that the original lacks. Nodes
     are told by their names, which in a file of another exporter mean nothing."""
     folded = without_quantizers(model)
     with suppress(Error):
         check(lib.tn_model_fold_scaling(folded._handle, origin.skeleton._handle))
     fit = find_fit(folded, origin, places, strict)
-    if not fit.unverified or model._origin:
+    if not fit.unverified or is_our_export:
         return fit
     as_it_is = replace(origin, uses=replace(origin.uses, transposes={}))
     plain = find_fit(without_quantizers(model), as_it_is, places, strict)
     return plain if len(plain.verified) > len(fit.verified) else fit
 
 
-def copy_weights(model: Model, original: Any, strict: bool) -> list[str]:
+def copy_weights(model: Network, known: Origin | None, original: Any, strict: bool) -> list[str]:
+    """`known` is where the model came from, if thinnet exported it."""
     original = unwrapped(original)
     places = places_of(original)
-    fit = best_fit(model, find_origin(model, original), places, strict)
+    fit = best_fit(model, find_origin(model, known, original), places, strict, known is not None)
     if strict and fit.problems:
         lines = "".join(f"\n  {name}: {reason}" for name, reason in fit.problems.items())
         raise MismatchError(f"nothing was copied, as these tensors cannot be placed:{lines}")

@@ -1,4 +1,4 @@
-"""Quantizing stores a weight as its layer reads it, which the original does not."""
+"""Undoes the transposes by which quantizing stores a weight as its layer reads it."""
 
 from collections.abc import Container
 from typing import Any, TypeVar

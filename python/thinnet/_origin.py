@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ._native import check, encode, lib
-from ._places import Export, Place, places_of
+from ._network import Network, Parameter
+from ._places import Export, Place
 from ._tensors import Floats
 from .errors import ArgumentError
-from .model import Model, Parameter
 
 
 @dataclass(frozen=True)
@@ -20,17 +20,17 @@ class Origin:
     """The model as it was exported, which computes what the original does."""
 
     original: weakref.ref[Any]
-    skeleton: Model  # The original's tensors are masked out of it, so that they take no memory.
+    skeleton: Network  # The original's tensors are masked out of it, so that they take no memory.
     exported: frozenset[str]  # The names of those.
     constants: dict[str, Floats]  # Its other parameters, which the original has built in.
     uses: Export
 
 
-def fix(model: Model, name: str) -> None:
+def fix(model: Network, name: str) -> None:
     check(lib.tn_model_fix(model._handle, encode(name)))
 
 
-def follow(model: Model, parameter: Parameter, place: Place) -> None:
+def follow(model: Network, parameter: Parameter, place: Place) -> None:
     if parameter.kind == "statistic":
         return
     if place.is_buffer:
@@ -43,7 +43,7 @@ def follow(model: Model, parameter: Parameter, place: Place) -> None:
         model.set_penalty(glob.escape(parameter.name), l1=place.l1, l2=place.l2)
 
 
-def hold_constant(model: Model, name: str, values: Floats) -> None:
+def hold_constant(model: Network, name: str, values: Floats) -> None:
     """Ones that stand for a batch norm's missing scale must not keep its channels from going."""
     if values.ndim == 1 and np.ptp(values) == 0:
         model.freeze(glob.escape(name))
@@ -51,9 +51,8 @@ def hold_constant(model: Model, name: str, values: Floats) -> None:
         fix(model, name)
 
 
-def adopt(model: Model, original: Any, uses: Export) -> None:
-    """Makes a fresh export train as the original does, and has it remember where it came from."""
-    places = places_of(original)
+def adopt(model: Network, original: Any, places: dict[str, Place], uses: Export) -> Origin:
+    """Makes a fresh export train as the original does, and records where it came from."""
     for name in (name for name, place in places.items() if place.trains):
         with suppress(ArgumentError):  # The export may not use it.
             check(lib.tn_model_mark_learned(model._handle, encode(name)))
@@ -68,4 +67,4 @@ def adopt(model: Model, original: Any, uses: Export) -> None:
         if name in places and parameter.kind != "statistic":
             parameter.mask = np.zeros(parameter.shape, np.bool_)
     exported = frozenset(model.parameters.keys() & places.keys())
-    model._origin = Origin(weakref.ref(original), skeleton, exported, constants, uses)
+    return Origin(weakref.ref(original), skeleton, exported, constants, uses)

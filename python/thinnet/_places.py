@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ._layouts import Transposes
 from ._tensors import Floats
-from .errors import ArgumentError
 
 Mask = NDArray[np.bool_]
 # For an embedding's table, the index and the values of a row that the export has as a constant.
@@ -59,15 +58,3 @@ def unwrapped(original: Any) -> Any:
     while type(original).__name__ in inner:
         original = getattr(original, inner[type(original).__name__])
     return original
-
-
-def places_of(original: Any) -> dict[str, Place]:
-    if is_keras(original):
-        from ._keras import keras_places
-
-        return keras_places(original)
-    if hasattr(original, "state_dict"):
-        from ._torch_weights import torch_places
-
-        return torch_places(original)
-    raise ArgumentError(f"{type(original).__name__} is neither a PyTorch module nor a Keras model")

@@ -1,4 +1,4 @@
-"""Jobs that make a trainer of their own."""
+"""Runs the jobs that make a trainer of their own: pruning, clustering, quantizing, lotteries."""
 
 from collections.abc import Mapping
 from typing import Any

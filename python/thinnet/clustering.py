@@ -1,4 +1,4 @@
-"""Weight clustering."""
+"""Weight clustering (Han et al., 2016): each tensor keeps a few shared values."""
 
 from collections.abc import Sequence
 from typing import Any

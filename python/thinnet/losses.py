@@ -1,4 +1,4 @@
-"""Losses."""
+"""The library's losses, distillation, and losses that are Python functions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass

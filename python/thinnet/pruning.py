@@ -1,4 +1,4 @@
-"""Pruning by magnitude."""
+"""Pruning of weights, blocks and channels, at once or on a schedule while training."""
 
 import re
 from collections.abc import Mapping, Sequence

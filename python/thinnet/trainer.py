@@ -8,13 +8,14 @@ from typing_extensions import Unpack
 from ._jobs import check_keywords, run_job
 from ._loading import as_loader
 from ._native import StrPath, check, create, encode, ffi, lib
+from ._network import Parameter
 from ._structs import Struct, read
 from ._tensors import Floats, as_array, floats_for, pointer_to
 from ._tuning import trainer_options
 from .data import Loader
 from .errors import ArgumentError, MismatchError
 from .losses import LossLike, loss_options
-from .model import Model, Parameter
+from .model import Model, PruningSchedule
 from .optimizers import Optimizer, OptimizerLike, optimizer_options
 from .pruning import Pruning, as_pruning
 from .records import FitResult, Metrics, TrainerState
@@ -56,13 +57,14 @@ class Trainer:
         self.model, self._seed = model, seed
         self._handle = create("tn_trainer", lib.tn_trainer_new, model._handle, options.pointer)
         self._kept = [options]  # The callbacks and teachers that the library points to.
-        self._followed: Pruning | None = None
+        self._followed: PruningSchedule | None = None
         self._follow_schedule()
 
     def _follow_schedule(self) -> None:
         """prune_low_magnitude() may come before or after the trainer is made."""
         if (schedule := self.model._schedule) and schedule is not self._followed:
-            self.prune(schedule)
+            self._set(lib.tn_trainer_prune, schedule._options(self.model))
+            self._followed = schedule
 
     def _set(self, function: Any, options: Struct) -> None:
         self._kept.append(options)
