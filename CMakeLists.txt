@@ -21,6 +21,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
 
 add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-fopenmp-simd)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
                     -Wno-format-truncation -Wno-missing-field-initializers
                     $<$<C_COMPILER_ID:Clang>:-Wno-unknown-warning-option>

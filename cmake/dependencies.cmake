@@ -1,5 +1,5 @@
 # Finds the libraries, and names all the missing ones at once by their Debian packages.
-find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(OpenMP REQUIRED COMPONENTS C) # Only to keep oneDNN on one thread.
 find_package(Threads REQUIRED)
 
 set(missing_packages)
@@ -46,4 +46,4 @@ endif()
 add_library(thinnet_dependencies INTERFACE)
 target_include_directories(thinnet_dependencies SYSTEM INTERFACE ${dependency_includes})
 target_link_libraries(thinnet_dependencies INTERFACE
-  ${dependency_libraries} OpenMP::OpenMP_C Threads::Threads m)
+  ${dependency_libraries} ${OpenMP_C_LIBRARIES} Threads::Threads m)

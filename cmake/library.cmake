@@ -23,6 +23,7 @@ macro(choose_part folder wanted)
     list(APPEND sources ${stand_in})
   endif()
 endmacro()
+choose_part(cpu/dnnl ON)
 choose_part(data/photo THINNET_PHOTOS)
 choose_part(data/table THINNET_CSV)
 
@@ -76,6 +77,8 @@ set_target_properties(thinnet_shared PROPERTIES
   OUTPUT_NAME thinnet VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(thinnet_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(thinnet_shared PRIVATE thinnet_dependencies)
+# The pool's threads never end, so their code must outlast dlclose().
+target_link_options(thinnet_shared PRIVATE LINKER:-z,nodelete)
 
 # An archive ignores visibility, so the objects are merged and their inner names made local first.
 # Otherwise graph_new or store_add could collide with the user's own.

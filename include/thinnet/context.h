@@ -30,7 +30,9 @@ typedef tn_status (*tn_poll_callback)(void *payload);
 typedef struct tn_context_options {
     size_t size;
     tn_device device;
-    int threads;         /* 0: one for each core that the process may use. */
+    /* Of each call. 0 is one for each core that the process may use, but no more than its control
+     * group's quota, OMP_NUM_THREADS or OMP_THREAD_LIMIT. */
+    int threads;
     tn_log_callback log; /* NULL drops the messages. */
     void *log_payload;
     tn_poll_callback poll;

@@ -69,15 +69,19 @@ TN_API bool tn_model_gives_probabilities(const tn_model *model, size_t output);
 TN_API tn_status tn_model_check(const tn_model *model);
 
 /* Inference. `inputs` needs a tensor for each input, by name; others are ignored. The outputs
- * belong to the model and last until it next runs or is edited.
+ * belong to the model and last until the same thread next runs it, or it is edited. Many threads
+ * may run one model at once, as long as none changes it.
  *
  * A model that was exported for one batch size takes any other, and gives what running the file
  * again and again would, joined along the first axis. With a batch of 1 in the file and a larger
  * one here, an output whose first size is not 1 gets a new first axis for the samples. */
 TN_API tn_status tn_model_run(tn_model *model, const tn_batch *inputs, const tn_batch **outputs);
 
-/* The same, but as ONNX Runtime computes the saved file by default, which rounds some tensors that
- * the file leaves in float. One sample's outputs get their new first axis too. */
+/* The same into a batch of the caller's, for work that moves between threads. */
+TN_API tn_status tn_model_run_into(tn_model *model, const tn_batch *inputs, tn_batch *outputs);
+
+/* As tn_model_run(), but as ONNX Runtime computes the saved file by default, which rounds some
+ * tensors that the file leaves in float. One sample's outputs get their new first axis too. */
 TN_API tn_status tn_model_run_as_runtime(tn_model *model, const tn_batch *inputs,
                                          const tn_batch **outputs);
 

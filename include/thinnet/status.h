@@ -12,7 +12,8 @@
  * - Pointers, those that callbacks get too, are to the host's memory, whatever the context's
  *   device. Only a tensor's `device` can say otherwise.
  * - Text is UTF-8, paths are the system's bytes, and nothing depends on the locale.
- * - Different handles may be used from different threads, each from one thread at a time. */
+ * - Different handles may be used from different threads, each from one thread at a time.
+ *   Only inference may use one model from several at once: see tn_model_run(). */
 #ifndef THINNET_STATUS_H
 #define THINNET_STATUS_H
 

@@ -1,16 +1,10 @@
 #include "backend/store.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
 #include "backend/codebook.h"
 #include "base/memory.h"
 #include "base/plain_text.h"
-
-static uint64_t new_version(void) {
-    static _Atomic uint64_t last;
-    return ++last;
-}
 
 static float *zeros(store *s, size_t count) {
     float *buffer = s->backend->allocate(s->backend, count * sizeof *buffer);
@@ -92,7 +86,7 @@ bool parameter_matches(const parameter *p, const char *glob) {
 }
 
 float *parameter_edit(parameter *p) {
-    p->version = new_version();
+    p->version = identity_new();
     return (float *)p->values;
 }
 
@@ -103,8 +97,8 @@ void parameter_assign(parameter *p, const float *dense) {
 uint32_t *parameter_reshape(parameter *p, const tn_shape *shape) {
     p->info.shape = *shape;
     p->info.count = tn_shape_count(shape);
-    p->version = new_version();
-    p->mask_version++;
+    p->version = identity_new();
+    p->mask_version = identity_new();
     if (p->info.survivors == p->info.count) {
         mem_free((void *)p->positions);
         p->positions = NULL;
@@ -202,8 +196,8 @@ static tn_status replace_mask(store *s, parameter *p, uint32_t *positions, origi
     parameter next = {.info = p->info,
                       .positions = positions,
                       .values = carried(s, p->values, 1, old_count, of),
-                      .version = new_version(),
-                      .mask_version = p->mask_version + 1};
+                      .version = identity_new(),
+                      .mask_version = identity_new()};
     next.info.survivors = of.count;
     if (p->gradient) {
         next.gradient = carried(s, p->gradient, 1, old_count, of);

@@ -17,10 +17,8 @@ typedef struct parameter {
     int state_slots;
     bool is_marked_learned;    /* It trains, though by its looks it would not. */
     struct codebook *codebook; /* See codebook.h. May be NULL even with info.clusters. */
-    /* Names the values and the mask as they are now. No other parameter ever has the same one, so
-     * plans and prepared weights know them by it. */
-    uint64_t version;
-    uint64_t mask_version; /* Counts the changes of the mask. */
+    /* The identities (ir/prepared.h) of the values with their mask, and of the mask alone. */
+    uint64_t version, mask_version;
 } parameter;
 
 typedef struct store {

@@ -30,7 +30,7 @@ double work_clock(int threads) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static timesheet_entry describe(size_t position, const instruction *what, const char *kernel) {
+timesheet_entry timesheet_describe(size_t position, const instruction *what, const char *kernel) {
     static const tn_phase phases[STAGE_COUNT] = {TN_PHASE_FORWARD, TN_PHASE_BACKWARD,
                                                  TN_PHASE_UPDATE};
     const primitive *kind = what->primitive;
@@ -75,10 +75,8 @@ static void add_call(tn_kernel_time *time, double seconds) {
     time->seconds += seconds;
 }
 
-tn_status timesheet_add(timesheet *sheet, size_t position, const instruction *what,
-                        const char *kernel, double start) {
-    double seconds = timesheet_clock(sheet) - start;
-    TRY(seek(sheet, describe(position, what, kernel)));
+tn_status timesheet_add(timesheet *sheet, const timesheet_entry *what, double seconds) {
+    TRY(seek(sheet, *what));
     add_call(&sheet->entries[sheet->last].time, seconds);
     return TN_OK;
 }

@@ -31,9 +31,9 @@ static inline double timesheet_clock(const timesheet *sheet) {
     return sheet ? work_clock(sheet->threads) : 0;
 }
 
-/* For a call that began at `start` and has just ended. `position` is that within its plan. */
-tn_status timesheet_add(timesheet *sheet, size_t position, const instruction *what,
-                        const char *kernel, double start);
+/* With no calls yet, and the graph's own names. `position` is that within its plan. */
+timesheet_entry timesheet_describe(size_t position, const instruction *what, const char *kernel);
+tn_status timesheet_add(timesheet *sheet, const timesheet_entry *what, double seconds);
 void timesheet_add_update(timesheet *sheet, double start);
 
 #endif

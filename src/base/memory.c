@@ -6,6 +6,24 @@
 #include "base/checked.h"
 #include "base/error.h"
 
+#ifdef __linux__
+#include <malloc.h>
+#include <sys/mman.h>
+
+enum {
+    HUGE_PAGE = 2 << 20
+};
+
+/* Advises the system on the whole huge pages within a buffer. It is free to ignore that. */
+static void advise(void *buffer, int advice) {
+    size_t bytes = malloc_usable_size(buffer), lead = -(uintptr_t)buffer % HUGE_PAGE;
+    if (bytes >= lead + HUGE_PAGE)
+        (void)madvise((char *)buffer + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, advice);
+}
+#else
+#define advise(buffer, advice) ((void)0)
+#endif
+
 static void *reported(void *memory, size_t count, size_t size) {
     if (!memory)
         error_write("out of memory: could not allocate %.1f MB",
@@ -27,6 +45,17 @@ void *mem_alloc_aligned(size_t count, size_t size) {
     if (!total_bytes(count, size, &bytes))
         return reported(NULL, count, size);
     return reported(aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE)), count, size);
+}
+
+void *mem_alloc_pages(size_t bytes) {
+    void *memory = mem_alloc_aligned(bytes, 1);
+    advise(memory, MADV_HUGEPAGE);
+    return memory;
+}
+
+void mem_free_pages(void *memory) {
+    advise(memory, MADV_DONTNEED);
+    mem_free(memory);
 }
 
 char *mem_copy_text(const char *text) {

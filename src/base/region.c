@@ -9,8 +9,10 @@
 #include "base/memory.h"
 
 enum {
-    SHARED_BLOCK_BYTES = 32 * 1024,
-    LARGEST_SHARED_ITEM = SHARED_BLOCK_BYTES / 8
+    /* Blocks grow with the region, since many regions hold little. */
+    FIRST_BLOCK_BYTES = 512,
+    LARGEST_BLOCK_BYTES = 32 * 1024,
+    LARGEST_SHARED_ITEM = LARGEST_BLOCK_BYTES / 8
 };
 
 typedef struct region_block {
@@ -39,11 +41,12 @@ void *region_alloc(region *r, size_t count, size_t size) {
     if (bytes > LARGEST_SHARED_ITEM)
         return add_block(r, bytes);
     if (bytes > r->room) {
-        char *fresh = add_block(r, SHARED_BLOCK_BYTES);
+        size_t room = bytes + MIN(FIRST_BLOCK_BYTES + r->bytes / 2, LARGEST_BLOCK_BYTES);
+        char *fresh = add_block(r, room);
         if (!fresh)
             return NULL;
         r->next = fresh;
-        r->room = SHARED_BLOCK_BYTES;
+        r->room = room;
     }
     r->next += bytes;
     r->room -= bytes;

@@ -15,13 +15,6 @@ static inline bool is_dense_conv(const instruction *what) {
            value_count(what->outputs[0]);
 }
 
-/* Whether the weights, with the scale folded in, can be packed once. */
-static inline bool has_constant_weights(const instruction *what) {
-    const value *scale = what->inputs[CONV_SCALE];
-    return what->primitive != &prim_conv_grad_weights && what->inputs[CONV_W]->data &&
-           (!scale || scale->data);
-}
-
 static inline const float *constant_scale(const instruction *what) {
     return what->inputs[CONV_SCALE] ? what->inputs[CONV_SCALE]->data : NULL;
 }

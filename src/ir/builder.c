@@ -4,11 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/random.h"
 #include "graph/dtype.h"
 
 enum {
     WORK_FOR_ANY_GRAPH = 1 << 28,
-    MULTIPLY_ADDS_PER_ELEMENT = 16
+    MULTIPLY_ADDS_PER_ELEMENT = 16,
+    /* Fewer elements are computed again sooner than they are looked up. */
+    SHARED_FROM = 64
 };
 
 tn_status builder_run(builder *b, void (*body)(builder *b, void *payload), void *payload) {
@@ -44,11 +47,20 @@ void build_try(builder *b, tn_status status) {
     unwind(b, status);
 }
 
-void *build_alloc(builder *b, size_t count, size_t size) {
-    void *memory = region_alloc(&b->program->memory, count, size);
+static void *allocate_in(builder *b, region *where, size_t count, size_t size) {
+    void *memory = region_alloc(where, count, size);
     if (!memory)
         unwind(b, TN_ERROR_MEMORY);
     return memory;
+}
+
+void *build_alloc(builder *b, size_t count, size_t size) {
+    return allocate_in(b, &b->program->memory, count, size);
+}
+
+void *build_lasting(builder *b, size_t count, size_t size) {
+    program *p = b->program;
+    return allocate_in(b, p->lasting ? p->lasting : &p->memory, count, size);
 }
 
 void program_limit_work(program *p, const graph *g, double growth) {
@@ -170,37 +182,97 @@ static void pay_for_folding(builder *b, const instruction *self) {
         build_spend(b, (double)what->multiply_adds(self) / MULTIPLY_ADDS_PER_ELEMENT);
 }
 
-static void evaluate(builder *b, instruction *self) {
-    pay_for_folding(b, self);
-    tn_tensor few[PADDED_OPERANDS] = {0}, out[MOST_OUTPUTS] = {0}, *in = few;
-    if (self->input_count > PADDED_OPERANDS)
-        in = build_alloc(b, (size_t)self->input_count, sizeof *in);
+/* The outputs lie end to end, each from a cache line. */
+static size_t output_offset(const instruction *self, int index) {
+    size_t offset = 0;
+    for (int i = 0; i < index; i++)
+        offset += round_up(value_bytes(self->outputs[i]), CACHE_LINE);
+    return offset;
+}
+
+typedef struct folding {
+    const instruction *instruction;
+    tn_tensor *in;
+} folding;
+
+static tn_status run_reference(const folding *f, char *results) {
+    const instruction *self = f->instruction;
+    tn_tensor out[MOST_OUTPUTS] = {0};
     for (int i = 0; i < self->input_count; i++)
         if (self->inputs[i])
-            in[i] = constant_view(self->inputs[i]);
-    size_t bytes = 0;
+            f->in[i] = constant_view(self->inputs[i]);
     for (int i = 0; i < self->output_count; i++) {
-        self->outputs[i]->data = build_alloc(b, value_bytes(self->outputs[i]), 1);
         out[i] = constant_view(self->outputs[i]);
-        bytes += value_bytes(self->outputs[i]);
+        out[i].data = results + output_offset(self, i);
     }
     kernel_call call = {.params = self->params,
-                        .in = in,
+                        .in = f->in,
                         .out = out,
                         .input_count = self->input_count,
-                        .output_count = self->output_count,
-                        .threads = 1};
-    if (bytes)
-        build_try(b, self->primitive->reference(&call));
+                        .output_count = self->output_count};
+    return output_offset(self, self->output_count) ? self->primitive->reference(&call) : TN_OK;
+}
+
+static tn_status make_results(prepared *out, void *payload) {
+    const instruction *self = ((const folding *)payload)->instruction;
+    TRY(prepared_allocate(out, output_offset(self, self->output_count)));
+    return run_reference(payload, out->data);
+}
+
+static uint64_t form_of(const value *v) {
+    size_t bytes = (size_t)v->shape.rank * sizeof *v->shape.dims;
+    return random_bits(identity_of_bytes(v->shape.dims, bytes), v->dtype);
+}
+
+/* Padding in the parameters can at worst make two equal results count as different. */
+static weight_key key_of_results(const instruction *self) {
+    weight_key key = {0};
+    KEY_ADD(&key, (uintptr_t)self->primitive, output_offset(self, self->output_count),
+            identity_of_bytes(self->params, self->primitive->params_size));
+    for (int i = 0; i < self->input_count; i++)
+        KEY_ADD(&key, value_identity(self->inputs[i]),
+                self->inputs[i] ? form_of(self->inputs[i]) : 0);
+    return key;
+}
+
+static void evaluate(builder *b, instruction *self) {
+    pay_for_folding(b, self);
+    tn_tensor few[PADDED_OPERANDS] = {0};
+    folding f = {self, few};
+    if (self->input_count > PADDED_OPERANDS)
+        f.in = build_alloc(b, (size_t)self->input_count, sizeof *f.in);
+    bool shared = b->program->weights && !(self->primitive->flags & PRIMITIVE_HAS_TABLES) &&
+                  MAX(elements_of(self->inputs, self->input_count),
+                      elements_of(self->outputs, self->output_count)) >= SHARED_FROM;
+    const void *results;
+    uint64_t identity = 0;
+    if (shared) {
+        weight_key key = key_of_results(self);
+        build_try(b, weights_get(&results, b->program->weights, &key, make_results, &f));
+        identity = identity_of_bytes(key.words, key.count * sizeof *key.words);
+    } else {
+        char *own = build_alloc(b, output_offset(self, self->output_count), 1);
+        build_try(b, run_reference(&f, own));
+        results = own;
+    }
+    for (int i = 0; i < self->output_count; i++) {
+        value *v = self->outputs[i];
+        v->data = (const char *)results + output_offset(self, i);
+        v->identity = shared ? identity + (uint64_t)i : 0;
+        v->lasts = shared;
+    }
 }
 
 bool build_fold(builder *b, instruction *self) {
     if (!can_fold(self))
         return false;
-    if (self->primitive->flags & PRIMITIVE_VIEW)
+    if (self->primitive->flags & PRIMITIVE_VIEW) {
         self->outputs[0]->data = self->inputs[0]->data;
-    else
+        self->outputs[0]->identity = self->inputs[0]->identity;
+        self->outputs[0]->lasts = self->inputs[0]->lasts;
+    } else {
         evaluate(b, self);
+    }
     for (int i = 0; i < self->output_count; i++)
         self->outputs[i]->producer = NULL;
     program_remove(b->program, self);
@@ -211,6 +283,7 @@ instruction *build_instruction(builder *b, const primitive *what, const void *pa
                                value *const *inputs, int input_count) {
     instruction *self = build_alloc(b, 1, sizeof *self);
     *self = (instruction){
+        .program = b->program,
         .primitive = what,
         .params = build_alloc(b, 1, what->params_size),
         .input_count = input_count,

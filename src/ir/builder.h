@@ -38,6 +38,8 @@ void build_try(builder *b, tn_status status);
 
 /* Zeroed, and kept as long as the program. */
 __attribute__((returns_nonnull)) void *build_alloc(builder *b, size_t count, size_t size);
+/* The same, but kept for as long as the program can run. */
+__attribute__((returns_nonnull)) void *build_lasting(builder *b, size_t count, size_t size);
 
 enum {
     /* Quantizing, transposing and scaling weights that do not train each go over them once. */

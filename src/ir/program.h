@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "graph/graph.h"
+#include "ir/prepared.h"
 
 enum {
     MOST_OUTPUTS = 4,
@@ -25,6 +26,8 @@ typedef struct value {
     /* The elements, if they are the same for the whole life of the plan. A kernel may pack them
      * once. While lowering, a parameter never has them. */
     const void *data;
+    uint64_t identity; /* Of `data`, or 0 until value_identity() has hashed it. */
+    bool lasts;        /* Whether `data` outlives the program: the model's, or prepared weights. */
     struct parameter *parameter; /* If the value is a parameter's storage. */
     bool learns;                 /* Whether it depends on a parameter that trains. */
 } value;
@@ -37,6 +40,7 @@ typedef enum stage {
 } stage;
 
 struct instruction {
+    struct program *program;
     instruction *previous, *next;
     const struct primitive *primitive;
     void *params;
@@ -49,6 +53,10 @@ struct instruction {
 
 typedef struct program {
     region memory;
+    /* What must outlive it, if it is to run: tables that `params` point to, and prepared weights.
+     */
+    region *lasting;
+    held_weights *weights;
     instruction *first, *last;
     size_t value_count;
     double work, most_work; /* See build_spend(). */
@@ -60,10 +68,9 @@ typedef struct kernel_call {
     const void *params;
     const tn_tensor *in, *out;
     int input_count, output_count;
-    void *state;         /* A tuned kernel's own. */
+    const void *state;   /* A tuned kernel's own, which calls on other threads share. */
     void *scratch;       /* As many bytes as the kernel asked for, on a cache line, not kept. */
     size_t scratch_room; /* All of its bytes, which may be more. */
-    int threads;
     uint64_t random_key; /* Differs by seed and step. */
 } kernel_call;
 
@@ -91,7 +98,9 @@ typedef enum primitive_flag {
     /* It draws on `random_key`, so it is never folded to a constant. */
     PRIMITIVE_RANDOM = 1 << 2,
     /* It has no outputs and writes to input 0, a parameter, in STAGE_STATISTICS. */
-    PRIMITIVE_UPDATES_STATISTIC = 1 << 3
+    PRIMITIVE_UPDATES_STATISTIC = 1 << 3,
+    /* Its `params` point to tables of one program's, so their bytes do not say what it computes. */
+    PRIMITIVE_HAS_TABLES = 1 << 4
 } primitive_flag;
 
 typedef struct primitive {
@@ -130,6 +139,13 @@ static inline size_t value_count(const value *v) {
 
 static inline size_t value_bytes(const value *v) {
     return value_count(v) * tn_dtype_size(v->dtype);
+}
+
+/* Of a constant, for the keys of prepared weights. An operand that is left out has 0. */
+static inline uint64_t value_identity(value *v) {
+    if (v && !v->identity)
+        v->identity = identity_of_bytes(v->data, value_bytes(v));
+    return v ? v->identity : 0;
 }
 
 /* The `reference_work` of a primitive that reads only what it picks. */

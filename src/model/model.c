@@ -12,14 +12,6 @@
 #include "onnx/names.h"
 #include "onnx/notes.h"
 
-void model_rest(tn_model *model) {
-    plan_cache_free(model->inference);
-    plan_cache_free(model->as_runtime);
-    tn_batch_free(model->results);
-    model->inference = model->as_runtime = NULL;
-    model->results = NULL;
-}
-
 void tn_model_free(tn_model *model) {
     if (!model)
         return;

@@ -23,7 +23,7 @@ struct tn_model {
     double unmet_sparsity; /* The target of a pruning schedule that has not reached it, or 0. */
     bool has_computed_weights, has_folded_weights; /* See computed.h. A clone has folded none. */
     plan_cache *inference, *as_runtime;            /* Made by the first run; an edit frees them. */
-    tn_batch *results;
+    struct thread_outputs *outputs_by_thread;
 };
 
 /* Takes the graph, even on failure, and calls model_graph_changed(). */

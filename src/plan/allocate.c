@@ -197,8 +197,8 @@ static memory_map lay_out_arena(builder *b, const compilation *c, size_t scratch
     return a.map;
 }
 
-memory_map allocate_values(builder *b, const compilation *c, size_t scratch_bytes) {
-    if (!c->spec->training && c->backend->threads > 1) {
+memory_map allocate_values(builder *b, const compilation *c, size_t scratch_bytes, int threads) {
+    if (!c->spec->training && threads > 1) {
         memory_map map = lay_out_arena(b, c, scratch_bytes, true);
         if (map.arena_bytes <= MOST_BYTES_BY_SIZE)
             return map;

@@ -14,7 +14,7 @@ typedef struct location {
     union {
         size_t offset;
         const void *constant;
-        const parameter *parameter; /* Its arrays are looked up when they are needed. */
+        parameter *parameter; /* Its arrays are looked up when they are needed. */
     };
 } location;
 
@@ -24,6 +24,6 @@ typedef struct memory_map {
 } memory_map;
 
 /* The arena starts with `scratch_bytes` that no value takes. */
-memory_map allocate_values(builder *b, const compilation *c, size_t scratch_bytes);
+memory_map allocate_values(builder *b, const compilation *c, size_t scratch_bytes, int threads);
 
 #endif

@@ -14,7 +14,7 @@ static void choose_for_layer(const compilation *c, instruction *layer) {
         return;
     conv_params *dense = layer->params, sparse = *dense;
     sparse.pattern = ((const survivors_params *)spread->params)->pattern;
-    if (c->backend->prefers_sparse(c->backend, &sparse, layer->outputs[0]->learns)) {
+    if (c->target->prefers_sparse(c->target, &sparse, layer->outputs[0]->learns)) {
         *dense = sparse;
         layer->inputs[CONV_W] = spread->inputs[0];
     }

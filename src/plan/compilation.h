@@ -1,5 +1,5 @@
-/* What the passes share, and the passes in the order that they run. Each edits the program in
- * place, inside builder_run(). */
+/* From a graph to an optimized program: what the passes share, and the passes in the order that
+ * they run. Each edits the program in place, inside builder_run(). */
 #ifndef PLAN_COMPILATION_H
 #define PLAN_COMPILATION_H
 
@@ -18,7 +18,6 @@ typedef struct bound_parameter {
     value *gradient;
     const node *blocker; /* What stands between it and the loss, if it gets no gradient. */
     bool trains;
-    uint64_t version, mask_version;
 } bound_parameter;
 
 typedef struct bound_tap {
@@ -27,10 +26,11 @@ typedef struct bound_tap {
 
 typedef struct compilation {
     const plan_spec *spec;
-    const backend *backend;
-    const tn_batch *given; /* The inputs' types and shapes; only while compiling. */
-    bool whole_graph;      /* Lower every node, not only those that the taps need. */
-    value **edge_values;   /* By edge index, as lowering left them. */
+    const program_target *target;
+    uint64_t graph_identity; /* Of the graph as it is now, for its constants; 0 to hash them. */
+    const tn_batch *given;   /* The inputs' types and shapes; only while compiling. */
+    bool whole_graph;        /* Lower every node, not only those that the taps need. */
+    value **edge_values;     /* By edge index, as lowering left them. */
     bound_input *inputs;
     bound_parameter *parameters;
     bound_tap *taps;
@@ -38,6 +38,10 @@ typedef struct compilation {
     const instruction **weight_quantizers; /* By the id of a layer's weights; NULL without one. */
     size_t weight_quantizer_count;
 } compilation;
+
+/* All the passes. Start with the fields down to `given`. The program can then be read by anyone:
+ * it has no kernels or addresses yet. */
+void compile_program(builder *b, compilation *c);
 
 /* Turns nodes into primitives. Shape arithmetic folds away here. */
 void pass_lower(builder *b, compilation *c);

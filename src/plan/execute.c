@@ -1,10 +1,11 @@
-#include "backend/timesheet.h"
-#include "plan/compiled.h"
+/* Runs a schedule's steps on a plan's arena. */
+#include <string.h>
 
-static void *address_of(const plan *p, const value *v) {
-    const location *at = &p->map.locations[v->id];
+#include "plan/schedule.h"
+
+static void *address_of(const plan *p, const location *at) {
     switch (at->kind) {
-    case IN_ARENA: return p->workspace->arena + at->offset;
+    case IN_ARENA: return p->arena + at->offset;
     case IN_CONSTANT: return (void *)at->constant;
     case IN_PARAMETER: return (void *)at->parameter->values;
     case IN_GRADIENT: return at->parameter->gradient;
@@ -12,81 +13,94 @@ static void *address_of(const plan *p, const value *v) {
     return NULL;
 }
 
-static tn_status run_step(plan *p, step *s) {
-    const instruction *self = s->instruction;
-    for (int i = 0; i < self->input_count; i++)
-        if (self->inputs[i])
-            s->in[i].data = address_of(p, self->inputs[i]);
-    for (int i = 0; i < self->output_count; i++)
-        s->out[i].data = address_of(p, self->outputs[i]);
-    tn_status status = s->kernel.run(&(kernel_call){.params = self->params,
-                                                    .in = s->in,
-                                                    .out = s->out,
-                                                    .input_count = self->input_count,
-                                                    .output_count = self->output_count,
+/* Up to `padded`, those that the step lacks have no data. */
+static void bind(tn_tensor *to, const plan *p, const operand *from, int count, int padded) {
+    for (int i = 0; i < count; i++)
+        to[i] = (tn_tensor){.dtype = from[i].dtype,
+                            .shape = from[i].shape,
+                            .data = address_of(p, &from[i].location)};
+    if (count < padded)
+        memset(to + count, 0, (size_t)(padded - count) * sizeof *to);
+}
+
+static tn_status run_step(plan *p, const step *s) {
+    tn_tensor out[MOST_OUTPUTS];
+    bind(p->arguments, p, s->in, s->input_count, PADDED_OPERANDS);
+    bind(out, p, s->out, s->output_count, MOST_OUTPUTS);
+    if (s->stage == STAGE_STATISTICS && s->in[0].location.kind == IN_PARAMETER)
+        p->arguments[0].data = parameter_edit(s->in[0].location.parameter);
+    tn_status status = s->kernel.run(&(kernel_call){.params = s->params,
+                                                    .in = p->arguments,
+                                                    .out = out,
+                                                    .input_count = s->input_count,
+                                                    .output_count = s->output_count,
                                                     .state = s->kernel.state,
-                                                    .scratch = p->workspace->arena,
-                                                    .scratch_room = p->map.scratch_bytes,
-                                                    .threads = p->workspace->backend->threads,
+                                                    .scratch = p->arena,
+                                                    .scratch_room = p->schedule->scratch_bytes,
                                                     .random_key = p->random_key});
-    if (status != TN_OK && self->origin)
-        error_prefix("%s \"%s\"", self->origin->op_type, self->origin->name);
-    if (self->stage == STAGE_STATISTICS && self->inputs[0])
-        parameter_edit(self->inputs[0]->parameter);
+    const tn_kernel_time *about = &s->description.time;
+    if (status != TN_OK && *about->op_type)
+        error_prefix("%s \"%s\"", about->op_type, about->layer);
     return status;
 }
 
-static tn_status time_step(plan *p, step *s, timesheet *sheet) {
+static tn_status time_step(plan *p, const step *s, timesheet *sheet) {
     double start = timesheet_clock(sheet);
     TRY(run_step(p, s));
-    return timesheet_add(sheet, (size_t)(s - p->steps), s->instruction, s->kernel.name, start);
+    double seconds = timesheet_clock(sheet) - start;
+    lock_take(&p->backend->bookkeeping);
+    tn_status status = timesheet_add(sheet, &s->description, seconds);
+    lock_give(&p->backend->bookkeeping);
+    return status;
 }
 
-static void report_gradients(const plan *p, const instruction *self, gradient_watcher *watch,
-                             void *payload) {
-    for (int i = 0; i < self->output_count; i++) {
-        const location *at = &p->map.locations[self->outputs[i]->id];
-        if (at->kind == IN_GRADIENT)
-            watch(at->parameter, payload);
-    }
+static void report_gradients(const step *s, gradient_watcher *watch, void *payload) {
+    for (int i = 0; i < s->output_count; i++)
+        if (s->out[i].location.kind == IN_GRADIENT)
+            watch(s->out[i].location.parameter, payload);
     watch(NULL, payload);
 }
 
 static tn_status run_stage(plan *p, stage wanted, gradient_watcher *watch, void *payload) {
-    backend *device = p->workspace->backend;
+    backend *device = p->backend;
     tn_status status = TN_OK;
     device->enter(device);
-    for (size_t i = 0; i < p->step_count && status == TN_OK; i++) {
-        step *s = &p->steps[i];
-        if (s->instruction->stage != wanted)
+    for (size_t i = 0; i < p->schedule->step_count && status == TN_OK; i++) {
+        const step *s = &p->schedule->steps[i];
+        if (s->stage != wanted)
             continue;
         status = device->timesheet ? time_step(p, s, device->timesheet) : run_step(p, s);
         if (watch)
-            report_gradients(p, s->instruction, watch, payload);
+            report_gradients(s, watch, payload);
     }
     device->leave(device);
     return status;
 }
 
-static tn_status reserve_arena(workspace *shared, size_t bytes) {
-    if (shared->arena && shared->bytes >= bytes)
+/* Growing it costs a page fault for every page, so inference leaves room for longer inputs. */
+static tn_status reserve_arena(plan *p) {
+    size_t bytes = p->schedule->arena_bytes;
+    if (p->arena && p->arena_bytes >= bytes)
         return TN_OK;
-    shared->backend->release(shared->backend, shared->arena);
-    shared->arena = shared->backend->allocate(shared->backend, bytes);
-    shared->bytes = bytes;
-    return shared->arena ? TN_OK : TN_ERROR_MEMORY;
+    if (p->arena && !p->schedule->spec->training)
+        bytes = MAX(bytes, p->arena_bytes + p->arena_bytes / 2);
+    p->backend->release(p->backend, p->arena);
+    p->arena = p->backend->allocate(p->backend, bytes);
+    p->arena_bytes = bytes;
+    return p->arena ? TN_OK : TN_ERROR_MEMORY;
 }
 
 tn_status plan_forward(plan *p, const tn_batch *inputs, uint64_t random_key) {
-    const compilation *c = &p->compilation;
-    backend *device = p->workspace->backend;
-    TRY(reserve_arena(p->workspace, p->map.arena_bytes));
-    for (const bound_input *in = c->inputs; in < c->inputs + c->input_count; in++)
-        if (value_bytes(in->value))
-            device->upload(device, address_of(p, in->value),
-                           tn_batch_get(inputs, in->edge->name)->data, value_bytes(in->value));
-    for (size_t i = 0; i < c->spec->tap_count; i++)
-        p->taps[i].data = address_of(p, c->taps[i].value);
+    const schedule *s = p->schedule;
+    TRY(reserve_arena(p));
+    for (const scheduled_input *in = s->inputs; in < s->inputs + s->input_count; in++) {
+        const operand *x = &in->operand;
+        p->backend->upload(p->backend, address_of(p, &x->location),
+                           tn_batch_get(inputs, in->name)->data,
+                           tn_shape_count(&x->shape) * tn_dtype_size(x->dtype));
+    }
+    for (size_t i = 0; i < s->spec->tap_count; i++)
+        p->taps[i].data = address_of(p, &s->taps[i].operand.location);
     p->random_key = random_key;
     return run_stage(p, STAGE_FORWARD, NULL, NULL);
 }
@@ -96,8 +110,7 @@ const tn_tensor *plan_tap(const plan *p, size_t index) {
 }
 
 float *plan_tap_gradient(const plan *p, size_t index) {
-    const value *gradient = p->compilation.taps[index].gradient;
-    return gradient ? address_of(p, gradient) : NULL;
+    return address_of(p, &p->schedule->taps[index].gradient);
 }
 
 tn_status plan_backward(plan *p) {
@@ -109,12 +122,31 @@ tn_status plan_backward_watched(plan *p, gradient_watcher *watch, void *payload)
 }
 
 bool plan_moves_statistics(const plan *p) {
-    for (size_t i = 0; i < p->step_count; i++)
-        if (p->steps[i].instruction->stage == STAGE_STATISTICS)
+    for (size_t i = 0; i < p->schedule->step_count; i++)
+        if (p->schedule->steps[i].stage == STAGE_STATISTICS)
             return true;
     return false;
 }
 
 tn_status plan_update_statistics(plan *p) {
     return run_stage(p, STAGE_STATISTICS, NULL, NULL);
+}
+
+bool plan_is_current(const plan *p) {
+    return schedule_is_current(p->schedule);
+}
+
+const char *plan_missing_gradient(const plan *p, const parameter *wanted) {
+    const char *reason = name_map_get(&p->schedule->missing_gradients, wanted->info.name);
+    if (!reason)
+        return "it is on a branch that feeds no output with a loss";
+    return *reason ? reason : NULL;
+}
+
+size_t plan_bytes(const plan *p) {
+    return p->schedule->arena_bytes + p->schedule->own_bytes + p->schedule->weights.bytes;
+}
+
+const char *plan_kernel_name(const plan *p, size_t index) {
+    return index < p->schedule->step_count ? p->schedule->steps[index].kernel.name : NULL;
 }

@@ -135,6 +135,24 @@ static bool is_constant_or_absent(const value *x) {
     return !x || x->data;
 }
 
+static tn_status look_for_nan(prepared *out, void *payload) {
+    const value *w = payload;
+    TRY(prepared_allocate(out, sizeof(bool)));
+    bool found = false;
+    for (size_t i = 0, count = value_count(w); i < count; i++)
+        found |= isnan(((const float *)w->data)[i]);
+    *(bool *)out->data = found;
+    return TN_OK;
+}
+
+/* The answer is kept, or each new shape would read all the weights. */
+static bool has_nan(builder *b, value *w) {
+    const void *answer;
+    weight_key key = {1, {value_identity(w)}};
+    build_try(b, weights_get(&answer, b->program->weights, &key, look_for_nan, w));
+    return *(const bool *)answer;
+}
+
 static bool read_conv(layer *out, const converter *v, const instruction *self) {
     const conv_params *conv = self->params;
     value *const *in = self->inputs;
@@ -143,11 +161,9 @@ static bool read_conv(layer *out, const converter *v, const instruction *self) {
                                        : NULL;
     if (!quantizer || !note_of(v, in[CONV_X]) || !in[CONV_W]->data || !value_count(in[CONV_X]) ||
         !value_count(self->outputs[0]) || !is_constant_or_absent(in[CONV_BIAS]) ||
-        !is_constant_or_absent(in[CONV_SCALE]) || !follows_outputs(quantizer, conv))
+        !is_constant_or_absent(in[CONV_SCALE]) || !follows_outputs(quantizer, conv) ||
+        has_nan(v->b, in[CONV_W]))
         return false;
-    for (size_t i = 0, count = value_count(in[CONV_W]); i < count; i++)
-        if (isnan(((const float *)in[CONV_W]->data)[i]))
-            return false;
     *out = start_layer(v, self, conv);
     out->w = in[CONV_W];
     out->residual = in[CONV_RESIDUAL];
@@ -180,8 +196,8 @@ static bool read_average_pool(layer *out, const converter *v, const instruction 
     conv_params conv = {p->window, channels, channels, channels, .clamp = NO_CLAMP};
     conv.strides =
         (weight_strides){volume(size), volume(size), {size[HEIGHT] * size[WIDTH], size[WIDTH], 1}};
-    if (!v->c->backend->takes_integers(v->c->backend,
-                                       &(integer_conv_params){conv, .requantizes = true}, false))
+    if (!v->c->target->takes_integers(v->c->target,
+                                      &(integer_conv_params){conv, .requantizes = true}, false))
         return false;
     *out = start_layer(v, self, &conv);
     out->w =
@@ -236,7 +252,7 @@ static instruction *emit_layer(const converter *v, const layer *l) {
     for (int64_t c = 0; c < each.dims[0]; c++)
         if (!isfinite(l->scale[c]) || !isfinite(l->bias[c]))
             return NULL;
-    if (!v->c->backend->takes_integers(v->c->backend, &l->params, l->residual != NULL))
+    if (!v->c->target->takes_integers(v->c->target, &l->params, l->residual != NULL))
         return NULL;
     b->origin = l->origin;
     return EMIT_ALL(b, &prim_integer_conv, &l->params, bytes_of(v, l->x), l->w,
@@ -261,7 +277,7 @@ static instruction *emit_sum(const converter *v, const instruction *sum, const b
             continue;
         layer l = {.params = *(const integer_conv_params *)first->params};
         if (!add_residual(v, &l, other, n->encoding.scale, e) ||
-            !v->c->backend->takes_integers(v->c->backend, &l.params, true))
+            !v->c->target->takes_integers(v->c->target, &l.params, true))
             continue;
         value *const *in = first->inputs;
         v->b->origin = first->origin;

@@ -53,7 +53,7 @@ void pass_join_gradients(builder *b, compilation *c) {
     bool *waiting = build_alloc(b, b->program->value_count, sizeof *waiting);
     FOR_EACH_INSTRUCTION (i, b->program) {
         if (i->primitive != &prim_conv_grad_input || i->inputs[CONV_SCALE] ||
-            !c->backend->joins_gradients(c->backend, i->params))
+            !c->target->joins_gradients(c->target, i->params))
             continue;
         instruction *of_weights = find_weight_gradient(i);
         if (of_weights)

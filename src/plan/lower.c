@@ -1,3 +1,4 @@
+#include "base/random.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"
 #include "plan/compilation.h"
@@ -91,11 +92,8 @@ static value *bind_parameter(const lowerer *l, parameter *p) {
     value *v = build_value(l->b, TN_FLOAT32, p->positions ? &survivors : &p->info.shape);
     v->parameter = p;
     v->learns = l->c->spec->training && parameter_trains(p);
-    l->c->parameters[l->c->parameter_count++] = (bound_parameter){.parameter = p,
-                                                                  .value = v,
-                                                                  .trains = parameter_trains(p),
-                                                                  .version = p->version,
-                                                                  .mask_version = p->mask_version};
+    l->c->parameters[l->c->parameter_count++] =
+        (bound_parameter){.parameter = p, .value = v, .trains = parameter_trains(p)};
     return v;
 }
 
@@ -103,7 +101,7 @@ static value *bind_parameter(const lowerer *l, parameter *p) {
 static value *spread(builder *b, const parameter *p, value *stored) {
     if (!p || !p->positions)
         return stored;
-    survivors_params params = {{p->positions, p->info.survivors}, p->info.shape};
+    survivors_params params = {{p->positions, p->info.survivors, p->mask_version}, p->info.shape};
     return EMIT(b, &prim_spread_survivors, &params, stored);
 }
 
@@ -151,6 +149,8 @@ static value *value_of(const lowerer *l, const edge *e) {
         REQUIRE(l->b, e->data, "needs \"%s\", which nothing provides", e->name);
         value *v = build_value(l->b, e->dtype, &e->shape);
         v->data = e->data;
+        v->lasts = true;
+        v->identity = l->c->graph_identity ? random_bits(l->c->graph_identity, e->index) : 0;
         define(l, e, v);
     }
     return l->c->edge_values[e->index];

@@ -1,4 +1,6 @@
-/* A disposable compilation of a graph for given input shapes. */
+/* Running a graph. A plan has three lifetimes: prepared weights, which all shapes share
+ * (ir/prepared.h); a schedule for each set of input shapes, which all callers share (schedule.h);
+ * and the run state of one caller, which is what a `plan` is. */
 #ifndef PLAN_PLAN_H
 #define PLAN_PLAN_H
 
@@ -32,24 +34,27 @@ typedef struct plan_spec {
     bool dropout;
     bool fixed_statistics; /* Batch norm uses its running statistics even while training. */
     bool as_runtime; /* Computes what ONNX Runtime would of the saved file. Not for training. */
-    uint64_t quantizer_version; /* The cache's own: the graph's, when its plans were made. */
 } plan_spec;
 
 typedef struct plan plan;
 
-/* A few plans for one spec. They share one arena, so only the last to run has its tensors. */
+/* The schedules for one spec, and the run states that are not in use. */
 typedef struct plan_cache plan_cache;
 
 /* Copies the spec with its lists. The graph must not change while the cache lives. */
 tn_status plan_cache_new(plan_cache **out, backend *device, const plan_spec *spec);
 void plan_cache_free(plan_cache *cache);
-/* Gives the arena back, with the last pass's tensors. The next plan to run takes it again. */
+/* Gives the arenas back, with the last pass's tensors. The next plan to run takes one again. */
 void plan_cache_release_arena(plan_cache *cache);
 
 /* The plan for the types and shapes of `inputs` and for the parameters as they are now. A hit
  * allocates nothing. The inputs' data is not read, and the arena is not taken until a plan runs.
  * The plan lasts until the next call. */
 tn_status plan_cache_get(plan **out, plan_cache *cache, const tn_batch *inputs);
+/* The same for many threads at once, while the model stays as it is. Each has its plan to itself
+ * until it gives it back. */
+tn_status plan_cache_borrow(plan **out, plan_cache *cache, const tn_batch *inputs);
+void plan_give_back(plan *p);
 
 /* Whether the plan still fits the model: no mask or quantizer has changed, nothing was frozen or
  * thawed, and no parameter that it takes for a constant was written. */
@@ -75,7 +80,7 @@ tn_status plan_update_statistics(plan *p);
 /* Why a parameter that trains gets no gradient from this plan, or NULL if it gets one. */
 const char *plan_missing_gradient(const plan *p, const parameter *wanted);
 
-/* The arena, the kernels' packed copies and the folded constants. */
+/* The arena, the schedule and its prepared weights. */
 size_t plan_bytes(const plan *p);
 
 /* The kernel of each step in turn; NULL past the end. */

@@ -1,6 +1,7 @@
 #include <float.h>
-#include <omp.h>
+#include <unistd.h>
 
+#include "base/parallel.h"
 #include "cpu/cpu.h"
 #include "cpu/direct/direct.h"
 #include "cpu/dnnl/onednn.h"
@@ -24,7 +25,6 @@ typedef struct trial {
 static bool check_family(family *prepare, const instruction *what, cpu_isa isa,
                          const kernel_trial *how) {
     kernel k = {0};
-    omp_set_num_threads(how->threads);
     ASSERT_OK(prepare(&k, what, isa, how->threads));
     if (!k.run)
         return false;
@@ -67,8 +67,9 @@ static void check_passes(builder *b, void *payload) {
     }
     for (size_t i = 0; i < (t->with_nan ? 1 : COUNT_OF(passes)); i++) {
         bool direct = check_family(direct_prepare, passes[i], isa, &how);
-        CHECK(direct || !regular, "the direct kernels declined seed %d", (int)d->seed);
-        t->taken_by_onednn += check_family(onednn_prepare_conv, passes[i], isa, &how);
+        CHECK(direct || (!regular && !conv_has_constant_weights(passes[i])),
+              "the direct kernels declined seed %d", (int)d->seed);
+        t->taken_by_onednn += check_family(onednn_prepare, passes[i], isa, &how);
     }
 }
 
@@ -153,12 +154,14 @@ static void check_product(builder *b, void *payload) {
     matmul_params p = {d->seed & 1, d->seed & 2};
     int64_t stack = roll(d, 1, 3), sizes[3];
     for (int i = 0; i < 3; i++)
-        sizes[i] = one_in(d, 4) ? 1 : roll(d, 2, 40);
+        sizes[i] = one_in(d, 4) ? 1 : roll(d, 2, one_in(d, 2) ? 40 : 120);
     const instruction *what =
         EMIT_ALL(b, &prim_matmul, &p, matrices(b, stack, sizes[0], sizes[1], p.transpose_left),
                  matrices(b, stack, sizes[1], sizes[2], p.transpose_right));
     kernel_trial how = {(int)roll(d, 1, 3), d->seed, TOLERANCE};
-    assert_true(check_family(onednn_prepare_matmul, what, ISA_PORTABLE, &how));
+    assert_true(check_family(onednn_prepare, what, ISA_PORTABLE, &how));
+    cpu_isa isa = one_in(d, 2) ? ISA_PORTABLE : cpu_isa_detect();
+    assert_true(check_family(direct_prepare_stack, what, isa, &how) != p.transpose_left);
 }
 
 TEST(stacked_products_match_the_reference) {
@@ -174,7 +177,7 @@ static void check_back_end_has_a_kernel(builder *b, void *payload) {
     ASSERT_OK(cpu_backend_new(&cpu, 2, one_in(d, 2) ? ISA_PORTABLE : cpu_isa_detect()));
     kernel k = {0};
     cpu->enter(cpu);
-    ASSERT_OK(cpu->prepare(cpu, &k, emit_with_epilogue(b, p, one_in(d, 2), d)));
+    ASSERT_OK(cpu->prepare(cpu, &k, emit_with_epilogue(b, p, one_in(d, 2), d), one_in(d, 2)));
     cpu->leave(cpu);
     assert_string_not_equal(k.name, "reference");
     k.destroy(k.state);
@@ -186,26 +189,26 @@ TEST(no_convolution_is_left_on_the_reference) {
         with_builder(check_back_end_has_a_kernel, &(dice){seed});
 }
 
-static int threads_that_flush(void) {
-    int count = 0;
-#pragma omp parallel num_threads(3) reduction(+ : count)
-    {
-        volatile float least = FLT_MIN;
-        count += least / 4 == 0;
-    }
-    return count;
+static void flush_slowly(void *flushed, int part) {
+    volatile float least = FLT_MIN;
+    ((bool *)flushed)[part] = least / 4 == 0;
+    usleep(2000); /* So that the other parts go to other threads. */
 }
 
-TEST(entering_sets_up_the_pool_and_leaving_restores_it) {
+static int parts_that_flush(void) {
+    bool flushed[3];
+    parallel_for(3, flush_slowly, flushed);
+    return flushed[0] + flushed[1] + flushed[2];
+}
+
+TEST(all_threads_flush_subnormals_between_entering_and_leaving) {
     backend *cpu;
     ASSERT_OK(cpu_backend_new(&cpu, 3, ISA_PORTABLE));
-    omp_set_num_threads(5);
+    assert_int_equal(parts_that_flush(), 0);
     cpu->enter(cpu);
-    assert_int_equal(omp_get_max_threads(), 3);
-    assert_int_equal(threads_that_flush(), 3);
+    assert_int_equal(parts_that_flush(), 3);
     cpu->leave(cpu);
-    assert_int_equal(omp_get_max_threads(), 5);
-    assert_int_equal(threads_that_flush(), 0);
+    assert_int_equal(parts_that_flush(), 0);
     cpu->destroy(cpu);
 }
 
@@ -238,7 +241,7 @@ int main(void) {
         cmocka_unit_test(nan_survives_the_clamp),
         cmocka_unit_test(stacked_products_match_the_reference),
         cmocka_unit_test(no_convolution_is_left_on_the_reference),
-        cmocka_unit_test(entering_sets_up_the_pool_and_leaving_restores_it),
+        cmocka_unit_test(all_threads_flush_subnormals_between_entering_and_leaving),
         cmocka_unit_test(releasing_a_large_buffer_spares_its_neighbours)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,4 @@
-#include <omp.h>
-
+#include "base/parallel.h"
 #include "base/random.h"
 #include "cpu/sparse/sparse.h"
 #include "ir/builder.h"
@@ -99,12 +98,18 @@ TEST(layers_of_real_networks_match_the_reference) {
         with_builder(check_all_passes, &(trial){layers[i], 0.03, {2000 + i}});
 }
 
+static void run_last_part_first(const host_pool *self, int parts, parallel_body *body,
+                                void *payload) {
+    (void)self;
+    while (parts--)
+        body(payload, parts);
+}
+
 TEST(fewer_threads_than_were_asked_for_do_all_the_work) {
-    int levels = omp_get_max_active_levels();
-    omp_set_max_active_levels(0);
+    parallel_use_pool(&(host_pool){run_last_part_first});
     for (uint64_t seed = 3000; seed < 3006; seed++)
         with_builder(check_all_passes, &(trial){square_conv(2, 12, 24, 40, 3, 1), 0.2, {seed}});
-    omp_set_max_active_levels(levels);
+    parallel_use_pool(NULL);
 }
 
 static void check_nan_passes_the_clamp(builder *b, void *payload) {

@@ -123,7 +123,7 @@ static void draw(builder *b, void *payload) {
     for (size_t i = 0; i < g->outputs.count; i++)
         taps[i].edge = g->outputs.items[i];
     plan_spec spec = {.graph = g, .taps = taps, .tap_count = g->outputs.count};
-    compilation c = {.spec = &spec, .backend = d->model->backend, .given = d->inputs};
+    compilation c = {.spec = &spec, .given = d->inputs};
     pass_lower(b, &c);
     pass_remove_unused(b, &c);
 

@@ -25,9 +25,7 @@ enum {
     /* The weight gradient does not pack filters with so few input channels. */
     MOST_THIN_CHANNELS = 24,
     /* With fewer, packing the weights of a dense layer on each run loses to oneDNN. */
-    PIXELS_WORTH_PACKING = 256,
-    /* With fewer, most pixels are at a border, in tiles of their own. */
-    PIXELS_THAT_FILL_TILES = 32
+    PIXELS_WORTH_PACKING = 256
 };
 
 /* The distance between taps if they lie evenly in raster order, else 0. */
@@ -119,26 +117,70 @@ static void share_in_bands(direct_state *self, const conv_params *p, int64_t ten
     self->in_bands = true;
 }
 
+typedef struct packing {
+    const direct_state *layer;
+    const instruction *what;
+    weight_view view;
+    const float *weights;
+    float *panels;
+} packing;
+
+static void pack_panel(void *payload, size_t panel, int part) {
+    (void)part;
+    const packing *job = payload;
+    job->layer->pack(job->panels + (int64_t)panel * panel_floats(&job->view), &job->view,
+                     (int64_t)panel, 1, job->weights, constant_scale(job->what));
+}
+
+/* For the rare file whose taps do not lie evenly. Gives them as [out][in][taps], to be freed. */
+static float *put_taps_in_order(packing *job) {
+    conv_params p = *(const conv_params *)job->what->params;
+    const int64_t *size = p.window.kernel, depth = p.in_channels / p.groups;
+    float *plain = mem_alloc_aligned((size_t)conv_weight_count(&p), sizeof *plain);
+    for (int64_t i = 0; plain && i < conv_weight_count(&p); i++) {
+        weight_place at = conv_weight_place(&p, i);
+        plain[(at.out * depth + at.in % depth) * volume(size) + conv_tap_index(&p, &at)] =
+            job->weights[i];
+    }
+    p.strides = (weight_strides){
+        depth * volume(size), volume(size), {size[HEIGHT] * size[WIDTH], size[WIDTH], 1}};
+    int lanes = job->view.panel_lanes;
+    job->view = view_of(&p, job->view.flipped, ISA_PORTABLE);
+    job->view.panel_lanes = lanes;
+    job->weights = plain;
+    return plain;
+}
+
+static tn_status pack_constants(prepared *out, void *payload) {
+    packing *job = payload;
+    TRY(prepared_allocate(out, panel_bytes(&job->view, panel_count(&job->view))));
+    job->panels = out->data;
+    float *plain = NULL;
+    if (!job->view.tap_stride && !(plain = put_taps_in_order(job)))
+        return TN_ERROR_MEMORY;
+    parallel_for_each(job->layer->threads, (size_t)panel_count(&job->view), pack_panel, job);
+    mem_free(plain);
+    return TN_OK;
+}
+
 static tn_status set_up_layer(direct_state *self, const instruction *what) {
     const conv_params *p = what->params;
     const weight_view *v = &self->weights;
     self->clamp = v->flipped ? NO_CLAMP : p->clamp;
     TRY(cut_tiles(self, p));
     size_t tensor_bytes = value_bytes(what->inputs[CONV_X]) + value_bytes(what->outputs[0]);
-    if (has_constant_weights(what) && tensor_bytes / (size_t)self->threads <= MOST_BAND_BYTES)
+    if (conv_has_constant_weights(what) && tensor_bytes / (size_t)self->threads <= MOST_BAND_BYTES)
         share_in_bands(self, p, (int64_t)tensor_bytes);
     else
         share_layer(self);
-    if (!has_constant_weights(what)) {
+    if (!conv_has_constant_weights(what)) {
         self->own_bytes += panel_bytes(v, divide_up(panel_count(v), self->weight_parts));
         return TN_OK;
     }
-    self->packed = mem_alloc_aligned(panel_bytes(v, panel_count(v)), 1);
-    if (!self->packed)
-        return TN_ERROR_MEMORY;
-    self->pack(self->packed, v, 0, panel_count(v), what->inputs[CONV_W]->data,
-               constant_scale(what));
-    return TN_OK;
+    weight_key key = {2, {v->flipped, (uint64_t)v->panel_lanes}};
+    conv_add_weights_to_key(&key, what, true);
+    return weights_get((const void **)&self->packed, what->program->weights, &key, pack_constants,
+                       &(packing){self, what, *v, what->inputs[CONV_W]->data});
 }
 
 static bool is_thin(const weight_view *v) {
@@ -163,11 +205,9 @@ static tn_status set_up_grad_weights(direct_state *self, const conv_params *p) {
 static void destroy(void *state) {
     direct_state *self = state;
     tiling_release(&self->tiles);
-    mem_free(self->packed);
     mem_free(self);
 }
 
-/* All or one: libgomp ends the threads that a smaller team leaves out. */
 static int useful_threads(const weight_view *v, const conv_params *p, int threads) {
     int64_t weights = panel_count(v) * panel_floats(v);
     return MAX(pixel_count(p), TILE_ROWS) >= LEAST_PARALLEL_WORK / weights ? threads : 1;
@@ -183,7 +223,7 @@ static const char *name_of(bool depthwise, cpu_isa isa) {
 
 tn_status direct_prepare(kernel *out, const instruction *what, cpu_isa isa, int threads) {
     const conv_params *p = what->params;
-    if (!is_dense_conv(what) || !tap_stride(p))
+    if (!is_dense_conv(what) || (!tap_stride(p) && !conv_has_constant_weights(what)))
         return TN_OK;
     direct_state *self = mem_alloc(1, sizeof *self);
     if (!self)
@@ -201,15 +241,14 @@ tn_status direct_prepare(kernel *out, const instruction *what, cpu_isa isa, int 
         destroy(self);
         return status;
     }
-    *out =
-        (kernel){.name = name_of(v->depthwise, isa),
-                 .run = layer        ? ISA_SELECT_WIDE(isa, direct_layer)
-                        : is_thin(v) ? ISA_SELECT_WIDE(isa, direct_thin_gradient)
-                                     : ISA_SELECT_WIDE(isa, direct_gradient),
-                 .state = self,
-                 .destroy = destroy,
-                 .state_bytes = sizeof *self + (self->packed ? panel_bytes(v, panel_count(v)) : 0),
-                 .scratch_bytes = self->shared_bytes + (size_t)self->threads * self->own_bytes};
+    *out = (kernel){.name = name_of(v->depthwise, isa),
+                    .run = layer        ? ISA_SELECT_WIDE(isa, direct_layer)
+                           : is_thin(v) ? ISA_SELECT_WIDE(isa, direct_thin_gradient)
+                                        : ISA_SELECT_WIDE(isa, direct_gradient),
+                    .state = self,
+                    .destroy = destroy,
+                    .state_bytes = sizeof *self,
+                    .scratch_bytes = self->shared_bytes + (size_t)self->threads * self->own_bytes};
     return TN_OK;
 }
 
@@ -221,21 +260,19 @@ static bool has_epilogue(const instruction *what) {
 
 /* As measured against oneDNN 2.6 and 3.13 on AMD processors. Its products read the weights where
  * they lie and its depthwise kernels are quicker, but it needs a second pass for an epilogue. */
-static bool is_faster(const instruction *what, cpu_isa isa) {
+bool direct_beats_onednn(const instruction *what, int threads) {
     const conv_params *p = what->params;
-    if (isa < ISA_AVX2)
+    if (!is_dense_conv(what))
         return false;
+    if (!tap_stride(p))
+        return conv_has_constant_weights(what);
+    /* Our threads share oneDNN's convolutions out by samples. */
+    if (!is_pointwise(p) && 2 * p->window.batch <= threads)
+        return true;
     if (what->primitive == &prim_conv_grad_weights && p->groups > 1)
         return false;
     if (conv_is_depthwise(p))
         return volume(p->window.kernel) <= 3 * 3 && has_epilogue(what);
-    if (has_constant_weights(what))
-        return pixel_count(p) >= (is_pointwise(p) ? TILE_ROWS : PIXELS_THAT_FILL_TILES);
-    return !is_pointwise(p) || pixel_count(p) >= PIXELS_WORTH_PACKING;
-}
-
-tn_status direct_prepare_if_faster(kernel *out, const instruction *what, cpu_isa isa, int threads) {
-    if (!is_dense_conv(what) || !is_faster(what, isa))
-        return TN_OK;
-    return direct_prepare(out, what, isa, threads);
+    return conv_has_constant_weights(what) || !is_pointwise(p) ||
+           pixel_count(p) >= PIXELS_WORTH_PACKING;
 }

@@ -1,6 +1,5 @@
 /* The gradient of the weights: for each tap and input channel, x times dy summed over the pixels.
  * A pixel whose taps in a strip all fall in the padding is left out of that strip. */
-#include <omp.h>
 
 #include "cpu/direct/accumulators.h"
 
@@ -284,30 +283,33 @@ static void run_block(const gradient *g, int64_t index, range strips, range rows
                   (int)MIN(MAX(rows.end - row - size, 0), size), row == rows.first);
 }
 
-tn_status ISA_SYMBOL(direct_gradient)(const kernel_call *call) {
+static void run_task(void *payload, int task) {
+    const kernel_call *call = payload;
     const direct_state *self = call->state;
     const conv_params *p = call->params;
     const weight_view *v = &self->weights;
-    float *sums = call->scratch;
     int64_t strips = strip_count(v), pixels = p->window.batch * volume(p->window.out);
-#pragma omp parallel num_threads(self->threads) if (self->threads > 1)
-    {
-        gradient g = {p, v, call->in[0].data, call->in[1].data,
-                      .scratch = own_scratch(call, omp_get_thread_num())};
-#pragma omp for
-        for (int64_t task = 0; task < self->pixel_parts * self->weight_parts; task++) {
-            int64_t part = task / self->weight_parts;
-            /* The strips of all blocks, end to end. */
-            range own = share(v->groups * blocks_in_group(v) * strips, task % self->weight_parts,
-                              self->weight_parts);
-            g.sums = sums + part * panel_count(v) * panel_floats(v);
-            for (int64_t index = own.first / strips; index * strips < own.end; index++)
-                run_block(&g, index,
-                          (range){MAX(own.first - index * strips, 0),
-                                  MIN(own.end - index * strips, strips)},
-                          share(pixels, part, self->pixel_parts));
-        }
-        self->unpack(call->out[0].data, v, sums, self->pixel_parts);
-    }
+    int64_t part = task / self->weight_parts;
+    gradient g = {p,
+                  v,
+                  call->in[0].data,
+                  call->in[1].data,
+                  .sums = (float *)call->scratch + part * panel_count(v) * panel_floats(v),
+                  .scratch = own_scratch(call, task)};
+    /* The strips of all blocks, end to end. */
+    range own = share(v->groups * blocks_in_group(v) * strips, task % self->weight_parts,
+                      self->weight_parts);
+    for (int64_t index = own.first / strips; index * strips < own.end; index++)
+        run_block(
+            &g, index,
+            (range){MAX(own.first - index * strips, 0), MIN(own.end - index * strips, strips)},
+            share(pixels, part, self->pixel_parts));
+}
+
+tn_status ISA_SYMBOL(direct_gradient)(const kernel_call *call) {
+    const direct_state *self = call->state;
+    parallel_for((int)(self->pixel_parts * self->weight_parts), run_task, (void *)call);
+    self->unpack(call->out[0].data, &self->weights, call->scratch, self->pixel_parts,
+                 self->threads);
     return TN_OK;
 }

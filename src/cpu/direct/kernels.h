@@ -3,6 +3,7 @@
 #define CPU_DIRECT_KERNELS_H
 
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "cpu/direct/panels.h"
 #include "cpu/direct/tiling.h"
 #include "ops/layers/conv.h"
@@ -21,7 +22,7 @@ typedef struct direct_state {
     clamp clamp;
     pack_function *pack;
     unpack_function *unpack;
-    float *packed; /* All the panels, if the weights are constant. */
+    const float *packed; /* All the panels, if the weights are constant. */
     /* A task is one share of the pixels with one share of the weights. */
     int64_t pixel_parts, weight_parts;
     bool in_bands; /* Whether each thread has its own tasks, and their pixels are a band. */

@@ -1,6 +1,6 @@
 /* The forward pass and the gradient of the input: a tile of pixels times a panel of weights. A task
  * packs as many panels as stay in L2 and takes its tiles through them. */
-#include <omp.h>
+#include <stdatomic.h>
 
 #include "cpu/direct/accumulators.h"
 
@@ -64,8 +64,8 @@ VEC_INLINE void multiply_lanes(accumulators sums, const float *const pixels[TILE
 }
 
 /* The bias comes after the products, each of which a large one would round away. */
-VEC_INLINE void finish(const layer *l, const tile *t, int64_t channel, accumulators sums, int rows,
-                       int vectors, int lanes) {
+VEC_INLINE void finish(const layer *l, const tile *t, int64_t channel, vec (*sums)[PANEL_VECTORS],
+                       int rows, int vectors, int lanes) {
     if (l->bias)
         UNROLLED (v, vectors) {
             vec bias = load_lanes(l->bias + channel, v, lanes);
@@ -161,6 +161,35 @@ __attribute__((noinline)) static void compute_and_fetch(const layer *l, const bl
     compute(l, b, TILE_ROWS, PANEL_VECTORS, PANEL_LANES, false, true);
 }
 
+/* A lone pixel has no neighbours to fill the registers with, so it takes several panels at once. */
+VEC_INLINE void compute_pixel(const layer *l, const block *b, int64_t first, int panels) {
+    const float *pixel = l->source + b->place.source + b->tile->source[0];
+    accumulators sums;
+    UNROLLED (i, panels)
+        UNROLLED (v, PANEL_VECTORS)
+            sums[i][v] = (vec){0};
+    for (const tap_run *run = b->walk->runs; run < b->walk->runs + b->walk->run_count; run++) {
+        const float *weights = b->panels + first * b->panel_floats + run->weight * PANEL_LANES;
+        for (int64_t k = run->source; k < run->source + run->length; k++, weights += PANEL_LANES) {
+            vec x = vec_splat(pixel[k]);
+            UNROLLED (i, panels)
+                UNROLLED (v, PANEL_VECTORS)
+                    sums[i][v] += x * vec_load(weights + i * b->panel_floats + v * LANES);
+        }
+    }
+    UNROLLED (i, panels)
+        finish(l, b->tile, b->place.result + (first + i) * PANEL_LANES, sums + i, 1, PANEL_VECTORS,
+               PANEL_LANES);
+}
+
+__attribute__((noinline)) static void compute_lone_pixel(const layer *l, const block *b) {
+    int64_t i = 0;
+    for (; i + SHORT_TILE_ROWS <= b->count; i += SHORT_TILE_ROWS)
+        compute_pixel(l, b, i, SHORT_TILE_ROWS);
+    for (; i < b->count; i++)
+        compute_pixel(l, b, i, 1);
+}
+
 static void run_tiles(const layer *l, const weight_view *v, tile_walk walk, const float *panels,
                       int64_t first, int64_t count, lookahead ahead) {
     panel_place start = panel_locate(v, first);
@@ -172,6 +201,8 @@ static void run_tiles(const layer *l, const weight_view *v, tile_walk walk, cons
             b.count = MIN(MAX((v->lanes - lane) / PANEL_LANES, 1), left);
             if (b.place.lanes == PANEL_LANES && t.rows > SHORT_TILE_ROWS && ahead.at < ahead.end)
                 compute_and_fetch(l, &b);
+            else if (b.place.lanes == PANEL_LANES && t.rows == 1 && !v->depthwise)
+                compute_lone_pixel(l, &b);
             else if (b.place.lanes == PANEL_LANES)
                 (t.rows > SHORT_TILE_ROWS ? compute_whole : compute_short)(l, &b, v->depthwise);
             else
@@ -190,10 +221,21 @@ static int64_t first_panel(const direct_state *self, int64_t part) {
     return panel_count(&self->weights) * part / self->weight_parts;
 }
 
-static void run_bands(const layer *l, const direct_state *self, tap_run *runs) {
+typedef struct layer_call {
+    layer layer;
+    const kernel_call *call;
+    int shares;
+    _Atomic int64_t next_task;
+} layer_call;
+
+static void run_bands(void *payload, int share) {
+    const layer_call *c = payload;
+    const direct_state *self = c->call->state;
     const weight_view *v = &self->weights;
-#pragma omp for schedule(static) nowait
-    for (int64_t task = 0; task < self->weight_parts * self->pixel_parts; task++) {
+    const layer *l = &c->layer;
+    tap_run *runs = own_scratch(c->call, share);
+    int64_t tasks = self->weight_parts * self->pixel_parts;
+    for (int64_t task = tasks * share / c->shares; task < tasks * (share + 1) / c->shares; task++) {
         int64_t band = task / self->weight_parts, part = task % self->weight_parts;
         int64_t first = first_panel(self, part), end = first_panel(self, part + 1);
         int64_t next_end = v->depthwise ? end : MIN(first_panel(self, part + 2), panel_count(v));
@@ -204,13 +246,16 @@ static void run_bands(const layer *l, const direct_state *self, tap_run *runs) {
     }
 }
 
-static void run_tasks(const layer *l, const kernel_call *call, char *scratch) {
+static void run_tasks(void *payload, int share) {
+    layer_call *c = payload;
+    const kernel_call *call = c->call;
     const direct_state *self = call->state;
     const weight_view *v = &self->weights;
+    const layer own = c->layer, *l = &own; /* Away from the counter, which all threads write. */
+    char *scratch = own_scratch(call, share);
     float *own_panels = (float *)(scratch + run_list_bytes(v));
     int64_t packed_part = -1;
-#pragma omp for schedule(dynamic) nowait
-    for (int64_t task = 0; task < self->weight_parts * self->pixel_parts; task++) {
+    for (int64_t task; (task = c->next_task++) < self->weight_parts * self->pixel_parts;) {
         int64_t part = task / self->pixel_parts;
         int64_t first = first_panel(self, part), count = first_panel(self, part + 1) - first;
         if (!self->packed && part != packed_part)
@@ -227,15 +272,10 @@ static void run_tasks(const layer *l, const kernel_call *call, char *scratch) {
 
 tn_status ISA_SYMBOL(direct_layer)(const kernel_call *call) {
     const direct_state *self = call->state;
-    const layer l = {call->in[CONV_X].data, call->in[CONV_BIAS].data, call->in[CONV_RESIDUAL].data,
-                     call->out[0].data, self->clamp};
-#pragma omp parallel num_threads(self->threads) if (self->threads > 1)
-    {
-        void *scratch = own_scratch(call, omp_get_thread_num());
-        if (self->in_bands)
-            run_bands(&l, self, scratch);
-        else
-            run_tasks(&l, call, scratch);
-    }
+    layer_call c = {{call->in[CONV_X].data, call->in[CONV_BIAS].data, call->in[CONV_RESIDUAL].data,
+                     call->out[0].data, self->clamp},
+                    call,
+                    (int)MIN(self->threads, self->weight_parts * self->pixel_parts)};
+    parallel_for(c.shares, self->in_bands ? run_bands : run_tasks, &c);
     return TN_OK;
 }

@@ -54,9 +54,9 @@ typedef void pack_function(float *panels, const weight_view *v, int64_t first, i
                            const float *weights, const float *scale);
 ISA_DECLARE(pack_function, panels_pack);
 
-/* Adds up `parts` whole sets of panels, in order, and writes the sum in the file's layout. All the
- * threads of a team call it together. */
-typedef void unpack_function(float *weights, const weight_view *v, float *panels, int64_t parts);
+/* Adds up `parts` whole sets of panels, in order, and writes the sum in the file's layout. */
+typedef void unpack_function(float *weights, const weight_view *v, float *panels, int64_t parts,
+                             int threads);
 ISA_DECLARE(unpack_function, panels_unpack);
 
 #endif

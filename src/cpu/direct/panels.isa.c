@@ -1,5 +1,6 @@
 #include "cpu/direct/panels.h"
 
+#include "base/parallel.h"
 #include "cpu/vec.h"
 
 enum {
@@ -120,10 +121,19 @@ void ISA_SYMBOL(panels_pack)(float *panels, const weight_view *v, int64_t first,
     }
 }
 
-void ISA_SYMBOL(panels_unpack)(float *weights, const weight_view *v, float *panels, int64_t parts) {
-    int64_t count = panel_count(v), floats = panel_floats(v);
-#pragma omp for nowait
-    for (int64_t i = 0; i < count; i++) {
+typedef struct unpacking {
+    float *weights, *panels;
+    const weight_view *view;
+    int64_t parts;
+    int shares;
+} unpacking;
+
+static void unpack_share(void *payload, int share) {
+    const unpacking *u = payload;
+    const weight_view *v = u->view;
+    float *weights = u->weights, *panels = u->panels;
+    int64_t count = panel_count(v), floats = panel_floats(v), parts = u->parts;
+    for (int64_t i = count * share / u->shares; i < count * (share + 1) / u->shares; i++) {
         panel_place place = panel_locate(v, i);
         float *panel = panels + i * floats;
         int64_t step = place.lanes > LANES ? LANES : v->panel_lanes;
@@ -133,4 +143,10 @@ void ISA_SYMBOL(panels_unpack)(float *weights, const weight_view *v, float *pane
                           vec_load(panel + at) + vec_load(panel + part * count * floats + at));
         move_panel(panel, weights + place.weight, v, place.lanes, false);
     }
+}
+
+void ISA_SYMBOL(panels_unpack)(float *weights, const weight_view *v, float *panels, int64_t parts,
+                               int threads) {
+    int shares = (int)MIN(threads, panel_count(v));
+    parallel_for(shares, unpack_share, &(unpacking){weights, panels, v, parts, shares});
 }

@@ -1,6 +1,5 @@
 /* The gradient of the weights where a filter has too few channels to pay for packing: in a first
  * layer, a depthwise one or small groups. Each share of the pixels has its own sums. */
-#include <omp.h>
 
 #include "cpu/direct/accumulators.h"
 
@@ -150,25 +149,25 @@ static void walk_shallow(gradient g, tile_walk walk) {
     }
 }
 
-tn_status ISA_SYMBOL(direct_thin_gradient)(const kernel_call *call) {
+static void run_part(void *payload, int part) {
+    const kernel_call *call = payload;
     const direct_state *self = call->state;
     const weight_view *v = &self->weights;
-    float *sums = call->scratch;
     int64_t floats = panel_count(v) * panel_floats(v);
-#pragma omp parallel num_threads(self->threads) if (self->threads > 1)
-    {
-        tap_run *runs = own_scratch(call, omp_get_thread_num());
-#pragma omp for
-        for (int64_t part = 0; part < self->pixel_parts; part++) {
-            gradient g = {v, call->in[0].data, call->in[1].data, sums + part * floats};
-            tile_walk walk = tile_walk_begin(&self->tiles, part, self->pixel_parts, runs);
-            memset(g.sums, 0, (size_t)floats * sizeof *sums);
-            if (v->depthwise)
-                walk_depthwise(g, walk);
-            else
-                walk_shallow(g, walk);
-        }
-        self->unpack(call->out[0].data, v, sums, self->pixel_parts);
-    }
+    gradient g = {v, call->in[0].data, call->in[1].data, (float *)call->scratch + part * floats};
+    tile_walk walk =
+        tile_walk_begin(&self->tiles, part, self->pixel_parts, own_scratch(call, part));
+    memset(g.sums, 0, (size_t)floats * sizeof *g.sums);
+    if (v->depthwise)
+        walk_depthwise(g, walk);
+    else
+        walk_shallow(g, walk);
+}
+
+tn_status ISA_SYMBOL(direct_thin_gradient)(const kernel_call *call) {
+    const direct_state *self = call->state;
+    parallel_for((int)self->pixel_parts, run_part, (void *)call);
+    self->unpack(call->out[0].data, &self->weights, call->scratch, self->pixel_parts,
+                 self->threads);
     return TN_OK;
 }

@@ -12,11 +12,11 @@
 typedef struct epilogue {
     const float *sums, *bias, *residual; /* The last two may be NULL. */
     float *y;
-    int64_t rows, channels;
+    int64_t rows, channels, row_stride;
     clamp clamp;
 } epilogue;
 
-typedef void epilogue_function(const epilogue *e, int threads);
+typedef void epilogue_function(const epilogue *e);
 ISA_DECLARE(epilogue_function, epilogue_apply);
 
 #endif

@@ -1,12 +1,12 @@
 #include "cpu/dnnl/operation.h"
 
+#include <omp.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "cpu/dnnl/onednn.h"
 
 /* What oneDNN calls the first input, the second, the output and the scratch. 0 is none. */
 typedef int roles[MOST_ARGUMENTS];
@@ -20,7 +20,7 @@ static const roles ROLES[] = {
     [OPERATION_MATMUL] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}};
 static const roles REORDER_ROLES = {DNNL_ARG_FROM, 0, DNNL_ARG_TO, DNNL_ARG_SCRATCHPAD};
 
-static tn_status checked(dnnl_status_t status) {
+tn_status operation_status(dnnl_status_t status) {
     if (status == dnnl_success)
         return TN_OK;
     return FAIL(status == dnnl_out_of_memory ? TN_ERROR_MEMORY : TN_ERROR_DEVICE,
@@ -52,12 +52,13 @@ static tn_status instantiate(operation *self, const roles names) {
     for (int i = 0; i < MOST_ARGUMENTS; i++) {
         self->arguments[i].arg = names[i];
         if (names[i])
-            TRY(checked(dnnl_memory_create(&self->arguments[i].memory, layout_of(self, names[i]),
-                                           self->engine, DNNL_MEMORY_NONE)));
+            TRY(operation_status(dnnl_memory_create(&self->arguments[i].memory,
+                                                    layout_of(self, names[i]), self->engine,
+                                                    DNNL_MEMORY_NONE)));
     }
     self->scratch_bytes =
         round_up(dnnl_memory_desc_get_size(layout_of(self, DNNL_ARG_SCRATCHPAD)), CACHE_LINE);
-    return checked(dnnl_primitive_create(&self->primitive, self->description));
+    return operation_status(dnnl_primitive_create(&self->primitive, self->description));
 }
 
 /* Its last resorts are plain loops and, before that, one unfolded product for each group. */
@@ -68,7 +69,7 @@ static bool is_slow_conv(const operation *self, const problem *what) {
     return strncmp(name, "ref", 3) == 0 || (grouped && strstr(name, "gemm:"));
 }
 
-tn_status operation_init(operation *self, const problem *what) {
+static tn_status init(operation *self, const problem *what) {
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_status_t status = begin(self, &attributes);
     if (!status)
@@ -76,7 +77,7 @@ tn_status operation_init(operation *self, const problem *what) {
     dnnl_primitive_attr_destroy(attributes);
     if (status == dnnl_unimplemented || status == dnnl_invalid_arguments)
         return TN_OK;
-    TRY(checked(status));
+    TRY(operation_status(status));
     if (what->kind != OPERATION_MATMUL && is_slow_conv(self, what))
         return TN_OK;
     return instantiate(self, ROLES[what->kind]);
@@ -92,7 +93,7 @@ static dnnl_status_t describe_reorder(operation *self, layout from, layout to) {
     return status;
 }
 
-tn_status operation_init_reorder(operation *self, const operation *user, const problem *what) {
+static tn_status init_reorder(operation *self, const operation *user, const problem *what) {
     strided weights = what->weights;
     weights.any_order = false;
     layout plain = NULL, chosen = weights_layout(user);
@@ -101,8 +102,30 @@ tn_status operation_init_reorder(operation *self, const operation *user, const p
         status = what->kind == OPERATION_CONV_GRAD_WEIGHTS ? describe_reorder(self, chosen, plain)
                                                            : describe_reorder(self, plain, chosen);
     layout_free(plain);
-    TRY(checked(status));
+    TRY(operation_status(status));
     return self->description ? instantiate(self, REORDER_ROLES) : TN_OK;
+}
+
+/* oneDNN asks OpenMP for the thread count. That is the calling thread's own setting, and may be the
+ * application's too, so it is put back. */
+static int use_one_thread(void) {
+    int before = omp_get_max_threads();
+    omp_set_num_threads(1);
+    return before;
+}
+
+tn_status operation_init(operation *self, const problem *what) {
+    int threads = use_one_thread();
+    tn_status status = init(self, what);
+    omp_set_num_threads(threads);
+    return status;
+}
+
+tn_status operation_init_reorder(operation *self, const operation *user, const problem *what) {
+    int threads = use_one_thread();
+    tn_status status = init_reorder(self, user, what);
+    omp_set_num_threads(threads);
+    return status;
 }
 
 void operation_release(operation *self) {
@@ -119,20 +142,17 @@ size_t operation_weight_bytes(const operation *self) {
     return round_up(dnnl_memory_desc_get_size(weights_layout(self)), CACHE_LINE);
 }
 
-tn_status operation_run(const operation *self, const void *first, const void *second, void *output,
-                        void *scratch) {
+dnnl_status_t operation_run(const operation *self, const void *first, const void *second,
+                            void *output, void *scratch) {
     void *data[MOST_ARGUMENTS] = {(void *)first, (void *)second, output, scratch};
-    for (int i = 0; i < MOST_ARGUMENTS; i++)
+    dnnl_status_t status = dnnl_success;
+    int threads = use_one_thread();
+    for (int i = 0; i < MOST_ARGUMENTS && !status; i++)
         if (self->arguments[i].memory)
-            TRY(checked(dnnl_memory_set_data_handle(self->arguments[i].memory, data[i])));
-    TRY(checked(
-        dnnl_primitive_execute(self->primitive, self->stream, MOST_ARGUMENTS, self->arguments)));
-    return checked(dnnl_stream_wait(self->stream));
-}
-
-strided strided_matrices(int64_t count, int64_t rows, int64_t columns, bool transposed) {
-    int64_t row_stride = transposed ? 1 : columns, column_stride = transposed ? rows : 1;
-    if (count == 1)
-        return (strided){2, {rows, columns}, {row_stride, column_stride}};
-    return (strided){3, {count, rows, columns}, {rows * columns, row_stride, column_stride}};
+            status = dnnl_memory_set_data_handle(self->arguments[i].memory, data[i]);
+    if (!status)
+        status =
+            dnnl_primitive_execute(self->primitive, self->stream, MOST_ARGUMENTS, self->arguments);
+    omp_set_num_threads(threads);
+    return status ? status : dnnl_stream_wait(self->stream);
 }

@@ -1,4 +1,4 @@
-/* A oneDNN primitive that runs on plain pointers and on our scratch. */
+/* A oneDNN primitive that runs on one thread, on plain pointers and on our scratch. */
 #ifndef CPU_DNNL_OPERATION_H
 #define CPU_DNNL_OPERATION_H
 
@@ -31,10 +31,10 @@ void operation_release(operation *self);
 size_t operation_weight_bytes(const operation *self);
 
 /* A reorder has no second input. */
-tn_status operation_run(const operation *self, const void *first, const void *second, void *output,
-                        void *scratch);
+dnnl_status_t operation_run(const operation *self, const void *first, const void *second,
+                            void *output, void *scratch);
 
-/* A stack of `count` matrices, each stored by rows or, if `transposed`, by columns. */
-strided strided_matrices(int64_t count, int64_t rows, int64_t columns, bool transposed);
+/* Writes the calling thread's message, if that is a failure. */
+tn_status operation_status(dnnl_status_t status);
 
 #endif

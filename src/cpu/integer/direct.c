@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/parallel.h"
 
 enum {
     /* A chunk of pixels reads about this much, which stays in the L2 cache while the panels pass.
@@ -29,7 +30,7 @@ typedef struct direct_conv {
     bool copies;
     int64_t lines, line_bytes;
     int64_t *runs, run_count, run_bytes, run_words;
-    uint32_t *panels;
+    const uint32_t *panels;
     int64_t panel_count, block_panels, pixels, chunk_pixels;
     int pixel_shares, panel_shares, threads;
     size_t worker_bytes;
@@ -133,22 +134,23 @@ static void run_chunk(const kernel_call *call, int worker, int64_t first, int64_
     }
 }
 
+static void run_worker(void *payload, int worker) {
+    const kernel_call *call = payload;
+    const direct_conv *s = call->state;
+    int64_t end = share_start(s, worker / s->panel_shares + 1);
+    for (int64_t at = share_start(s, worker / s->panel_shares); at < end; at += s->chunk_pixels)
+        run_chunk(call, worker, at, MIN(s->chunk_pixels, end - at));
+}
+
 static tn_status run(const kernel_call *call) {
     const direct_conv *s = call->state;
-    int workers = s->pixel_shares * s->panel_shares;
-#pragma omp parallel for num_threads(s->threads) schedule(static, 1) if (workers > 1)
-    for (int worker = 0; worker < workers; worker++) {
-        int64_t end = share_start(s, worker / s->panel_shares + 1);
-        for (int64_t at = share_start(s, worker / s->panel_shares); at < end; at += s->chunk_pixels)
-            run_chunk(call, worker, at, MIN(s->chunk_pixels, end - at));
-    }
+    parallel_for(s->pixel_shares * s->panel_shares, run_worker, (void *)call);
     return TN_OK;
 }
 
 static void destroy(void *state) {
     direct_conv *s = state;
     mem_free(s->runs);
-    mem_free(s->panels);
     mem_free(s);
 }
 
@@ -157,21 +159,14 @@ static int64_t padded_size(const window *w, int axis) {
                (w->out[axis] - 1) * w->stride[axis] + window_span(w, axis));
 }
 
-static bool suits(const conv_params *p, const word_filters *f) {
+static bool suits(const conv_params *p, const word_filters *f, const word_census *census) {
     const window *w = &p->window;
     double padded = (double)padded_size(w, HEIGHT) * (double)padded_size(w, WIDTH);
     if (p->groups > 1 ||
         padded > MOST_GROWTH * (double)(volume(w->in) + volume(w->out) + volume(w->kernel)))
         return false;
-    int64_t words = conv_weight_count(&f->shape), used = 0;
-    bool fit = true;
-    for (const int16_t *word = f->weights; word < f->weights + words * WORD_BYTES;
-         word += WORD_BYTES) {
-        used += (word[0] | word[1] | word[2] | word[3]) != 0;
-        for (int byte = 0; byte < WORD_BYTES; byte++)
-            fit &= word[byte] >= INT8_MIN && word[byte] <= INT8_MAX;
-    }
-    return fit && (double)used > least_density * (double)words;
+    return census->fit_bytes &&
+           (double)census->used > least_density * (double)conv_weight_count(&f->shape);
 }
 
 /* Taps that lie side by side make one run, so three colours waste no quarter of each word. */
@@ -213,19 +208,33 @@ static void pack_channel(uint32_t *lane, int64_t width, const direct_conv *s, co
     }
 }
 
-static tn_status pack_panels(direct_conv *s, const conv_params *p, const word_filters *f) {
-    s->panel_count = divide_up(p->out_channels, panel_lanes(s));
-    s->panels = mem_alloc_aligned(all_panel_bytes(s, p), 1);
-    if (!s->panels)
-        return TN_ERROR_MEMORY;
-    memset(s->panels, 0, all_panel_bytes(s, p));
+typedef struct packing {
+    const direct_conv *layer;
+    word_filters *filters;
+} packing;
+
+static tn_status pack_panels(prepared *out, void *payload) {
+    const direct_conv *s = ((packing *)payload)->layer;
+    word_filters *f = ((packing *)payload)->filters;
+    const conv_params *p = f->layer->params;
+    TRY(word_filters_read(f));
+    TRY(prepared_allocate(out, all_panel_bytes(s, p)));
+    uint32_t *panels = memset(out->data, 0, out->bytes);
     for (int64_t channel = 0; channel < p->out_channels; channel++) {
         int64_t lane = channel % panel_lanes(s), first = channel - lane;
         int64_t width =
             MIN(divide_up(p->out_channels - first, s->lanes) * s->lanes, panel_lanes(s));
-        pack_channel(s->panels + first * panel_rows(s) + lane, width, s, p, f, channel);
+        pack_channel(panels + first * panel_rows(s) + lane, width, s, p, f, channel);
     }
     return TN_OK;
+}
+
+static tn_status get_panels(direct_conv *s, const conv_params *p, word_filters *f) {
+    s->panel_count = divide_up(p->out_channels, panel_lanes(s));
+    weight_key key = word_filters_key(f);
+    KEY_ADD(&key, s->run_count);
+    return weights_get((const void **)&s->panels, f->layer->program->weights, &key, pack_panels,
+                       &(packing){s, f});
 }
 
 /* Threads that share out the pixels each read all the weights, and the other way round. */
@@ -264,13 +273,13 @@ static void cut_into_chunks(direct_conv *s, const conv_params *p) {
     s->worker_bytes = pixel_list_bytes(s) + round_up((size_t)copied, CACHE_LINE);
 }
 
-tn_status direct_integer_prepare(kernel *out, const instruction *what, const word_filters *filters,
+tn_status direct_integer_prepare(kernel *out, word_filters *filters, const word_census *census,
                                  cpu_isa isa, int threads) {
-    const conv_params *p = what->params;
+    const conv_params *p = filters->layer->params;
     const direct_routines *routines = ISA_SELECT_DOT(isa, byte_tiles);
-    if (!routines->multiply || !suits(p, filters))
+    if (!routines->multiply || !suits(p, filters, census))
         return TN_OK;
-    const tile_routines *set = &ISA_SELECT_DOT(isa, word_tiles)->tiles;
+    const tile_routines *set = &filters->routines->tiles;
     direct_conv *s = mem_alloc(1, sizeof *s);
     if (!s)
         return TN_ERROR_MEMORY;
@@ -280,7 +289,7 @@ tn_status direct_integer_prepare(kernel *out, const instruction *what, const wor
                        .pixel_shares = 1,
                        .panel_shares = 1,
                        .threads = threads};
-    if (list_runs(s, p) != TN_OK || pack_panels(s, p, filters) != TN_OK) {
+    if (list_runs(s, p) != TN_OK || get_panels(s, p, filters) != TN_OK) {
         destroy(s);
         return TN_ERROR_MEMORY;
     }
@@ -290,7 +299,7 @@ tn_status direct_integer_prepare(kernel *out, const instruction *what, const wor
                     .run = run,
                     .state = s,
                     .destroy = destroy,
-                    .state_bytes = sizeof *s + all_panel_bytes(s, p),
+                    .state_bytes = sizeof *s,
                     .scratch_bytes = (size_t)(s->pixel_shares * s->panel_shares) * s->worker_bytes};
     return TN_OK;
 }

@@ -40,7 +40,7 @@ typedef struct direct_routines {
 ISA_DECLARE_DOT(const direct_routines, byte_tiles);
 
 /* Leaves out->run NULL if the layer is better left to the sparse kernels' sweep. */
-tn_status direct_integer_prepare(kernel *out, const instruction *what, const word_filters *filters,
+tn_status direct_integer_prepare(kernel *out, word_filters *filters, const word_census *census,
                                  cpu_isa isa, int threads);
 
 #endif

@@ -17,15 +17,14 @@ bool integer_takes(const integer_conv_params *p, bool residual, cpu_isa isa) {
 static tn_status prepare_layer(kernel *out, const instruction *what, cpu_isa isa, int threads) {
     if (!word_conv_takes(what->params, isa))
         return TN_OK;
-    region temporary = {0};
-    word_filters filters;
-    tn_status status =
-        word_filters_read(&filters, &temporary, what, ISA_SELECT_DOT(isa, word_tiles)->x_shift);
+    word_filters filters = {what, ISA_SELECT_DOT(isa, word_tiles), word_shape(what->params)};
+    const word_census *census;
+    tn_status status = word_census_get(&census, &filters);
     if (status == TN_OK)
-        status = direct_integer_prepare(out, what, &filters, isa, threads);
+        status = direct_integer_prepare(out, &filters, census, isa, threads);
     if (status == TN_OK && !out->run)
-        status = word_conv_prepare(out, what, &filters, isa, threads);
-    region_release(&temporary);
+        status = word_conv_prepare(out, &filters, census, isa, threads);
+    region_release(&filters.memory);
     return status;
 }
 

@@ -1,6 +1,8 @@
+/* An integer layer on the sparse kernels' sweep, with a word of four weights for a survivor. */
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "cpu/integer/word_conv.h"
 #include "cpu/sparse/sweep.h"
 
@@ -18,15 +20,15 @@ typedef struct padded_copy {
 
 typedef struct word_conv {
     sparse_layout layout;
-    sparse_index index;
+    const sparse_index *index;
+    sparse_views views;
+    region memory; /* Of the views. */
     const packing_routines *packing;
     convert_routine *convert;
-    channel_terms *terms;
-    uint32_t *words; /* For each entry. */
+    const channel_terms *terms;
     _Alignas(float) uint8_t padding[STRETCH * WORD_BYTES];
     padded_copy x, y; /* The residual goes through y's. */
     size_t worker_bytes;
-    int threads;
 } word_conv;
 
 static padded_copy plan_copy(const value *v, int64_t groups) {
@@ -61,89 +63,126 @@ static size_t shared_bytes(const word_conv *s) {
     return s->x.bytes + s->y.bytes + queues_bytes(&s->layout);
 }
 
+typedef struct sweep_call {
+    const kernel_call *call;
+    const sweep *job;
+} sweep_call;
+
+static void run_worker(void *payload, int worker) {
+    const sweep_call *c = payload;
+    const sparse_layout *l = c->job->layout;
+    sparse_sweep(c->job, worker / l->panel_shares, worker % l->panel_shares, NULL,
+                 worker_scratch(c->call, shared_bytes(c->call->state), worker,
+                                l->tile_shares * l->panel_shares));
+}
+
 static tn_status run(const kernel_call *call) {
     const word_conv *s = call->state;
     const sparse_layout *l = &s->layout;
     uint8_t *padded_x = call->scratch, *padded_y = padded_x + s->x.bytes;
     const sweep job = {
         .layout = l,
-        .index = &s->index,
+        .index = s->index,
+        .views = &s->views,
         .packing = s->packing,
         .source = pad_rows(&s->x, padded_x, call->in[CONV_X].data),
         .padding = (const float *)s->padding,
-        .weights = (const float *)s->words,
+        .weights = s->index->weights,
         .result = s->y.bytes ? (void *)padded_y : call->out[0].data,
         .finish = {.residual = pad_rows(&s->y, padded_y, call->in[CONV_RESIDUAL].data)},
         .convert = s->convert,
         .payload = &(word_epilogue){call->params, s->terms},
         .queues = queues_fill(padded_y + s->y.bytes, l)};
-    int workers = l->tile_shares * l->panel_shares;
-#pragma omp parallel for num_threads(s->threads) schedule(static, 1) if (workers > 1)
-    for (int worker = 0; worker < workers; worker++)
-        sparse_sweep(&job, worker / l->panel_shares, worker % l->panel_shares, NULL,
-                     worker_scratch(call, shared_bytes(s), worker, workers));
+    parallel_for(l->tile_shares * l->panel_shares, run_worker, &(sweep_call){call, &job});
     unpad_rows(&s->y, call->out[0].data, padded_y);
     return TN_OK;
 }
 
 static void destroy(void *state) {
     word_conv *s = state;
-    region_release(&s->index.memory);
+    region_release(&s->memory);
     mem_free(s);
 }
 
-static bool choose_layout(sparse_layout *out, const conv_params *words,
-                          const integer_conv_params *p, cpu_isa isa, int threads) {
-    return sparse_layout_choose(out, words, p->requantizes ? PASS_FORWARD_TO_WORDS : PASS_FORWARD,
-                                &ISA_SELECT_DOT(isa, word_tiles)->tiles, threads);
+/* Only the number of entries matters to a layout, not their positions. */
+static bool choose_layout(sparse_layout *out, const integer_conv_params *p, size_t entries,
+                          cpu_isa isa, int threads) {
+    static const uint32_t unread = 0;
+    conv_params words = word_shape(p);
+    words.pattern = (pattern){&unread, entries};
+    return sparse_layout_choose(out, &words, p->requantizes ? PASS_FORWARD_TO_WORDS : PASS_FORWARD,
+                                &ISA_SELECT_DOT(isa, word_tiles)->tiles, threads, true);
 }
 
 bool word_conv_takes(const integer_conv_params *p, cpu_isa isa) {
-    static const uint32_t unread = 0;
     if (p->conv.groups > 1 && p->conv.in_channels / p->conv.groups < WORD_BYTES)
         return false;
     conv_params words = word_shape(p);
-    words.pattern = (pattern){&unread, MOST_REPEATS * (size_t)conv_weight_count(&words)};
     sparse_layout layout;
-    return choose_layout(&layout, &words, p, isa, 1);
+    return choose_layout(&layout, p, MOST_REPEATS * (size_t)conv_weight_count(&words), isa, 1);
 }
 
-static tn_status couple_words(word_conv *s, int pair_limit) {
-    const sparse_layout *l = &s->layout;
-    sparse_index *index = &s->index;
-    size_t rows = index->blocks[(size_t)l->groups * l->panels * panel_blocks(l)].first_row;
+static tn_status couple_words(sparse_index *index, const sparse_layout *l, int pair_limit) {
+    size_t rows = index->blocks[(size_t)l->groups * l->strips * panel_blocks(l)].first_row;
     index->coupled = region_alloc(&index->memory, rows, sizeof *index->coupled);
     if (!index->coupled)
         return TN_ERROR_MEMORY;
     for (size_t row = 0, entry = 0; row < rows; entry += index->rows[row++].count)
-        index->coupled[row] = (uint16_t)words_couple(s->words + entry, index->offsets + entry,
-                                                     index->rows[row].count, pair_limit);
+        index->coupled[row] =
+            (uint16_t)words_couple((uint32_t *)index->weights + entry, index->offsets + entry,
+                                   index->rows[row].count, pair_limit);
     return TN_OK;
 }
 
-static tn_status index_words(word_conv *s, word_layer *layer, region *temporary,
-                             const instruction *what, const word_filters *filters, cpu_isa isa) {
-    region *memory = &s->index.memory;
-    int pair_limit = ISA_SELECT_DOT(isa, word_tiles)->pair_limit;
-    s->terms =
-        region_copy(memory, filters->terms, (size_t)filters->shape.out_channels, sizeof *s->terms);
-    if (!s->terms)
+typedef struct indexing {
+    word_filters *filters;
+    size_t entries;
+    const sparse_layout *layout;
+} indexing;
+
+static tn_status index_words(prepared *out, void *payload) {
+    const indexing *job = payload;
+    word_filters *f = job->filters;
+    word_layer layer;
+    TRY(word_filters_read(f));
+    TRY(word_layer_build(&layer, &f->memory, f, job->entries));
+    TRY(sparse_index_new(out));
+    sparse_index *index = out->data;
+    sparse_links links = {.entry_of_survivor =
+                              region_alloc(&f->memory, job->entries, sizeof(uint32_t))};
+    uint32_t *words = index->weights = region_alloc(&index->memory, job->entries, sizeof *words);
+    if (!links.entry_of_survivor || !words)
         return TN_ERROR_MEMORY;
-    TRY(word_layer_build(layer, temporary, filters, pair_limit));
-    choose_layout(&s->layout, &layer->conv, what->params, isa, s->threads);
-    size_t count = layer->conv.pattern.count;
-    sparse_links links = {.entry_of_survivor = region_alloc(temporary, count, sizeof(uint32_t))};
-    s->words = region_alloc(memory, count, sizeof *s->words);
-    if (!links.entry_of_survivor || !s->words)
-        return TN_ERROR_MEMORY;
-    TRY(sparse_index_build(&s->index, &links, &layer->conv, &s->layout));
-    for (size_t i = 0; i < count; i++)
-        s->words[links.entry_of_survivor[i]] = layer->words[i];
-    return pair_limit < 2 * -INT8_MIN ? couple_words(s, pair_limit) : TN_OK;
+    TRY(sparse_index_build(index, &links, &layer.conv, job->layout));
+    for (size_t i = 0; i < job->entries; i++)
+        words[links.entry_of_survivor[i]] = layer.words[i];
+    if (f->routines->pair_limit < 2 * -INT8_MIN)
+        TRY(couple_words(index, job->layout, f->routines->pair_limit));
+    out->bytes += index->memory.bytes;
+    return TN_OK;
 }
 
-tn_status word_conv_prepare(kernel *out, const instruction *what, const word_filters *filters,
+static tn_status copy_terms(prepared *out, void *payload) {
+    word_filters *f = payload;
+    TRY(word_filters_read(f));
+    TRY(prepared_allocate(out, (size_t)f->shape.out_channels * sizeof *f->terms));
+    memcpy(out->data, f->terms, out->bytes);
+    return TN_OK;
+}
+
+static tn_status get_weights(word_conv *s, word_filters *filters, size_t entries) {
+    held_weights *holder = filters->layer->program->weights;
+    weight_key key = word_filters_key(filters);
+    TRY(weights_get((const void **)&s->terms, holder, &key, copy_terms, filters));
+    sparse_layout_add_to_key(&key, &s->layout);
+    TRY(weights_get((const void **)&s->index, holder, &key, index_words,
+                    &(indexing){filters, entries, &s->layout}));
+    return sparse_views_build(&s->views, &s->memory, &s->layout);
+}
+
+tn_status word_conv_prepare(kernel *out, word_filters *filters, const word_census *census,
                             cpu_isa isa, int threads) {
+    const instruction *what = filters->layer;
     const integer_conv_params *p = what->params;
     word_conv *s = mem_alloc(1, sizeof *s);
     if (!s)
@@ -151,24 +190,22 @@ tn_status word_conv_prepare(kernel *out, const instruction *what, const word_fil
     *s = (word_conv){.packing = ISA_SELECT_WIDE(isa, sparse_packing),
                      .convert = ISA_SELECT_WIDE(isa, word_convert),
                      .x = plan_copy(what->inputs[CONV_X], p->conv.groups),
-                     .y = plan_copy(what->outputs[0], p->conv.groups),
-                     .threads = threads};
+                     .y = plan_copy(what->outputs[0], p->conv.groups)};
     memset(s->padding, p->x_zero, sizeof s->padding);
-    region temporary = {0};
-    word_layer layer;
-    tn_status status = index_words(s, &layer, &temporary, what, filters, isa);
-    region_release(&temporary);
+    choose_layout(&s->layout, p, census->entries, isa, threads);
+    tn_status status = get_weights(s, filters, census->entries);
     if (status != TN_OK) {
         destroy(s);
         return status;
     }
     s->worker_bytes = sparse_sweep_scratch_bytes(&s->layout);
     size_t workers = (size_t)s->layout.tile_shares * (size_t)s->layout.panel_shares;
-    *out = (kernel){.name = ISA_SELECT_DOT(isa, word_tiles)->tiles.names[layer.is_sparse],
+    bool is_sparse = 2 * census->entries <= (size_t)conv_weight_count(&filters->shape);
+    *out = (kernel){.name = filters->routines->tiles.names[is_sparse],
                     .run = run,
                     .state = s,
                     .destroy = destroy,
-                    .state_bytes = sizeof *s + s->index.memory.bytes,
+                    .state_bytes = sizeof *s + s->memory.bytes,
                     .scratch_bytes = shared_bytes(s) + workers * s->worker_bytes};
     return TN_OK;
 }

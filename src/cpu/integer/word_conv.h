@@ -6,7 +6,7 @@
 #include "cpu/integer/words.h"
 
 bool word_conv_takes(const integer_conv_params *p, cpu_isa isa);
-tn_status word_conv_prepare(kernel *out, const instruction *what, const word_filters *filters,
+tn_status word_conv_prepare(kernel *out, word_filters *filters, const word_census *census,
                             cpu_isa isa, int threads);
 
 #endif

@@ -71,19 +71,29 @@ static void fill_terms(channel_terms *terms, const int16_t *filters, const instr
     }
 }
 
-tn_status word_filters_read(word_filters *out, region *memory, const instruction *what,
-                            int x_shift) {
-    const integer_conv_params *p = what->params;
-    const conv_params *shape = &out->shape;
-    out->shape = word_shape(p);
-    out->weights =
-        region_alloc(memory, (size_t)conv_weight_count(shape), WORD_BYTES * sizeof *out->weights);
-    out->terms = region_alloc(memory, (size_t)shape->out_channels, sizeof *out->terms);
-    if (!out->weights || !out->terms)
+tn_status word_filters_read(word_filters *f) {
+    if (f->weights)
+        return TN_OK;
+    const integer_conv_params *p = f->layer->params;
+    const conv_params *shape = &f->shape;
+    f->weights =
+        region_alloc(&f->memory, (size_t)conv_weight_count(shape), WORD_BYTES * sizeof *f->weights);
+    f->terms = region_alloc(&f->memory, (size_t)shape->out_channels, sizeof *f->terms);
+    if (!f->weights || !f->terms)
         return TN_ERROR_MEMORY;
-    (p->conv.pattern.positions ? spread_survivors : copy_dense)(out->weights, what, shape);
-    fill_terms(out->terms, out->weights, what, shape, x_shift);
+    (p->conv.pattern.positions ? spread_survivors : copy_dense)(f->weights, f->layer, shape);
+    fill_terms(f->terms, f->weights, f->layer, shape, f->routines->x_shift);
     return TN_OK;
+}
+
+weight_key word_filters_key(const word_filters *f) {
+    const integer_conv_params *p = f->layer->params;
+    weight_key key = {0};
+    conv_add_weights_to_key(&key, f->layer, true);
+    KEY_ADD(&key, (uintptr_t)f->routines, p->x_zero, p->requantizes,
+            value_identity(f->layer->inputs[CONV_BIAS]),
+            value_identity(f->layer->inputs[CONV_STEP]));
+    return key;
 }
 
 static int within(int number, int low, int high) {
@@ -122,18 +132,39 @@ static size_t list_words(uint32_t *positions, uint32_t *words, const int16_t *fi
     return listed;
 }
 
+static tn_status take_census(prepared *out, void *payload) {
+    word_filters *f = payload;
+    TRY(word_filters_read(f));
+    TRY(prepared_allocate(out, sizeof(word_census)));
+    size_t count = (size_t)conv_weight_count(&f->shape);
+    word_census found = {.entries =
+                             list_words(NULL, NULL, f->weights, count, f->routines->pair_limit),
+                         .fit_bytes = true};
+    for (const int16_t *word = f->weights; word < f->weights + count * WORD_BYTES;
+         word += WORD_BYTES) {
+        found.used += (word[0] | word[1] | word[2] | word[3]) != 0;
+        for (int byte = 0; byte < WORD_BYTES; byte++)
+            found.fit_bytes &= word[byte] >= INT8_MIN && word[byte] <= INT8_MAX;
+    }
+    *(word_census *)out->data = found;
+    return TN_OK;
+}
+
+tn_status word_census_get(const word_census **out, word_filters *f) {
+    weight_key key = word_filters_key(f);
+    return weights_get((const void **)out, f->layer->program->weights, &key, take_census, f);
+}
+
 tn_status word_layer_build(word_layer *out, region *memory, const word_filters *filters,
-                           int pair_limit) {
+                           size_t entries) {
     out->conv = filters->shape;
-    size_t count = (size_t)conv_weight_count(&out->conv);
-    size_t listed = list_words(NULL, NULL, filters->weights, count, pair_limit);
-    uint32_t *positions = region_alloc(memory, listed, sizeof *positions);
-    out->words = region_alloc(memory, listed, sizeof *out->words);
+    uint32_t *positions = region_alloc(memory, entries, sizeof *positions);
+    out->words = region_alloc(memory, entries, sizeof *out->words);
     if (!positions || !out->words)
         return TN_ERROR_MEMORY;
-    list_words(positions, out->words, filters->weights, count, pair_limit);
-    out->conv.pattern = (pattern){positions, listed};
-    out->is_sparse = 2 * listed <= count;
+    list_words(positions, out->words, filters->weights, (size_t)conv_weight_count(&out->conv),
+               filters->routines->pair_limit);
+    out->conv.pattern = (pattern){positions, entries};
     return TN_OK;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/parallel.h"
 
 enum {
     /* A few microseconds, about what it takes to hand work to a waiting thread and join it. */
@@ -11,20 +12,22 @@ enum {
 
 job job_plan(job_body *body, int64_t tasks, int64_t cost, int threads) {
     int64_t parts = MIN(MIN(cost / LEAST_PART_COST, tasks), threads);
-    return (job){body, tasks, (int)MAX(parts, 1), threads};
+    return (job){body, tasks, (int)MAX(parts, 1)};
+}
+
+typedef struct job_call {
+    const job *work;
+    const kernel_call *call;
+} job_call;
+
+static void run_part(void *payload, int part) {
+    const job_call *c = payload;
+    int64_t tasks = c->work->tasks, parts = c->work->parts;
+    c->work->body(c->call, (share){tasks * part / parts, tasks * (part + 1) / parts, part});
 }
 
 void job_run(const job *work, const kernel_call *call) {
-    int64_t tasks = work->tasks;
-    int parts = work->parts;
-    if (parts == 1) {
-        work->body(call, (share){0, tasks, 0});
-        return;
-    }
-    /* A team that changes size makes OpenMP end and start threads, so idle ones join it too. */
-#pragma omp parallel for num_threads(work->threads) schedule(static, 1)
-    for (int part = 0; part < parts; part++)
-        work->body(call, (share){tasks * part / parts, tasks * (part + 1) / parts, part});
+    parallel_for(work->parts, run_part, &(job_call){work, call});
 }
 
 static tn_status run_first_job(const kernel_call *call) {

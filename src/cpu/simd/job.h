@@ -12,11 +12,11 @@ typedef struct share {
 
 typedef void job_body(const kernel_call *call, share mine);
 
-/* The parts are fixed beforehand, so results do not depend on how many threads OpenMP grants. */
+/* The parts are fixed beforehand, so results do not depend on how many threads are free. */
 typedef struct job {
     job_body *body;
     int64_t tasks;
-    int parts, threads;
+    int parts;
 } job;
 
 /* `cost` is that of all the tasks, in additions of one element. A cheap job gets fewer parts. */

@@ -149,7 +149,7 @@ static void clear(const kernel_call *call, share mine) {
 }
 
 static tn_status run(const kernel_call *call) {
-    movement *m = call->state;
+    const movement *m = call->state;
     if (m->clear.body)
         job_run(&m->clear, call);
     kernel_call step = *call;

@@ -112,7 +112,7 @@ static void run_level(const kernel_call *call, share mine) {
 }
 
 static tn_status run(const kernel_call *call) {
-    reduction *r = call->state;
+    const reduction *r = call->state;
     tn_tensor from = call->in[0], to = call->out[0];
     for (int i = 0; i < r->count; i++) {
         to.data = i + 1 < r->count ? (char *)call->scratch + r->offset[i] : call->out[0].data;

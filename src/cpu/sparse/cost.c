@@ -50,7 +50,7 @@ static double dense_cycles(const conv_params *conv, sparse_pass pass, const tile
 /* Infinite for what the kernels do not handle. */
 static double sparse_cycles(const conv_params *conv, sparse_pass pass, const tile_routines *tiles) {
     sparse_layout layout;
-    return sparse_layout_choose(&layout, conv, pass, tiles, 1) ? layout.cycles : INFINITY;
+    return sparse_layout_choose(&layout, conv, pass, tiles, 1, false) ? layout.cycles : INFINITY;
 }
 
 static double separate_gradient_cycles(const conv_params *conv, const tile_routines *tiles) {

@@ -51,84 +51,41 @@ static tn_status add_axis(sorter *s, int which, int64_t size, int64_t stride) {
 
 static void fill_channel_terms(sorter *s) {
     const sparse_layout *l = s->layout;
-    uint32_t rows = (uint32_t)panel_rows(l), panel_cells = rows * (uint32_t)panel_blocks(l);
-    uint32_t panel = (uint32_t)l->panel_channels, block = (uint32_t)l->block_channels;
-    uint32_t channel_bytes = (uint32_t)(l->slots * l->lanes) * sizeof(float);
+    uint32_t rows = (uint32_t)strip_rows(l), strip_cells = rows * (uint32_t)panel_blocks(l);
+    uint32_t strip = (uint32_t)l->strip_channels, block = (uint32_t)l->block_channels;
+    uint32_t channel_bytes = (uint32_t)(l->pitch * l->lanes) * sizeof(float);
     for (int which = WEIGHT_OUT; which <= WEIGHT_IN; which++) {
         bool is_source = (which == WEIGHT_OUT) == is_transposed(l->pass);
         uint32_t group_size = (uint32_t)(is_source ? l->source_channels : l->target_channels);
         for (uint32_t i = 0; i < s->axes[which].size; i++) {
             uint32_t c = i % group_size;
             place term = is_source ? (place){c / block * rows, c % block * channel_bytes}
-                                   : (place){c / panel * panel_cells + c % panel};
-            term.cell += i / group_size * (uint32_t)l->panels * panel_cells;
+                                   : (place){c / strip * strip_cells + c % strip};
+            term.cell += i / group_size * (uint32_t)l->strips * strip_cells;
             term.output = which == WEIGHT_OUT ? i : 0;
             s->axes[which].terms[i] = term;
         }
     }
 }
 
-/* One tile's step of the source's pixels. Where a group of tiles takes its upper halo over from the
- * group before, those are the last. */
-static tn_status find_fresh_pixels(sorter *s, int which) {
-    const sparse_layout *l = s->layout;
-    const view_axis *source = &s->index->source.axes[which];
-    view_axis *fresh = &s->index->fresh.axes[which];
-    *fresh =
-        (view_axis){source->size, source->tile_step, 1, 0,
-                    region_alloc(&s->index->memory, (size_t)source->tile_step, sizeof(int32_t))};
-    bool *is_read = region_alloc(&s->memory, (size_t)source->tile_step, sizeof *is_read);
-    if (!fresh->offsets || !is_read)
-        return TN_ERROR_MEMORY;
-    int32_t count = source->pieces * source->slots, first = 0;
-    if (which == DOWN && l->axes[DOWN].tiles * l->axes[ACROSS].tiles > l->lanes)
-        for (int32_t i = 0; i < count; i++)
-            first = MAX(first, source->offsets[i] + 1 - source->tile_step);
-    for (int32_t i = 0; i < count; i++)
-        if (source->offsets[i] >= first && source->offsets[i] - first < source->tile_step)
-            is_read[source->offsets[i] - first] = true;
-    for (int32_t i = 0; i < source->tile_step; i++)
-        if (is_read[i])
-            fresh->offsets[fresh->slots++] = first + i;
-    return TN_OK;
-}
-
-/* Also makes this axis of the views, whose slots the taps point into. */
 static tn_status fill_tap_terms(sorter *s, int which) {
     const sparse_layout *l = s->layout;
     const layout_axis *axis = &l->axes[which];
-    view_axis *source = &s->index->source.axes[which], *target = &s->index->target.axes[which];
-    *source =
-        (view_axis){axis->source_size, axis->tile * axis->source_step, axis->pieces, axis->slots};
-    *target = (view_axis){axis->target_size, axis->tile * axis->phases, axis->phases, axis->tile};
-    region *memory = &s->index->memory;
-    source->offsets = region_alloc(memory, (size_t)axis->pieces * axis->slots, sizeof(int32_t));
-    target->offsets = region_alloc(memory, (size_t)axis->phases * axis->tile, sizeof(int32_t));
     tap_place *taps = region_alloc(&s->memory, (size_t)axis->taps, sizeof *taps);
-    if (!source->offsets || !target->offsets || !taps)
+    if (!taps)
         return TN_ERROR_MEMORY;
-
     for (int32_t piece = 0; piece < axis->pieces; piece++)
-        sparse_layout_piece(axis, piece, source->offsets + piece * axis->slots, taps);
-    for (int32_t i = 0; i < axis->phases * axis->tile; i++)
-        target->offsets[i] = i % axis->tile * axis->phases + i / axis->tile;
-
+        sparse_layout_piece(axis, piece, NULL, taps);
     const layout_axis inner =
         which == DOWN ? l->axes[ACROSS] : (layout_axis){.phases = 1, .pieces = 1, .slots = 1};
     for (int32_t tap = 0; tap < axis->taps; tap++) {
         int32_t block = tap / axis->piece_taps * inner.pieces * l->blocks;
-        int32_t row = taps[tap].phase * inner.phases * l->panel_channels;
+        int32_t row = taps[tap].phase * inner.phases * l->strip_channels;
         s->axes[WEIGHT_TAP + which].terms[tap] =
-            (place){.cell = (uint32_t)(block * panel_rows(l) + row),
+            (place){.cell = (uint32_t)(block * strip_rows(l) + row),
                     .offset = (uint32_t)(taps[tap].slot * inner.slots * l->lanes) * sizeof(float)};
     }
-    return find_fresh_pixels(s, which);
-}
-
-static void space_out(view_axis *axis, int32_t spacing) {
-    axis->tile_step = 1;
-    for (int i = 0; i < axis->slots; i++)
-        axis->offsets[i] *= spacing;
+    return TN_OK;
 }
 
 static void sort_axes_by_stride(weight_axis *axes) {
@@ -187,12 +144,6 @@ static tn_status describe_axes(sorter *s, const conv_params *conv) {
     for (int i = 0; i < PLANE_AXES; i++) {
         TRY(add_axis(s, WEIGHT_TAP + i, s->layout->axes[i].taps, conv->strides.tap[HEIGHT + i]));
         TRY(fill_tap_terms(s, i));
-    }
-    int32_t spacing = s->layout->axes[ACROSS].spacing;
-    if (spacing > 1) {
-        space_out(&s->index->source.axes[ACROSS], spacing);
-        space_out(&s->index->fresh.axes[ACROSS], spacing);
-        space_out(&s->index->target.axes[ACROSS], spacing);
     }
     sort_axes_by_stride(s->axes);
     TRY(merge_axes(s));
@@ -266,7 +217,7 @@ static uint32_t sort_rows(sparse_row *rows, const uint32_t *counts, uint32_t cel
 static tn_status list_rows(sorter *s) {
     const sparse_layout *l = s->layout;
     sparse_index *index = s->index;
-    uint32_t cells = (uint32_t)panel_rows(l);
+    uint32_t cells = (uint32_t)strip_rows(l);
     size_t row_count = 0;
     for (size_t b = 0; b < s->block_count; b++)
         for (uint32_t i = 0, shortest = shortest_row(l, b); i < cells; i++)
@@ -329,7 +280,7 @@ static tn_status place_survivors(sorter *s, sparse_links links) {
 static tn_status sort_survivors(sorter *s, const sparse_links *links, const conv_params *conv) {
     TRY(describe_axes(s, conv));
     s->cells =
-        region_alloc(&s->memory, s->block_count * (size_t)panel_rows(s->layout), sizeof *s->cells);
+        region_alloc(&s->memory, s->block_count * (size_t)strip_rows(s->layout), sizeof *s->cells);
     if (!s->cells)
         return TN_ERROR_MEMORY;
     for (run r = {.outer = s->outer.terms}; next_run(s, &r);)
@@ -340,13 +291,21 @@ static tn_status sort_survivors(sorter *s, const sparse_links *links, const conv
 
 tn_status sparse_index_build(sparse_index *out, const sparse_links *links, const conv_params *conv,
                              const sparse_layout *layout) {
-    out->source.channels = out->fresh.channels = layout->groups * layout->source_channels;
-    out->target.channels = layout->groups * layout->target_channels / sums_in_target(layout);
     sorter s = {.layout = layout,
                 .pattern = &conv->pattern,
                 .index = out,
-                .block_count = (size_t)layout->groups * layout->panels * panel_blocks(layout)};
+                .block_count = (size_t)layout->groups * layout->strips * panel_blocks(layout)};
     tn_status status = sort_survivors(&s, links, conv);
     region_release(&s.memory);
     return status;
+}
+
+static void destroy(void *index) {
+    region_release(&((sparse_index *)index)->memory);
+    mem_free(index);
+}
+
+tn_status sparse_index_new(prepared *out) {
+    *out = (prepared){mem_alloc(1, sizeof(sparse_index)), sizeof(sparse_index), destroy};
+    return out->data ? TN_OK : TN_ERROR_MEMORY;
 }

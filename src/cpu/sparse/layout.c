@@ -8,7 +8,9 @@ enum {
     /* These keep rows within 16 bits, and coordinates within 32. */
     MOST_PHASES = 1 << 10,
     MOST_TAPS = 1 << 14,
-    MOST_REACH = 1 << 30
+    MOST_REACH = 1 << 30,
+    /* Fewer rows would be too few to sort by length. */
+    NARROWEST_STRIP = 32
 };
 
 typedef struct cache_budget {
@@ -158,7 +160,7 @@ static void cut_into_tiles(sparse_layout *l, const tile_shape *shape) {
     l->tile_groups = (int32_t)divide_up(l->images * down->tiles * across->tiles, l->lanes);
     l->pixels = down->tile * across->tile;
     l->pieces = down->pieces * across->pieces;
-    l->slots = down->slots * across->slots;
+    l->slots = l->pitch = down->slots * across->slots;
 }
 
 /* How many parts the channels make if each, at `channel_bytes` a channel, has to fit `bytes`. */
@@ -171,20 +173,23 @@ static int32_t part_width(int32_t unit, int32_t channels, int64_t parts) {
 }
 
 static void cut_into_blocks(sparse_layout *l) {
-    int64_t blocks = count_parts(l->lanes, l->source_channels, l->slots * vector_bytes(l),
+    int64_t blocks = count_parts(l->lanes, l->source_channels, l->pitch * vector_bytes(l),
                                  budget_of(l).block_bytes);
     l->block_channels = part_width(l->lanes, l->source_channels, blocks);
     l->blocks = (int32_t)divide_up(l->source_channels, l->block_channels);
 }
 
-static void cut_into_shares(sparse_layout *l, int panel_shares, int threads) {
-    int32_t unit = l->lanes * sums_in_target(l);
+/* With a `strip` of 0, each panel is one. */
+static void cut_into_shares(sparse_layout *l, int32_t strip, int panel_shares, int threads) {
+    int32_t unit = strip ? strip : l->lanes * sums_in_target(l);
     int32_t channel_bytes =
         (l->pass == PASS_GRADS ? 2 : 1) * l->busy_phases * l->pixels * vector_bytes(l);
     int64_t panels = count_parts(unit, l->target_channels, channel_bytes, budget_of(l).panel_bytes);
     panels = (int64_t)round_up((size_t)panels, (size_t)divide_up(panel_shares, l->groups));
     l->panel_channels = part_width(unit, l->target_channels, panels);
     l->panels = (int32_t)divide_up(l->target_channels, l->panel_channels);
+    l->strip_channels = strip ? strip : l->panel_channels;
+    l->strips = (int32_t)divide_up(l->target_channels, l->strip_channels);
     l->panel_shares = MIN(panel_shares, l->groups * l->panels);
     l->tile_shares = MIN(threads / l->panel_shares, l->tile_groups);
 }
@@ -240,22 +245,46 @@ static tile_kernel *kernel_for(const tile_shape *shape, sparse_pass pass, int re
     return shape->size[DOWN] * shape->size[ACROSS] < registers ? shape->multiply : NULL;
 }
 
+static bool takes_tile(const sparse_layout *l, const tile_shape *shape, int registers) {
+    return kernel_for(shape, l->pass, registers) &&
+           (l->axes[ACROSS].spacing == 1 || shape->size[DOWN] == 1);
+}
+
+/* The blocks and strips that suit the widest tile, with a strip for each thread. Narrower tiles can
+ * use them too, by leaving slots empty and taking more strips to a panel. */
+static sparse_layout cut_for_widest(sparse_layout l, const tile_routines *routines, int threads) {
+    const tile_shape *widest = NULL;
+    for (const tile_shape *s = routines->shapes; s < routines->shapes + routines->shape_count; s++)
+        if (takes_tile(&l, s, routines->registers) &&
+            (!widest || s->size[ACROSS] > widest->size[ACROSS]))
+            widest = s;
+    if (!widest)
+        return l;
+    cut_into_tiles(&l, widest);
+    cut_into_blocks(&l);
+    int shares = MAX(MIN(threads, l.groups * (l.target_channels / NARROWEST_STRIP)), 1);
+    cut_into_shares(&l, 0, shares, threads);
+    return l;
+}
+
 bool sparse_layout_choose(sparse_layout *out, const conv_params *conv, sparse_pass pass,
-                          const tile_routines *routines, int threads) {
+                          const tile_routines *routines, int threads, bool any_size) {
     if (!is_handled(conv))
         return false;
-    sparse_layout l = describe(conv, pass, routines->lanes);
+    sparse_layout l = describe(conv, pass, routines->lanes), common = {0};
+    if (any_size && is_pointwise(&conv->window))
+        common = cut_for_widest(l, routines, threads);
     *out = (sparse_layout){.cycles = INFINITY};
-    for (size_t i = 0; i < routines->shape_count; i++) {
-        l.kernel = kernel_for(&routines->shapes[i], pass, routines->registers);
-        if (!l.kernel)
+    for (const tile_shape *s = routines->shapes; s < routines->shapes + routines->shape_count;
+         s++) {
+        if (!takes_tile(&l, s, routines->registers))
             continue;
-        if (l.axes[ACROSS].spacing > 1 && routines->shapes[i].size[DOWN] > 1)
-            continue;
-        cut_into_tiles(&l, &routines->shapes[i]);
+        l.kernel = kernel_for(s, pass, routines->registers);
+        cut_into_tiles(&l, s);
+        l.pitch = MAX(l.slots, common.pitch);
         cut_into_blocks(&l);
         for (int panel_shares = 1; panel_shares <= threads; panel_shares++) {
-            cut_into_shares(&l, panel_shares, threads);
+            cut_into_shares(&l, common.strip_channels, panel_shares, threads);
             /* The index counts the rows of all blocks in 32 bits. */
             if ((double)l.groups * l.panels * panel_rows(&l) * l.pieces * l.blocks > INT32_MAX)
                 continue;
@@ -265,4 +294,13 @@ bool sparse_layout_choose(sparse_layout *out, const conv_params *conv, sparse_pa
         }
     }
     return out->shape != NULL;
+}
+
+void sparse_layout_add_to_key(weight_key *key, const sparse_layout *l) {
+    KEY_ADD(key, l->pass, l->lanes, l->pitch, l->block_channels, l->strip_channels);
+    if (l->axes[ACROSS].spacing > 1) /* With one tap, no offset depends on the tile. */
+        return;
+    for (const layout_axis *axis = l->axes; axis < l->axes + PLANE_AXES; axis++)
+        KEY_ADD(key, axis->tile, axis->piece_taps, axis->dilation, axis->pad, axis->source_step,
+                axis->phases);
 }

@@ -44,14 +44,21 @@ typedef struct sparse_layout {
      * that are packed together. Both widths are whole vectors; the counts are for one group. */
     int32_t panel_channels, panels;
     int32_t block_channels, blocks;
+    /* The index lists a block's rows strip by strip, and a panel is one or more whole strips. */
+    int32_t strip_channels, strips;
+    int32_t pitch; /* The slots from one packed channel to the next: at least `slots`. */
     /* A worker takes one share of the tile groups and one of the panels. */
     int tile_shares, panel_shares;
     double cycles; /* The estimate for the busiest worker. */
 } sparse_layout;
 
-/* The cheapest layout, or false if the kernels do not handle this convolution. */
+/* The cheapest layout, or false if the kernels do not handle this convolution. With `any_size`, for
+ * a pass that only multiplies, all sizes of a dense or 1x1 layer's input get layouts that have the
+ * same index. */
 bool sparse_layout_choose(sparse_layout *out, const conv_params *conv, sparse_pass pass,
-                          const tile_routines *routines, int threads);
+                          const tile_routines *routines, int threads, bool any_size);
+/* Adds all that the index takes from the layout. */
+void sparse_layout_add_to_key(weight_key *key, const sparse_layout *layout);
 
 typedef struct tap_place {
     int32_t phase, slot;
@@ -86,8 +93,18 @@ static inline int32_t panel_rows(const sparse_layout *l) {
     return l->busy_phases * l->panel_channels;
 }
 
+static inline int32_t strip_rows(const sparse_layout *l) {
+    return l->busy_phases * l->strip_channels;
+}
+
 static inline int32_t panel_blocks(const sparse_layout *l) {
     return l->pieces * l->blocks;
+}
+
+/* Counted through all groups. The panel may be one past the last. */
+static inline int32_t first_strip(const sparse_layout *l, int32_t panel) {
+    return panel / l->panels * l->strips +
+           panel % l->panels * (l->panel_channels / l->strip_channels);
 }
 
 #endif

@@ -64,9 +64,10 @@ static void pack_slot(vec *to, size_t slots, const float *tensor, const int32_t 
 static void pack(float *packed, const float *tensor, const patch *where, const float *padding) {
     static const float zeros[STRETCH];
     const size_t slots = (size_t)where->slots, channels = (size_t)where->channels;
+    const size_t pitch = MAX(slots, (size_t)where->pitch);
     for (size_t c = 0; c < channels; c += STRETCH)
         for (size_t slot = 0; slot < slots; slot++)
-            pack_slot((vec *)packed + c * slots + slot, slots, tensor + where->first_channel + c,
+            pack_slot((vec *)packed + c * pitch + slot, pitch, tensor + where->first_channel + c,
                       where->pixels + slot * LANES, MIN(STRETCH, channels - c),
                       padding ? padding : zeros);
 }

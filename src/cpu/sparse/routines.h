@@ -48,6 +48,7 @@ typedef struct patch {
     const int32_t *pixels; /* [slots][lanes]: the index of a pixel's first float, or OUTSIDE. */
     int slots;
     int32_t first_channel, channels;
+    int pitch; /* For packing: the slots that each channel has room for, if more than it fills. */
 } patch;
 
 /* The sums that a batch norm needs of the results, for each channel of one patch.

@@ -1,46 +1,38 @@
 /* The kernels as the back end sees them: their state, their weights and their threads. */
 #include "cpu/sparse/sparse.h"
 
-#include <omp.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "cpu/sparse/sweep.h"
 #include "ops/layers/conv_sums.h"
 
 typedef struct sparse_conv {
     sparse_layout layout;
-    sparse_index index;
-    sparse_links links; /* Kept only if each run needs them. */
+    const sparse_index *index;
+    sparse_views views;
+    region memory; /* Of the views. */
     const packing_routines *packing;
     size_t survivors;
     clamp clamp;
-    int threads;
-    float *constants; /* The values of the entries, if they never change. */
     /* The scratch holds arrays with a float for each entry: the gradients of each share of tiles,
      * and the weights. Any totals or queues follow, and then the workers' parts. */
     size_t gradient_arrays, value_arrays, value_bytes, totals_bytes, worker_bytes;
 } sparse_conv;
 
-typedef struct team {
-    int member, size;
-} team;
-
 typedef struct span {
     size_t begin, end;
 } span;
 
-static span own_span(team t, size_t count) {
-    return (span){count * (size_t)t.member / (size_t)t.size,
-                  count * (size_t)(t.member + 1) / (size_t)t.size};
+static int worker_count(const sparse_conv *s) {
+    return s->layout.tile_shares * s->layout.panel_shares;
 }
 
-static void wait_for(team t) {
-    /* Alone, we have no parallel region, and a barrier would bind to the application's. */
-    if (t.size > 1) {
-#pragma omp barrier
-    }
+static span own_span(const sparse_conv *s, int worker, size_t count) {
+    size_t workers = (size_t)worker_count(s);
+    return (span){count * (size_t)worker / workers, count * (size_t)(worker + 1) / workers};
 }
 
 static float *value_array(const sparse_conv *s, const kernel_call *call, size_t which) {
@@ -55,7 +47,7 @@ static totals totals_of(const sparse_conv *s, const kernel_call *call, int tile_
     if (!s->totals_bytes)
         return (totals){0};
     void *first = value_array(s, call, s->value_arrays);
-    int64_t channels = s->index.target.channels;
+    int64_t channels = s->views.target.channels;
     return (totals){(double *)first + 2 * channels * tile_share, channels};
 }
 
@@ -71,8 +63,18 @@ static void gather_values(float *values, const sparse_links *links, const float 
             values[i] = weights[survivors[i]];
 }
 
-static void add_up_gradients(const sparse_conv *s, const kernel_call *call, span survivors) {
-    const uint32_t *entries = s->links.entry_of_survivor;
+static void gather_share(void *payload, int worker) {
+    const kernel_call *call = payload;
+    const sparse_conv *s = call->state;
+    gather_values(value_array(s, call, s->gradient_arrays), &s->index->links, call->in[CONV_W].data,
+                  call->in[CONV_SCALE].data, own_span(s, worker, s->index->entries));
+}
+
+static void add_up_gradients(void *payload, int worker) {
+    const kernel_call *call = payload;
+    const sparse_conv *s = call->state;
+    span survivors = own_span(s, worker, s->survivors);
+    const uint32_t *entries = s->index->links.entry_of_survivor;
     float *dw = call->out[s->layout.pass == PASS_GRADS].data;
     const float *sums = value_array(s, call, 0);
 #pragma GCC unroll 4
@@ -86,39 +88,34 @@ static void add_up_gradients(const sparse_conv *s, const kernel_call *call, span
     }
 }
 
-/* The workers are fixed, so that the result does not depend on how many threads were granted. */
-static void run_workers(const sparse_conv *s, const kernel_call *call, sweep job, team t) {
-    const sparse_layout *l = job.layout = &s->layout;
-    job.index = &s->index;
-    job.packing = s->packing;
-    job.source = call->in[CONV_X].data;
-    int workers = l->tile_shares * l->panel_shares;
-    for (int worker = t.member; worker < workers; worker += t.size) {
-        int tile_share = worker / l->panel_shares;
-        float *gradients = s->gradient_arrays ? value_array(s, call, (size_t)tile_share) : NULL;
-        job.totals = totals_of(s, call, tile_share);
-        sparse_sweep(&job, tile_share, worker % l->panel_shares, gradients,
-                     worker_scratch(call, shared_bytes(s), worker, workers));
-    }
+typedef struct sweep_call {
+    const kernel_call *call;
+    sweep job;
+} sweep_call;
+
+static void run_worker(void *payload, int worker) {
+    const kernel_call *call = ((const sweep_call *)payload)->call;
+    const sparse_conv *s = call->state;
+    sweep job = ((const sweep_call *)payload)->job;
+    int tile_share = worker / s->layout.panel_shares;
+    float *gradients = s->gradient_arrays ? value_array(s, call, (size_t)tile_share) : NULL;
+    job.totals = totals_of(s, call, tile_share);
+    sparse_sweep(&job, tile_share, worker % s->layout.panel_shares, gradients,
+                 worker_scratch(call, shared_bytes(s), worker, worker_count(s)));
 }
 
-static const float *ordered_weights(const sparse_conv *s, const kernel_call *call, team t) {
-    if (s->constants)
-        return s->constants;
-    float *weights = value_array(s, call, s->gradient_arrays);
-    gather_values(weights, &s->links, call->in[CONV_W].data, call->in[CONV_SCALE].data,
-                  own_span(t, s->index.entries));
-    wait_for(t);
-    return weights;
-}
-
-static void run_as(team t, const kernel_call *call, tile_queue *queues) {
+static tn_status run(const kernel_call *call) {
     const sparse_conv *s = call->state;
     const tn_tensor *in = call->in;
     sparse_pass pass = s->layout.pass;
-    sweep job = {.queues = queues};
+    sweep job = {&s->layout, s->index, &s->views, s->packing, in[CONV_X].data};
+    if (!s->gradient_arrays && !s->totals_bytes) /* Nothing is summed over tiles. */
+        job.queues = queues_fill(value_array(s, call, s->value_arrays), &s->layout);
     if (multiplies(pass)) {
-        job.weights = ordered_weights(s, call, t);
+        if (!s->index->weights)
+            parallel_for(worker_count(s), gather_share, (void *)call);
+        job.weights =
+            s->index->weights ? s->index->weights : value_array(s, call, s->gradient_arrays);
         job.result = call->out[0].data;
         job.finish = (epilogue){in[CONV_BIAS].data, in[CONV_RESIDUAL].data, s->clamp};
     }
@@ -129,24 +126,9 @@ static void run_as(team t, const kernel_call *call, tile_queue *queues) {
         job.normed = in[CONV_GRADS_NORMED].data;
         job.mean = in[CONV_GRADS_MEAN].data;
     }
-    run_workers(s, call, job, t);
-    if (correlates(pass)) {
-        wait_for(t);
-        add_up_gradients(s, call, own_span(t, s->survivors));
-    }
-}
-
-static tn_status run(const kernel_call *call) {
-    const sparse_conv *s = call->state;
-    if (s->layout.tile_shares * s->layout.panel_shares == 1) {
-        run_as((team){0, 1}, call, NULL);
-        return TN_OK;
-    }
-    bool sums_over_tiles = s->gradient_arrays || s->totals_bytes;
-    tile_queue *queues =
-        sums_over_tiles ? NULL : queues_fill(value_array(s, call, s->value_arrays), &s->layout);
-#pragma omp parallel num_threads(s->threads)
-    run_as((team){omp_get_thread_num(), omp_get_num_threads()}, call, queues);
+    parallel_for(worker_count(s), run_worker, &(sweep_call){call, job});
+    if (correlates(pass))
+        parallel_for(worker_count(s), add_up_gradients, (void *)call);
     return TN_OK;
 }
 
@@ -167,52 +149,69 @@ static tn_status run_with_totals(const kernel_call *call) {
 
 static void destroy(void *state) {
     sparse_conv *s = state;
-    region_release(&s->index.memory);
+    region_release(&s->memory);
     mem_free(s);
 }
 
+typedef struct indexing {
+    const instruction *what;
+    const sparse_layout *layout;
+    bool constant, scaled;
+} indexing;
+
 /* Builds the index, with the links that the pass needs in `memory`. */
-static tn_status build_index(sparse_conv *s, const instruction *what, bool gradient,
-                             region *memory) {
-    bool scaled = !gradient && what->inputs[CONV_SCALE] != NULL;
-    uint32_t *links = region_alloc(memory, s->survivors, (1 + scaled) * sizeof *links);
+static tn_status link_survivors(sparse_index *index, const indexing *job, region *memory) {
+    const conv_params *conv = job->what->params;
+    size_t survivors = conv->pattern.count;
+    uint32_t *links = region_alloc(memory, survivors, (1 + job->scaled) * sizeof *links);
     if (!links)
         return TN_ERROR_MEMORY;
-    s->links = gradient ? (sparse_links){.entry_of_survivor = links}
-                        : (sparse_links){.survivor_of_entry = links,
-                                         .output_of_entry = scaled ? links + s->survivors : NULL};
-    TRY(sparse_index_build(&s->index, &s->links, what->params, &s->layout));
-    if (s->index.survivors)
-        s->links.survivor_of_entry = s->index.survivors;
+    index->links = correlates(job->layout->pass)
+                       ? (sparse_links){.entry_of_survivor = links}
+                       : (sparse_links){.survivor_of_entry = links,
+                                        .output_of_entry = job->scaled ? links + survivors : NULL};
+    TRY(sparse_index_build(index, &index->links, conv, job->layout));
+    if (index->survivors)
+        index->links.survivor_of_entry = index->survivors;
     return TN_OK;
 }
 
-static tn_status pack_constants(sparse_conv *s, const instruction *what) {
-    s->constants = region_alloc(&s->index.memory, s->survivors, sizeof *s->constants);
-    if (!s->constants)
+static tn_status pack_constants(sparse_index *index, const indexing *job, region *temporary) {
+    TRY(link_survivors(index, job, temporary));
+    index->weights = region_alloc(&index->memory, index->entries, sizeof(float));
+    if (!index->weights)
         return TN_ERROR_MEMORY;
+    value *const *in = job->what->inputs;
+    gather_values(index->weights, &index->links, in[CONV_W]->data,
+                  job->scaled ? in[CONV_SCALE]->data : NULL, (span){0, index->entries});
+    index->links = (sparse_links){0};
+    return TN_OK;
+}
+
+static tn_status make_index(prepared *out, void *payload) {
+    const indexing *job = payload;
+    TRY(sparse_index_new(out));
+    sparse_index *index = out->data;
     region temporary = {0};
-    tn_status status = build_index(s, what, false, &temporary);
-    const value *scale = what->inputs[CONV_SCALE];
-    if (status == TN_OK)
-        gather_values(s->constants, &s->links, what->inputs[CONV_W]->data,
-                      scale ? scale->data : NULL, (span){0, s->survivors});
-    s->links = (sparse_links){0};
+    tn_status status = job->constant ? pack_constants(index, job, &temporary)
+                                     : link_survivors(index, job, &index->memory);
     region_release(&temporary);
+    out->bytes += index->memory.bytes;
     return status;
 }
 
-static tn_status fill_state(sparse_conv *s, const instruction *what) {
-    const value *scale = what->inputs[CONV_SCALE];
-    bool gradient = correlates(s->layout.pass);
+static tn_status fill_state(sparse_conv *s, const instruction *what, bool constant) {
+    bool gradient = correlates(s->layout.pass), scaled = !gradient && what->inputs[CONV_SCALE];
+    weight_key key = {1, {scaled}};
+    conv_add_weights_to_key(&key, what, constant);
+    sparse_layout_add_to_key(&key, &s->layout);
+    TRY(weights_get((const void **)&s->index, what->program->weights, &key, make_index,
+                    &(indexing){what, &s->layout, constant, scaled}));
     s->worker_bytes = sparse_sweep_scratch_bytes(&s->layout);
-    if (!gradient && what->inputs[CONV_W]->data && (!scale || scale->data))
-        return pack_constants(s, what);
-    TRY(build_index(s, what, gradient, &s->index.memory));
     s->gradient_arrays = gradient ? (size_t)s->layout.tile_shares : 0;
-    s->value_arrays = s->gradient_arrays + multiplies(s->layout.pass);
-    s->value_bytes = round_up(s->index.entries * sizeof(float), CACHE_LINE);
-    return TN_OK;
+    s->value_arrays = s->gradient_arrays + (multiplies(s->layout.pass) && !constant);
+    s->value_bytes = round_up(s->index->entries * sizeof(float), CACHE_LINE);
+    return sparse_views_build(&s->views, &s->memory, &s->layout);
 }
 
 typedef struct variant {
@@ -238,8 +237,9 @@ static const variant *find_variant(const primitive *what) {
 tn_status sparse_prepare(kernel *out, const instruction *what, cpu_isa isa, int threads) {
     const tile_routines *tiles = ISA_SELECT_WIDE(isa, sparse_tiles);
     const variant *kind = find_variant(what->primitive);
+    bool constant = kind && !correlates(kind->pass) && conv_has_constant_weights(what);
     sparse_layout layout;
-    if (!kind || !sparse_layout_choose(&layout, what->params, kind->pass, tiles, threads))
+    if (!kind || !sparse_layout_choose(&layout, what->params, kind->pass, tiles, threads, constant))
         return TN_OK;
     sparse_conv *s = mem_alloc(1, sizeof *s);
     if (!s)
@@ -248,21 +248,19 @@ tn_status sparse_prepare(kernel *out, const instruction *what, cpu_isa isa, int 
     *s = (sparse_conv){.layout = layout,
                        .packing = ISA_SELECT_WIDE(isa, sparse_packing),
                        .survivors = conv->pattern.count,
-                       .clamp = kind->has_clamp ? conv->clamp : NO_CLAMP,
-                       .threads = threads};
-    tn_status status = fill_state(s, what);
+                       .clamp = kind->has_clamp ? conv->clamp : NO_CLAMP};
+    tn_status status = fill_state(s, what, constant);
     if (status != TN_OK) {
         destroy(s);
         return status;
     }
-    size_t sums = 2 * (size_t)s->index.target.channels * (size_t)layout.tile_shares;
+    size_t sums = 2 * (size_t)s->views.target.channels * (size_t)layout.tile_shares;
     s->totals_bytes = kind->has_totals ? round_up(sums * sizeof(double), CACHE_LINE) : 0;
-    size_t workers = (size_t)layout.tile_shares * (size_t)layout.panel_shares;
     *out = (kernel){.name = tiles->names[kind->pass],
                     .run = kind->has_totals ? run_with_totals : run,
                     .state = s,
                     .destroy = destroy,
-                    .state_bytes = sizeof *s + s->index.memory.bytes,
-                    .scratch_bytes = shared_bytes(s) + workers * s->worker_bytes};
+                    .state_bytes = sizeof *s + s->memory.bytes,
+                    .scratch_bytes = shared_bytes(s) + (size_t)worker_count(s) * s->worker_bytes};
     return TN_OK;
 }

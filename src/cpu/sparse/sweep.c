@@ -58,7 +58,7 @@ enum {
 /* Fills in where each part starts, and returns where the last ends. */
 static size_t divide_scratch(const sparse_layout *l, size_t starts[SCRATCH_PARTS]) {
     size_t vectors[SCRATCH_PARTS], panel = (size_t)panel_rows(l) * l->pixels;
-    vectors[PACKED_SOURCE] = (size_t)l->block_channels * l->slots;
+    vectors[PACKED_SOURCE] = (size_t)l->block_channels * l->pitch;
     vectors[SUMS] = multiplies(l->pass) ? panel : 0;
     vectors[PACKED_OPERAND] =
         correlates(l->pass) || sums_in_target(l) > 1 ? panel / sums_in_target(l) : 0;
@@ -124,9 +124,9 @@ static void advance(worker *w, int32_t group) {
     const sparse_layout *l = w->layout;
     tile_group tiles =
         l->axes[ACROSS].spacing > 1 ? interleaved_tiles(l, group) : tiles_in_raster_order(l, group);
-    w->job->packing->locate(rotate(w->source_pixels), &w->job->index->source, &tiles);
-    w->job->packing->locate(rotate(w->fresh_pixels), &w->job->index->fresh, &tiles);
-    w->job->packing->locate(rotate(w->target_pixels), &w->job->index->target, &tiles);
+    w->job->packing->locate(rotate(w->source_pixels), &w->job->views->source, &tiles);
+    w->job->packing->locate(rotate(w->fresh_pixels), &w->job->views->fresh, &tiles);
+    w->job->packing->locate(rotate(w->target_pixels), &w->job->views->target, &tiles);
 }
 
 static patch source_patch(const worker *w, int32_t panel, int32_t block) {
@@ -134,13 +134,13 @@ static patch source_patch(const worker *w, int32_t panel, int32_t block) {
     int32_t first = block % l->blocks * l->block_channels;
     return (patch){w->source_pixels[0] + block / l->blocks * l->slots * l->lanes, l->slots,
                    panel / l->panels * l->source_channels + first,
-                   MIN(l->block_channels, l->source_channels - first)};
+                   MIN(l->block_channels, l->source_channels - first), l->pitch};
 }
 
 /* What the worker will pack after this block and has not read lately. */
 static patch next_fresh_patch(const worker *w, int32_t panel, int32_t block) {
     const sparse_layout *l = w->layout;
-    const view_axis *axes = w->job->index->fresh.axes;
+    const view_axis *axes = w->job->views->fresh.axes;
     block = (block + 1) % panel_blocks(l);
     panel += block == 0;
     bool wraps = panel == w->end_panel;
@@ -191,17 +191,16 @@ static inline void prefetch(lookahead *ahead, int rows) {
     }
 }
 
-static void sweep_block(worker *w, int32_t panel, int32_t block) {
+static const sparse_block *first_block(const sweep *job, int32_t panel) {
+    return job->index->blocks + first_strip(job->layout, panel) * panel_blocks(job->layout);
+}
+
+/* `at` is the strip's part of the block. Runs of `rows_in_run` rows alternate with bursts of
+ * prefetches, which spreads those over the time that the products take. */
+static void multiply_strip(worker *w, const sparse_block *at, float *sums, bool accumulate,
+                           uint32_t rows_in_run) {
     const sweep *job = w->job;
     const sparse_layout *l = w->layout;
-    const sparse_block *at = job->index->blocks + panel * panel_blocks(l) + block;
-    uint32_t rows = at[1].first_row - at->first_row;
-    if (at[1].first_entry > at->first_entry) {
-        patch source = source_patch(w, panel, block);
-        job->packing->pack(w->packed_source, job->source, &source, job->padding);
-    }
-    w->ahead[AHEAD_SOURCE] =
-        look_ahead(w, job->source, &job->index->source, next_fresh_patch(w, panel, block), rows);
     tile_work work = {.rows = job->index->rows + at->first_row,
                       .offsets = job->index->offsets + at->first_entry,
                       .weights = job->weights ? job->weights + at->first_entry : NULL,
@@ -209,20 +208,43 @@ static void sweep_block(worker *w, int32_t panel, int32_t block) {
                       .coupled = job->index->coupled ? job->index->coupled + at->first_row : NULL,
                       .source = (const char *)w->packed_source,
                       .line_bytes = (size_t)l->axes[ACROSS].slots * l->lanes * sizeof(float),
-                      .sums = w->sums,
+                      .sums = sums,
                       .factor = w->packed_operand,
-                      .accumulate = block > 0};
-    /* Stints of rows alternate with bursts of prefetches. */
-    int64_t floats = 0;
-    for (int i = 0; i < LOOKAHEADS; i++)
-        floats += floats_per_row(&w->ahead[i]);
-    uint32_t stint = 1 + (uint32_t)(BURST_FLOATS / (floats + 1));
-    for (uint32_t done = 0; done < rows; done += stint) {
-        int count = (int)MIN(stint, rows - done);
+                      .accumulate = accumulate};
+    uint32_t rows = at[1].first_row - at->first_row;
+    for (uint32_t done = 0; done < rows; done += rows_in_run) {
+        int count = (int)MIN(rows_in_run, rows - done);
         l->kernel(&work, count);
 #pragma GCC unroll 8
         for (int i = 0; i < LOOKAHEADS; i++)
             prefetch(&w->ahead[i], count);
+    }
+}
+
+/* `first` and `end` are the first blocks of this panel and the next. */
+static void sweep_block(worker *w, int32_t panel, int32_t block, const sparse_block *first,
+                        const sparse_block *end) {
+    const sweep *job = w->job;
+    const sparse_layout *l = w->layout;
+    uint32_t rows = 0, entries = 0;
+    for (const sparse_block *strip = first; strip < end; strip += panel_blocks(l)) {
+        rows += strip[block + 1].first_row - strip[block].first_row;
+        entries += strip[block + 1].first_entry - strip[block].first_entry;
+    }
+    if (entries) {
+        patch source = source_patch(w, panel, block);
+        job->packing->pack(w->packed_source, job->source, &source, job->padding);
+    }
+    w->ahead[AHEAD_SOURCE] =
+        look_ahead(w, job->source, &job->views->source, next_fresh_patch(w, panel, block), rows);
+    int64_t floats = 0;
+    for (int i = 0; i < LOOKAHEADS; i++)
+        floats += floats_per_row(&w->ahead[i]);
+    uint32_t rows_in_run = 1 + (uint32_t)(BURST_FLOATS / (floats + 1));
+    float *sums = w->sums;
+    for (const sparse_block *strip = first; strip < end; strip += panel_blocks(l)) {
+        multiply_strip(w, strip + block, sums, block > 0, rows_in_run);
+        sums += (size_t)strip_rows(l) * l->pixels * l->lanes;
     }
 }
 
@@ -282,12 +304,10 @@ static void unpack_and_tally(worker *w, patch target) {
 }
 
 /* A panel needs its factor at the start, so that is fetched during the panel before. */
-static void look_at_targets(worker *w, int32_t panel) {
+static void look_at_targets(worker *w, int32_t panel, uint32_t rows) {
     const sweep *job = w->job;
     const sparse_layout *l = w->layout;
-    const tensor_view *view = &job->index->target;
-    const sparse_block *blocks = job->index->blocks + panel * panel_blocks(l);
-    uint32_t rows = blocks[panel_blocks(l)].first_row - blocks->first_row;
+    const tensor_view *view = &job->views->target;
     patch target = target_patch(w, panel), next = target_patch(w, panel + 1);
     bool in_place = job->finish.residual == job->result;
     if (job->result != job->factor && !job->finish.gate)
@@ -310,9 +330,10 @@ static void sweep_panel(worker *w, int32_t panel) {
         patch part = phase_patch(l, target, phase);
         job->packing->pack(packed_phase(l, w->packed_operand, phase), job->factor, &part, NULL);
     }
-    look_at_targets(w, panel);
+    const sparse_block *first = first_block(job, panel), *end = first_block(job, panel + 1);
+    look_at_targets(w, panel, end->first_row - first->first_row);
     for (int32_t block = 0; block < panel_blocks(l); block++)
-        sweep_block(w, panel, block);
+        sweep_block(w, panel, block, first, end);
     if (job->convert)
         convert_and_unpack(w, &target);
     else if (job->totals.sums)
@@ -356,8 +377,8 @@ void sparse_sweep(const sweep *job, int tile_share, int panel_share, float *grad
     if (job->totals.sums)
         memset(parts[PIVOTS], 0, starts[PRODUCT_SUMS + 1] - starts[PIVOTS]);
     if (gradients) {
-        uint32_t first = job->index->blocks[w.first_panel * panel_blocks(l)].first_entry;
-        uint32_t end = job->index->blocks[w.end_panel * panel_blocks(l)].first_entry;
+        uint32_t first = first_block(job, w.first_panel)->first_entry;
+        uint32_t end = first_block(job, w.end_panel)->first_entry;
         memset(gradients + first, 0, (end - first) * sizeof *gradients);
     }
     if (!job->queues) {

@@ -5,10 +5,12 @@
 #include "cpu/sparse/index.h"
 #include "cpu/sparse/queue.h"
 #include "cpu/sparse/totals.h"
+#include "cpu/sparse/views.h"
 
 typedef struct sweep {
     const sparse_layout *layout;
     const sparse_index *index;
+    const sparse_views *views;
     const packing_routines *packing;
     const float *source, *padding;
     const float *weights; /* For each entry of the index. */

@@ -1,6 +1,7 @@
 #include "cpu/update/update.h"
 
 #include "base/checked.h"
+#include "base/parallel.h"
 
 enum {
     LEAST_PER_THREAD = 16384 /* Fewer elements take less time than waking a thread. */
@@ -29,6 +30,19 @@ static carry run_share(const update_job *jobs, size_t count, size_t first, size_
     return carried;
 }
 
+typedef struct shared_update {
+    const update_job *jobs;
+    size_t count, share;
+    update_span_function *span;
+    carry *carries;
+} shared_update;
+
+static void run_part(void *payload, int part) {
+    const shared_update *u = payload;
+    size_t first = (size_t)part * u->share;
+    u->carries[part] = run_share(u->jobs, u->count, first, first + u->share, u->span);
+}
+
 void cpu_update(const struct update_job *jobs, size_t count, cpu_isa isa, int threads) {
     update_span_function *span = ISA_SELECT(isa, update_span);
     size_t total = 0;
@@ -41,14 +55,13 @@ void cpu_update(const struct update_job *jobs, size_t count, cpu_isa isa, int th
         return;
     }
     size_t share = MAX(round_up(total / (size_t)threads + 1, 16), (size_t)LEAST_PER_THREAD);
-    /* Carries are added in order, so that the sums do not depend on which thread ends first. */
-#pragma omp parallel for ordered schedule(static, 1) num_threads(threads)
-    for (size_t first = 0; first < total; first += share) {
-        carry carried = run_share(jobs, count, first, first + share, span);
-#pragma omp ordered
-        if (carried.into) {
-            carried.into->magnitudes += carried.sums.magnitudes;
-            carried.into->squares += carried.sums.squares;
+    int parts = (int)divide_up((int64_t)total, (int64_t)share);
+    carry carries[MOST_THREADS];
+    parallel_for(parts, run_part, &(shared_update){jobs, count, share, span, carries});
+    /* In order, so that the sums do not depend on which thread ends first. */
+    for (const carry *c = carries; c < carries + parts; c++)
+        if (c->into) {
+            c->into->magnitudes += c->sums.magnitudes;
+            c->into->squares += c->sums.squares;
         }
-    }
 }

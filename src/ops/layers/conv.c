@@ -191,6 +191,15 @@ const primitive prim_conv_grads = {
     .overwrites = 1 << CONV_RESIDUAL | 1 << CONV_GRADS_X,
 };
 
+void conv_add_weights_to_key(weight_key *key, const instruction *what, bool constant) {
+    const conv_params *p = what->params;
+    KEY_ADD(key, p->in_channels, p->out_channels, p->groups, p->strides.out, p->strides.in,
+            p->pattern.identity, constant ? value_identity(what->inputs[CONV_W]) : 0,
+            constant ? value_identity(what->inputs[CONV_SCALE]) : 0);
+    for (int axis = 0; axis < WINDOW_AXES; axis++)
+        KEY_ADD(key, p->window.kernel[axis], p->strides.tap[axis]);
+}
+
 value *conv_weights_in_place(value *w, bool in_first, conv_params *p) {
     int rank = w->shape.rank, source_axis[TN_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     for (const instruction *moved; (moved = produced_by(w, &prim_transpose)); w = moved->inputs[0])

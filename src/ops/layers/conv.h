@@ -11,6 +11,7 @@
 typedef struct pattern {
     const uint32_t *positions; /* NULL if the tensor is dense. */
     size_t count;
+    uint64_t identity; /* Of the positions: see ir/prepared.h. */
 } pattern;
 
 /* The weights keep the file's layout, whatever it is. The one for output channel o, input channel
@@ -66,6 +67,17 @@ static inline size_t conv_stored_weights(const conv_params *p) {
 static inline bool conv_is_depthwise(const conv_params *p) {
     return p->groups > 1 && p->groups == p->in_channels && p->groups == p->out_channels;
 }
+
+/* Whether the weights, with the scale folded in, can be packed once. */
+static inline bool conv_has_constant_weights(const instruction *what) {
+    const value *scale = what->inputs[CONV_SCALE];
+    return what->primitive != &prim_conv_grad_weights && what->inputs[CONV_W]->data &&
+           (!scale || scale->data);
+}
+
+/* Adds all about the weights of `what` that is the same for every size of input: their layout and
+ * pattern and, if they are constant, their values and scale. */
+void conv_add_weights_to_key(weight_key *key, const instruction *what, bool constant);
 
 tn_shape conv_output_shape(const conv_params *p, const value *x);
 /* For any primitive whose parameters start with a conv_params. */

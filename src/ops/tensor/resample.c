@@ -21,9 +21,9 @@ resample_params resample_plan(builder *b, const value *x, int axis, int64_t outp
             "takes axis %d from %" PRId64 " to %" PRId64 " elements, which is too many", axis,
             p.input_size, output_size);
     build_spend(b, (double)(output_size * taps) * WORK_OF_ENTRY);
-    p.sources = build_alloc(b, (size_t)(output_size * taps), sizeof *p.sources);
+    p.sources = build_lasting(b, (size_t)(output_size * taps), sizeof *p.sources);
     if (taps > 1)
-        p.weights = build_alloc(b, (size_t)(output_size * taps), sizeof *p.weights);
+        p.weights = build_lasting(b, (size_t)(output_size * taps), sizeof *p.weights);
     return p;
 }
 
@@ -98,10 +98,12 @@ const primitive prim_resample = {.name = "resample",
                                  .reference = resample_reference,
                                  .reference_work = resample_work,
                                  .gradient = resample_gradient,
+                                 .flags = PRIMITIVE_HAS_TABLES,
                                  .permute = permute_leading_axis};
 
 const primitive prim_resample_grad = {.name = "resample_grad",
                                       .params_size = sizeof(resample_params),
                                       .infer = resample_infer,
                                       .reference = resample_grad_reference,
+                                      .flags = PRIMITIVE_HAS_TABLES,
                                       .permute = permute_leading_axis};

@@ -7,7 +7,7 @@
 
 here := tests/c/emulated
 out := build/emulated/$(SET)
-flags := -std=c11 -D_GNU_SOURCE -DTHINNET_VERSION='""' -DTHINNET_PROGRAM_TO_LIBRARIES='""' -fopenmp -Wall -Wextra -Werror -Wno-missing-field-initializers \
+flags := -std=c11 -D_GNU_SOURCE -DTHINNET_VERSION='""' -DTHINNET_PROGRAM_TO_LIBRARIES='""' -fopenmp-simd -Wall -Wextra -Werror -Wno-missing-field-initializers \
          -Wno-format-truncation -Wno-psabi -fno-math-errno -ffunction-sections -fdata-sections -MMD \
          -Iinclude -Isrc -Itests/c -I$(here)
 
@@ -43,10 +43,10 @@ objects += $(call variant,common,$(filter-out %.isa.c,$(sources)))
 all: $(addprefix run-,$(tests))
 
 run-%: $(out)/test_%
-	OMP_WAIT_POLICY=passive $(runner) $<
+	$(runner) $<
 
 $(out)/test_%: $(out)/common/tests/c/test_%.o $(out)/kernels.a
-	$(compiler) -fopenmp -Wl,--gc-sections -o $@ $^ -lm
+	$(compiler) -pthread -Wl,--gc-sections -o $@ $^ -lm
 
 $(out)/kernels.a: $(objects)
 	@rm -f $@

@@ -24,10 +24,12 @@ typedef struct operands {
 } operands;
 
 void with_builder(void (*body)(builder *b, void *payload), void *payload) {
-    program p = {0};
+    held_weights weights = {0};
+    program p = {.weights = &weights};
     builder b = {.program = &p};
     tn_status status = builder_run(&b, body, payload);
     region_release(&p.memory);
+    weights_release(&weights);
     ASSERT_OK(status);
 }
 
@@ -94,7 +96,6 @@ static operands execute(const instruction *what, const kernel *k, const kernel_t
                         .state = k->state,
                         .scratch = poisoned(k->scratch_bytes),
                         .scratch_room = k->scratch_bytes,
-                        .threads = MAX(trial->threads, 1),
                         .random_key = trial->seed};
     ASSERT_OK(k->run(&call));
     free(call.scratch);
