@@ -12,6 +12,7 @@ from .context import Context
 from .data import Dataset, Loader
 from .errors import (
     ArgumentError,
+    BusyError,
     DeviceError,
     Error,
     FileError,
@@ -85,6 +86,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "ArgumentError",
+    "BusyError",
     "CentroidInitialization",
     "ChannelGroup",
     "Compressed",

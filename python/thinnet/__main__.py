@@ -4,7 +4,7 @@ import os
 import sys
 from typing import NoReturn
 
-from ._native import NATIVE
+from ._library import NATIVE
 
 
 def main() -> NoReturn:

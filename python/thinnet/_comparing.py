@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._native import create, decode, lib
+from ._native import changing, create, decode, lib
 from ._network import Network
 from ._structs import Struct
 from ._tensors import Array
@@ -18,8 +18,9 @@ TOLERANCE = 1e-3
 def layers_of(model: Network) -> list[tuple[str, str]]:
     """Their names and operators."""
     options = Struct("tn_inspect_options", layers_only=True)
-    found = create("tn_inspection", lib.tn_inspection_new, model._handle, options.pointer)
-    return [(decode(x.name), decode(x.op_type)) for x in found.layers[0 : found.layer_count]]
+    with changing(model._handle):
+        found = create("tn_inspection", lib.tn_inspection_new, model._handle, options.pointer)
+        return [(decode(x.name), decode(x.op_type)) for x in found.layers[0 : found.layer_count]]
 
 
 def random_input(port: Port, random: np.random.Generator, open_size: int) -> Array:

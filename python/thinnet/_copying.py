@@ -15,7 +15,7 @@ import numpy as np
 from ._comparing import OPEN_SIZES, compute_the_same, layers_of, random_inputs
 from ._exporting import export_on, places_of
 from ._layouts import as_exported
-from ._native import check, ffi, lib
+from ._native import changing, check, ffi, lib
 from ._network import Network
 from ._origin import Origin
 from ._places import Mask, Place, unwrapped
@@ -91,8 +91,11 @@ def as_copied(origin: Origin, places: dict[str, Place], tensors: Tensors) -> Net
 
 def without_quantizers(model: Network) -> Network:
     plain = model.clone()
-    count = lib.tn_model_quantizer_count(plain._handle)
-    tensors = [ffi.string(lib.tn_model_quantizer(plain._handle, i).tensor) for i in range(count)]
+    with changing(plain._handle):
+        count = lib.tn_model_quantizer_count(plain._handle)
+        tensors = [
+            ffi.string(lib.tn_model_quantizer(plain._handle, i).tensor) for i in range(count)
+        ]
     for tensor in tensors:
         check(lib.tn_model_set_quantizer(plain._handle, tensor, ffi.NULL))
     return plain

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ._native import create, decode, ffi, lib
+from ._native import create, decode, ffi, lib, reading
 from ._structs import Struct
 from .errors import MismatchError
 
@@ -82,8 +82,9 @@ def as_table(samples: Any, label: Any, targets: Any) -> Struct:
 
 def in_stored_order(frame: Any, model: Any) -> Any:
     """The columns that the tn_model was trained on, if it stores any."""
-    stored = create("tn_classes", lib.tn_columns_new, model)
-    names = [decode(stored.names[i]) for i in range(stored.count)]
+    with reading(model):
+        stored = create("tn_classes", lib.tn_columns_new, model)
+        names = [decode(stored.names[i]) for i in range(stored.count)]
     missing = [name for name in names if name not in frame.columns]
     if len(missing) == len(names):
         return frame

@@ -2,21 +2,30 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ._loading import as_dataset, as_loader, validation_loader
-from ._native import check, create, decode, encode, ffi, lib
+from ._native import (
+    changing,
+    check,
+    create,
+    decode,
+    encode,
+    ffi,
+    lib,
+)
 from ._progress import held_interrupt, new_bar, show
 from ._structs import Struct, read
 from ._tensors import copy_batch, view
 from .errors import ArgumentError
 from .model import Model
-from .records import Fidelity, Progress
+from .records import Fidelity, Progress, Result
 from .settings import FitSettings, MetricFunction
+
+Collected = TypeVar("Collected")
 
 FIT_FIELDS = set(FitSettings.__annotations__) - {"batch", "validation", "callbacks", "progress"}
 AUGMENTATIONS = {None: "", "flip": "flip", "crop": "crop", "flip,crop": "flip,crop"}
@@ -55,7 +64,6 @@ def data_fields(
         length = (settings.get("steps") or 0) * (settings.get("accumulate") or 1) or None
         batch = settings.get("batch")
         loader = as_loader(model, data, "train", batch=batch, stream_length=length, samples=samples)
-        loader._drop_unfinished_epoch()
         return {"training": loader} | (
             {} if validation is None else {"validation": validation_loader(model, validation)}
         )
@@ -88,22 +96,18 @@ def job_options(settings: Mapping[str, Any], sources: Mapping[str, Any], **field
     return options
 
 
-@dataclass
-class Finished:
-    """`result` lasts as long as this does."""
+def result_fields(done: Any) -> dict[str, Any]:
+    """Those of a Result, from a tn_job_result."""
+    return {
+        "fidelity": read(Fidelity, done.fidelity) if done.fidelity else None,
+        "kept_start": done.kept_start,
+        "summary": decode(done.summary),
+        "details": json.loads(decode(done.json)),
+    }
 
-    result: Any
-    kept: list[Any]
 
-    def shared(self) -> dict[str, Any]:
-        """The fields of a Result."""
-        found = self.result
-        return {
-            "fidelity": read(Fidelity, found.fidelity) if found.fidelity else None,
-            "kept_start": found.kept_start,
-            "summary": decode(found.summary),
-            "details": json.loads(decode(found.json)),
-        }
+def plain_result(done: Any) -> Result:
+    return Result(**result_fields(done))
 
 
 @contextmanager
@@ -156,28 +160,30 @@ def run_job(
     model: Model,
     data: Any,
     settings: Mapping[str, Any],
+    collect: Callable[[Any], Collected],
     *,
     samples: int | None = None,
-    interrupted: Callable[[Finished], bool] | None = None,
+    interrupted: Callable[[Any], bool] | None = None,
     **fields: Any,
-) -> Finished:
-    """`arguments` come before the options, and `fields` go into them. After Ctrl-C, `interrupted`
-    says whether the job has left something worth returning."""
-    sources, finished = data_fields(model, data, settings, samples), None
-    try:
-        with following(model, settings, interrupted is not None) as report:
-            options = job_options(settings, sources, callback=report, **fields)
-            handles = [source._handle for source in sources.values()]
-
-            def start(out: Any, *_parents: Any) -> int:
-                return int(function(out, *arguments, options.pointer))
-
-            job = create("tn_job", start, model._handle, *arguments, *handles)
-            finished = Finished(lib.tn_job_get_result(job), [job, options])
-    except KeyboardInterrupt:
-        if not (finished and interrupted and interrupted(finished)):
-            raise
-        return finished
-    if (path := settings.get("report")) is not None:
-        check(lib.tn_job_write_report(job, encode(path), ffi.NULL))
-    return finished
+) -> Collected:
+    """`arguments` come before the options, and `fields` go into them. `collect` copies what is
+    wanted out of the tn_job_result. After Ctrl-C, `interrupted` says whether that holds something
+    worth returning."""
+    sources, job = data_fields(model, data, settings, samples), None
+    used = [*arguments, *(source._handle for source in sources.values())]
+    used += [field.pointer for field in fields.values() if isinstance(field, Struct)]
+    with changing(*used), ExitStack() as stack:
+        if "training" in sources:
+            sources["training"]._drop_unfinished_epoch()
+        try:
+            with following(model, settings, interrupted is not None) as report:
+                options = job_options(settings, sources, callback=report, **fields)
+                job = create("tn_job", function, *arguments, options.pointer, keep=used)
+                stack.callback(ffi.release, job)
+        except KeyboardInterrupt:
+            if not (job and interrupted and interrupted(lib.tn_job_get_result(job))):
+                raise
+        else:
+            if (path := settings.get("report")) is not None:
+                check(lib.tn_job_write_report(job, encode(path), ffi.NULL))
+        return collect(lib.tn_job_get_result(job))

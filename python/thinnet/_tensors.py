@@ -63,7 +63,7 @@ class NativeBatch:
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.arrays = arrays
-        self.handle = create("tn_batch", lib.tn_batch_new)
+        self.handle = create("tn_batch", lib.tn_batch_new, keep=arrays.values())
         for name, array in arrays.items():
             if array.dtype not in NUMBERS:
                 way_out = "; number the classes, as np.unique(y, return_inverse=True) does"

@@ -1,9 +1,9 @@
 """Runs the jobs that make a trainer of their own: pruning, clustering, quantizing, lotteries."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._jobs import Finished, check_keywords, run_job
+from ._jobs import Collected, check_keywords, run_job
 from ._native import StrPath
 from ._structs import Struct
 from .losses import LossLike, loss_options
@@ -36,14 +36,21 @@ def tune(
     data: Any,
     seed: int,
     settings: Mapping[str, Any],
+    collect: Callable[[Any], Collected],
     samples: int | None = None,
-) -> Finished:
+) -> Collected:
     check_keywords(settings, TuningSettings)
     names = set(TuningSettings.__annotations__) - set(JobSettings.__annotations__)
     trainer = trainer_options(**{name: settings.get(name) for name in names})
     arguments = [model._handle, method.pointer]
-    job = run_job(
-        function, arguments, model, data, settings, samples=samples, trainer=trainer, seed=seed
+    return run_job(
+        function,
+        arguments,
+        model,
+        data,
+        settings,
+        collect,
+        samples=samples,
+        trainer=trainer,
+        seed=seed,
     )
-    job.kept.append(method)
-    return job

@@ -5,6 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from ._jobs import plain_result
 from ._native import lib
 from ._structs import Struct, patterns
 from ._tuning import TuningSettings, tune
@@ -33,4 +34,4 @@ def cluster(
     options = Struct(
         "tn_cluster_options", clusters=clusters, centroids=centroids, seed=seed, **chosen
     )
-    return Result(**tune(lib.tn_job_cluster, model, options, data, seed, settings).shared())
+    return tune(lib.tn_job_cluster, model, options, data, seed, settings, plain_result)

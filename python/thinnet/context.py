@@ -9,7 +9,8 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
-from ._native import PACKAGE, callback, check, create, decode, ffi, immortal, lib
+from ._library import PACKAGE
+from ._native import callback, check, create, decode, ffi, immortal, lib
 from ._structs import Struct
 from .errors import ThinnetWarning
 

@@ -7,11 +7,20 @@ from typing import Any
 import numpy as np
 
 from ._frames import as_table, holds_words, is_frame, is_named_column, label_heading
-from ._native import check, create, decode, encode, ffi, lib
+from ._native import (
+    changing,
+    check,
+    create,
+    decode,
+    encode,
+    ffi,
+    lib,
+    resources,
+)
 from ._structs import Struct, enum_number, enum_words
 from ._tensors import TARGET, Array, NativeBatch, as_array, copy_batch, name_parts
 from .context import Context, default_context
-from .errors import ArgumentError, refuse_unused
+from .errors import ArgumentError, BusyError, refuse_unused
 from .model import Model
 
 Columns = str | int | Sequence[str | int]
@@ -100,8 +109,9 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         """Folder names or label words; empty if the labels are numbers."""
-        found = lib.tn_dataset_classes(self._handle)
-        return [decode(found.names[i]) for i in range(found.count)]
+        with changing(self._handle):
+            found = lib.tn_dataset_classes(self._handle)
+            return [decode(found.names[i]) for i in range(found.count)]
 
     def cut_validation(self, share: float = 0.1, *, seed: int = 0) -> None:
         """Moves a random share of the training samples into a validation split, if it has none."""
@@ -187,8 +197,9 @@ class Loader:
     @property
     def label(self) -> str | None:
         """The column or the array that the labels come from."""
-        name = lib.tn_loader_label_name(self._handle)
-        return decode(name) if name else None
+        with changing(self._handle):
+            name = lib.tn_loader_label_name(self._handle)
+            return decode(name) if name else None
 
     @property
     def skipped(self) -> int:
@@ -197,14 +208,17 @@ class Loader:
 
     def _incomplete_rows(self) -> list[int]:
         count = ffi.new("size_t *")
-        places = lib.tn_loader_incomplete_rows(self._handle, count)
-        return ffi.unpack(places, count[0]) if places else []
+        with changing(self._handle):
+            places = lib.tn_loader_incomplete_rows(self._handle, count)
+            return ffi.unpack(places, count[0]) if places else []
 
-    def _epoch(self, next_batch: Any) -> Iterator[Any]:
+    def _next(self, next_batch: Any) -> Any:
+        """A tn_batch that lasts until the loader moves again, or None after an epoch's last."""
         batch = ffi.new("const tn_batch **")
-        while (status := next_batch(self._handle, batch)) != lib.TN_END:
-            check(status)
-            yield batch[0]
+        if (status := next_batch(self._handle, batch)) == lib.TN_END:
+            return None
+        check(status)
+        return batch[0]
 
     def _position(self) -> tuple[int, int]:
         epoch, batch = ffi.new("uint64_t *"), ffi.new("size_t *")
@@ -221,7 +235,20 @@ class Loader:
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         """A whole epoch, or the rest of the one in which a checkpoint or `fit` left off."""
-        self._drop_unfinished_epoch()
-        self._is_partway = True
-        yield from map(copy_batch, self._epoch(lib.tn_loader_next))
-        self._is_partway = False
+        resource, left_at, handovers = resources[self._handle], None, 0
+        while True:
+            with changing(self._handle):
+                if left_at is None:
+                    self._drop_unfinished_epoch()
+                    self._is_partway = True
+                elif resource.handovers != handovers and self._position() != left_at:
+                    raise BusyError(
+                        "another thread has moved the loader in the middle of this epoch; "
+                        "give each thread a loader of its own"
+                    )
+                if (batch := self._next(lib.tn_loader_next)) is None:
+                    self._is_partway = False
+                    return
+                arrays = copy_batch(batch)
+                left_at, handovers = self._position(), resource.handovers
+            yield arrays

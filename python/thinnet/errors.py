@@ -1,4 +1,4 @@
-"""The library's failures. Each carries the C library's message."""
+"""The exceptions and warnings. Most carry the C library's message."""
 
 
 class Error(Exception):
@@ -35,6 +35,10 @@ class NumericError(Error, ArithmeticError):
 
 class DeviceError(Error, RuntimeError):
     """A kernel library or another rank failed."""
+
+
+class BusyError(Error, RuntimeError):
+    """Another thread uses the same object, and waiting for it would not help."""
 
 
 class ThinnetWarning(UserWarning):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from ._jobs import check_keywords
@@ -16,16 +15,12 @@ from .records import Progress
 from .settings import FitSettings
 
 
-@dataclass
-class Fitting:
-    loader: Loader
-    validation: Loader | None
-    options: Struct
-
-
 def load_splits(
     model: Model, data: Any, seed: int, settings: FitSettings
 ) -> tuple[Loader, Loader | None]:
+    check_keywords(settings, FitSettings)
+    if settings.get("epochs") == 0 or settings.get("steps") == 0:
+        raise ArgumentError("epochs and steps must be at least 1")
     validation, batch = settings.get("validation"), settings.get("batch")
     dataset = as_dataset(model, data)
     if dataset and validation is None:
@@ -37,16 +32,12 @@ def load_splits(
     loader = as_loader(
         model, dataset or data, "train", batch=batch, seed=seed, stream_length=length
     )
-    loader._drop_unfinished_epoch()
     return loader, None if validation is None else validation_loader(model, validation, batch=batch)
 
 
 @contextmanager
-def fitting(model: Model, data: Any, seed: int, settings: FitSettings) -> Iterator[Fitting]:
-    check_keywords(settings, FitSettings)
-    if settings.get("epochs") == 0 or settings.get("steps") == 0:
-        raise ArgumentError("epochs and steps must be at least 1")
-    loader, validation = load_splits(model, data, seed, settings)
+def fit_options(model: Model, validation: Loader | None, settings: FitSettings) -> Iterator[Struct]:
+    """With a progress bar, and Ctrl-C held back until a step has ended."""
     callbacks = list(settings.get("callbacks") or ())
     with (
         new_bar(model.context, settings.get("progress"), unit="step") as bar,
@@ -67,4 +58,4 @@ def fitting(model: Model, data: Any, seed: int, settings: FitSettings) -> Iterat
         fields |= dict.fromkeys(("batch", "callbacks", "progress"))
         if validation is not None:
             fields["validation"] = validation._handle
-        yield Fitting(loader, validation, Struct("tn_fit_options", **fields))
+        yield Struct("tn_fit_options", **fields)

@@ -9,7 +9,15 @@ import numpy as np
 
 from ._frames import is_frame
 from ._loading import as_dataset, as_loader
-from ._native import StrPath, create, encode, ffi, lib
+from ._native import (
+    StrPath,
+    changing,
+    create,
+    encode,
+    ffi,
+    keeping,
+    lib,
+)
 from ._structs import Struct
 from ._tensors import Array
 from .data import Columns, Dataset, Loader, column_options
@@ -53,13 +61,17 @@ def predict(
     A table's row that lacks an input keeps its place, with NaN, or -1 in an integer output.
     """
     loader = input_loader(model, data, batch, ignore)
-    epoch, place = loader._position()
-    loader._seek(epoch, 0)
-    try:
-        parts, output = loader._epoch(lib.tn_loader_next_whole), model.main_output.name
-        found = np.concatenate([model._run(part)[output] for part in parts])
-    finally:
-        loader._seek(epoch, place)
+    callers_own = [loader._handle] if loader is data else []
+    with changing(*callers_own), keeping(model._handle):
+        epoch, place = loader._position()
+        loader._seek(epoch, 0)
+        try:
+            parts, output = [], model.main_output.name
+            while (part := loader._next(lib.tn_loader_next_whole)) is not None:
+                parts.append(model._run(part)[output])
+        finally:
+            loader._seek(epoch, place)
+    found = np.concatenate(parts)
     if gaps := loader._incomplete_rows():
         blank = np.array(np.nan if found.dtype.kind == "f" else -1).astype(found.dtype)
         found = np.insert(found, gaps - np.arange(len(gaps)), blank, axis=0)

@@ -6,10 +6,18 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from ._native import StrPath, check, create, ffi, lib
+from ._jobs import plain_result
+from ._native import (
+    StrPath,
+    changing,
+    check,
+    create,
+    ffi,
+    lib,
+)
 from ._structs import Struct, enum_number, read
 from ._tuning import TuningSettings, trainer_options, tune
-from .fitting import fitting
+from .fitting import fit_options, load_splits
 from .losses import LossLike
 from .model import Model
 from .optimizers import OptimizerLike
@@ -86,10 +94,14 @@ class Lottery:
     ) -> Round:
         function, *leading = call
         out = ffi.new("const tn_round **")
-        with fitting(self._model, data, self._seed, settings) as run:
-            how = Struct("tn_round_options", trainer=self._training, fit=run.options, folder=folder)
-            check(function(*leading, run.loader._handle, how.pointer, out))
-        finished: Round = read(Round, out[0], model=self._model._adopt(out[0].model))
+        loader, validation = load_splits(self._model, data, self._seed, settings)
+        loaders = [one._handle for one in (loader, validation) if one is not None]
+        with changing(self._handle, self._training.pointer, *loaders):
+            loader._drop_unfinished_epoch()
+            with fit_options(self._model, validation, settings) as fit:
+                how = Struct("tn_round_options", trainer=self._training, fit=fit, folder=folder)
+                check(function(*leading, loader._handle, how.pointer, out))
+            finished: Round = read(Round, out[0], model=self._model._adopt(out[0].model))
         return finished
 
 
@@ -130,4 +142,4 @@ def find_tickets(
         control=control,
         tickets=tickets,
     )
-    return Result(**tune(lib.tn_job_lottery, model, method, data, seed, settings).shared())
+    return tune(lib.tn_job_lottery, model, method, data, seed, settings, plain_result)

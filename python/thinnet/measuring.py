@@ -4,7 +4,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from ._jobs import check_keywords, run_job
+from ._jobs import check_keywords, plain_result, result_fields, run_job
 from ._native import lib
 from ._structs import read
 from ._tuning import trainer_options
@@ -12,6 +12,12 @@ from .losses import LossLike
 from .model import Model
 from .records import Metrics, Result
 from .settings import MeasureSettings, MetricFunction
+
+
+def scores_of(done: Any) -> Metrics:
+    details = result_fields(done)["details"]
+    metrics: Metrics = read(Metrics, done.after, metric=details["metric"], score=details["score"])
+    return metrics
 
 
 def evaluate(
@@ -24,11 +30,9 @@ def evaluate(
 ) -> Metrics:
     """Scores one epoch: of a data set's test split, else its validation split, else all of it."""
     settings, trainer = {"batch": batch, "metric": metric}, trainer_options(None, loss)
-    job = run_job(lib.tn_job_evaluate, [model._handle], model, data, settings, trainer=trainer)
-    details = job.shared()["details"]
-    found = {name: details[name] for name in ("metric", "score")}
-    metrics: Metrics = read(Metrics, job.result.after, **found)
-    return metrics
+    return run_job(
+        lib.tn_job_evaluate, [model._handle], model, data, settings, scores_of, trainer=trainer
+    )
 
 
 def compare(
@@ -45,5 +49,4 @@ def compare(
     check_keywords(settings, MeasureSettings)
     models, trainer = [original._handle, other._handle], trainer_options(None, loss)
     given = {**settings, "batch": batch}
-    job = run_job(lib.tn_job_compare, models, original, data, given, trainer=trainer)
-    return Result(**job.shared())
+    return run_job(lib.tn_job_compare, models, original, data, given, plain_result, trainer=trainer)

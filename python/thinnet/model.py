@@ -7,7 +7,17 @@ import numpy as np
 from typing_extensions import Self
 
 from ._copying import copy_weights
-from ._native import StrPath, check, create, decode, encode, ffi, lib
+from ._native import (
+    StrPath,
+    changing,
+    check,
+    create,
+    decode,
+    encode,
+    ffi,
+    lib,
+    reading,
+)
 from ._network import Network
 from ._origin import Origin
 from ._structs import Struct, read, shape_fields
@@ -65,8 +75,9 @@ class Model(Network):
     def inspect(self, *, batch: int = 1, input_shape: Sequence[int] | None = None) -> Inspection:
         """Layers, multiply-adds, memory, and what is unsupported or cannot train."""
         options = Struct("tn_inspect_options", batch=batch, input_shape=input_shape)
-        found = create("tn_inspection", lib.tn_inspection_new, self._handle, options.pointer)
-        inspection: Inspection = read(Inspection, found)
+        with changing(self._handle):
+            found = create("tn_inspection", lib.tn_inspection_new, self._handle, options.pointer)
+            inspection: Inspection = read(Inspection, found)
         return inspection
 
     def begin_profile(self) -> None:
@@ -74,8 +85,9 @@ class Model(Network):
         check(lib.tn_model_begin_profile(self._handle))
 
     def end_profile(self) -> Profile:
-        found = create("tn_profile", lib.tn_model_end_profile, self._handle)
-        profile: Profile = read(Profile, found)
+        with changing(self._handle):
+            found = create("tn_profile", lib.tn_model_end_profile, self._handle)
+            profile: Profile = read(Profile, found)
         return profile
 
     def fold_weights(self) -> None:
@@ -91,8 +103,9 @@ class Model(Network):
         check(lib.tn_model_rewind(self._handle, snapshot._handle))
 
     def metadata(self, key: str) -> str | None:
-        found = lib.tn_model_metadata(self._handle, encode(key))
-        return decode(found) if found else None
+        with reading(self._handle):
+            found = lib.tn_model_metadata(self._handle, encode(key))
+            return decode(found) if found else None
 
     def set_metadata(self, key: str, text: str | None) -> None:
         words = ffi.NULL if text is None else encode(text)
@@ -101,8 +114,9 @@ class Model(Network):
     @property
     def classes(self) -> list[str]:
         """The names behind the scores, which are saved with the model."""
-        found = create("tn_classes", lib.tn_classes_new, self._handle)
-        return [decode(found.names[i]) for i in range(found.count)]
+        with reading(self._handle):
+            found = create("tn_classes", lib.tn_classes_new, self._handle)
+            return [decode(found.names[i]) for i in range(found.count)]
 
     @classes.setter
     def classes(self, names: Sequence[str]) -> None:
@@ -160,7 +174,8 @@ class Model(Network):
         nothing is copied and the error says why. With `strict=False`, the part before a new head
         is copied if it computes the same, and the names of all tensors left out are returned.
         """
-        return copy_weights(self, self._origin, original, strict)
+        with changing(self._handle):
+            return copy_weights(self, self._origin, original, strict)
 
 
 def operators() -> dict[str, str | None]:

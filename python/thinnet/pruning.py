@@ -7,8 +7,9 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from ._jobs import plain_result
 from ._loading import as_loader
-from ._native import check, create, lib
+from ._native import changing, check, create, lib
 from ._structs import Struct, patterns, read
 from ._tuning import TuningSettings, tune
 from .errors import ArgumentError, refuse_unused
@@ -101,7 +102,7 @@ def prune(
     chosen = as_pruning(pruning)
     trains = data is not None and 0 not in (settings.get("epochs"), settings.get("steps"))
     method = chosen._options(model) if trains else at_once(model, chosen)
-    return Result(**tune(lib.tn_job_prune, model, method, data, seed, settings).shared())
+    return tune(lib.tn_job_prune, model, method, data, seed, settings, plain_result)
 
 
 def mask_channels(model: Model, pruning: Pruning | float) -> None:
@@ -113,13 +114,17 @@ def mask_channels(model: Model, pruning: Pruning | float) -> None:
 def selection(model: Model, pruning: Pruning | None = None) -> Selection:
     """The tensors that would be pruned, and why the other weights stay dense."""
     options = (pruning or Pruning())._options(model)
-    found = create("tn_selection", lib.tn_selection_new, model._handle, options.pointer)
-    result: Selection = read(Selection, found)
+    with changing(model._handle, options.pointer):
+        found = create("tn_selection", lib.tn_selection_new, model._handle, options.pointer)
+        result: Selection = read(Selection, found)
     return result
 
 
 def channel_groups(model: Model, pruning: Pruning | None = None) -> list[ChannelGroup]:
     """The channels that can only be removed together."""
     options = replace(pruning or Pruning(), pattern="channels")._options(model)
-    found = create("tn_channel_groups", lib.tn_channel_groups_new, model._handle, options.pointer)
-    return [read(ChannelGroup, found.groups[i]) for i in range(found.count)]
+    with changing(model._handle, options.pointer):
+        found = create(
+            "tn_channel_groups", lib.tn_channel_groups_new, model._handle, options.pointer
+        )
+        return [read(ChannelGroup, found.groups[i]) for i in range(found.count)]

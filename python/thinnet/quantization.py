@@ -6,8 +6,18 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from ._jobs import result_fields
 from ._loading import as_loader
-from ._native import StrPath, check, create, decode, encode, ffi, lib
+from ._native import (
+    StrPath,
+    changing,
+    check,
+    create,
+    decode,
+    encode,
+    ffi,
+    lib,
+)
 from ._progress import new_bar
 from ._structs import Struct, read
 from ._tuning import TuningSettings, tune
@@ -172,12 +182,16 @@ def quantize(
     )
     trains = settings.get("epochs") or settings.get("steps")
     needed = None if trains else options.pointer.calibration.samples
-    job = tune(lib.tn_job_quantize, model, method, data, seed, settings, needed)
-    done = job.result
-    raised = [read(Finding, done.raised_layers[i]) for i in range(done.raised_layer_count)]
-    found = create("tn_quantization", lib.tn_quantization_new, model._handle)
-    result: Quantization = read(Quantization, found, raised_layers=raised, **job.shared())
-    return result
+
+    def collect(done: Any) -> Quantization:
+        raised = [read(Finding, done.raised_layers[i]) for i in range(done.raised_layer_count)]
+        found = create("tn_quantization", lib.tn_quantization_new, model._handle)
+        result: Quantization = read(
+            Quantization, found, raised_layers=raised, **result_fields(done)
+        )
+        return result
+
+    return tune(lib.tn_job_quantize, model, method, data, seed, settings, collect, needed)
 
 
 def calibrate(
@@ -196,10 +210,11 @@ def calibrate(
 
 def quantizers(model: Model) -> dict[str, Quantizer]:
     found = {}
-    for i in range(lib.tn_model_quantizer_count(model._handle)):
-        q = lib.tn_model_quantizer(model._handle, i)
-        scale, zero_point = (tuple(array[0 : q.channels]) for array in (q.scale, q.zero_point))
-        found[decode(q.tensor)] = read(Quantizer, q, scale=scale, zero_point=zero_point)
+    with changing(model._handle):
+        for i in range(lib.tn_model_quantizer_count(model._handle)):
+            q = lib.tn_model_quantizer(model._handle, i)
+            scale, zero_point = (tuple(array[0 : q.channels]) for array in (q.scale, q.zero_point))
+            found[decode(q.tensor)] = read(Quantizer, q, scale=scale, zero_point=zero_point)
     return found
 
 
@@ -269,6 +284,7 @@ def sensitivity(
     loader = sample_loader(model, data, samples)
     options = Struct("tn_refine_options", samples=samples, leave_out=leave_out)
     arguments = (model._handle, handle_of(loader), options.pointer)
-    found = create("tn_sensitivity", lib.tn_sensitivity_new, *arguments)
-    result: Sensitivity = read(Sensitivity, found)
+    with changing(*arguments):
+        found = create("tn_sensitivity", lib.tn_sensitivity_new, *arguments)
+        result: Sensitivity = read(Sensitivity, found)
     return result

@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from ._jobs import Finished, check_keywords, run_job
+from ._jobs import check_keywords, result_fields, run_job
 from ._native import lib
 from ._structs import Struct, read
 from ._tuning import trainer_options
@@ -68,23 +68,29 @@ def compress(
         "tn_compress_method", goal=goal, max_drop=max_drop, effort=effort, time_limit=time_limit
     )
 
-    def has_best(job: Finished) -> bool:
-        if best := job.result.search.best:
+    def has_best(done: Any) -> bool:
+        if best := done.search.best:
             warn(f"interrupted; this is the best model so far, that of trial {best}")
         return bool(best)
 
-    job = run_job(
+    def collect(done: Any) -> Compressed:
+        trials = [read(Trial, done.trials[i]) for i in range(done.trial_count)]
+        found = {
+            "model": model._adopt(done.model),
+            "best": trials[done.search.best],
+            "trials": trials,
+        }
+        result: Compressed = read(Compressed, done.search, **found, **result_fields(done))
+        return result
+
+    return run_job(
         lib.tn_job_compress,
         [model._handle, method.pointer],
         model,
         data,
         {**settings, "validation": validation, "batch": batch, "progress": progress},
+        collect,
         interrupted=has_best,
         trainer=trainer_options(None, loss),
         seed=seed,
     )
-    done = job.result
-    trials = [read(Trial, done.trials[i]) for i in range(done.trial_count)]
-    found = {"model": model._adopt(done.model), "best": trials[done.search.best], "trials": trials}
-    result: Compressed = read(Compressed, done.search, **found, **job.shared())
-    return result

@@ -1,19 +1,30 @@
 """Training, a step at a time or with `fit`."""
 
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 from typing_extensions import Unpack
 
-from ._jobs import check_keywords, run_job
+from ._jobs import check_keywords, result_fields, run_job
 from ._loading import as_loader
-from ._native import StrPath, check, create, encode, ffi, lib
+from ._native import (
+    StrPath,
+    changing,
+    check,
+    create,
+    encode,
+    ffi,
+    keep_using,
+    lib,
+    reading,
+)
 from ._network import Parameter
 from ._structs import Struct, read
 from ._tensors import Floats, as_array, floats_for, pointer_to
 from ._tuning import trainer_options
 from .data import Loader
-from .errors import ArgumentError, MismatchError
+from .errors import ArgumentError, BusyError, MismatchError
 from .losses import LossLike, loss_options
 from .model import Model, PruningSchedule
 from .optimizers import Optimizer, OptimizerLike, optimizer_options
@@ -58,17 +69,23 @@ class Trainer:
         self._handle = create("tn_trainer", lib.tn_trainer_new, model._handle, options.pointer)
         self._kept = [options]  # The callbacks and teachers that the library points to.
         self._followed: PruningSchedule | None = None
+        self._forward_thread = 0  # Of the last forward pass.
+        self._awaiting_backward: set[int] = set()  # Threads.
         self._follow_schedule()
 
     def _follow_schedule(self) -> None:
         """prune_low_magnitude() may come before or after the trainer is made."""
         if (schedule := self.model._schedule) and schedule is not self._followed:
-            self._set(lib.tn_trainer_prune, schedule._options(self.model))
-            self._followed = schedule
+            with changing(self._handle):
+                if schedule is not self._followed:  # Another thread may have come first.
+                    self._set(lib.tn_trainer_prune, schedule._options(self.model))
+                    self._followed = schedule
 
     def _set(self, function: Any, options: Struct) -> None:
         self._kept.append(options)
-        check(function(self._handle, options.pointer))
+        with changing(self._handle, options.pointer):
+            check(function(self._handle, options.pointer))
+            keep_using(self._handle, options.pointer)
 
     def _number(self, function: Any, *arguments: Any) -> float:
         out = ffi.new("double *")
@@ -77,7 +94,8 @@ class Trainer:
 
     @property
     def state(self) -> TrainerState:
-        state: TrainerState = read(TrainerState, lib.tn_trainer_get_state(self._handle))
+        with changing(self._handle):
+            state: TrainerState = read(TrainerState, lib.tn_trainer_get_state(self._handle))
         return state
 
     def prune(self, pruning: Pruning | float) -> None:
@@ -105,9 +123,12 @@ class Trainer:
         if settings.get("epochs") == 0 or settings.get("steps") == 0:
             raise ArgumentError("epochs and steps must be at least 1")
         self._follow_schedule()
-        job = run_job(lib.tn_job_fit, [self._handle], self.model, data, settings)
-        result: FitResult = read(FitResult, job.result.fit, **job.shared())
-        return result
+
+        def collect(done: Any) -> FitResult:
+            result: FitResult = read(FitResult, done.fit, **result_fields(done))
+            return result
+
+        return run_job(lib.tn_job_fit, [self._handle], self.model, data, settings, collect)
 
     def step(self, batch: Any) -> float:
         """Forward, backward and update. Gives the loss."""
@@ -118,19 +139,30 @@ class Trainer:
     def forward(self, batch: Any) -> float:
         self._follow_schedule()
         fed = self.model._feed(batch)
-        return self._number(lib.tn_trainer_forward, fed.handle)
+        with changing(self._handle):
+            self._forward_thread = get_ident()
+            self._awaiting_backward.add(self._forward_thread)
+            return self._number(lib.tn_trainer_forward, fed.handle)
 
     def backward(self) -> None:
         """Until the next update, gradients are the mean over all the batches that came here."""
-        check(lib.tn_trainer_backward(self._handle))
+        with changing(self._handle):
+            if get_ident() in self._awaiting_backward - {self._forward_thread}:
+                raise BusyError(
+                    "another thread's forward() came between this thread's forward() and "
+                    "backward(); use step(), which does both at once"
+                )
+            self._awaiting_backward.discard(self._forward_thread)
+            check(lib.tn_trainer_backward(self._handle))
 
     def update(self) -> None:
         check(lib.tn_trainer_update(self._handle))
 
     def _shape_of(self, name: str) -> tuple[int, ...]:
-        if not lib.tn_model_find_parameter(self.model._handle, encode(name)):
-            raise MismatchError(f'the model has no parameter "{name}"')
-        return Parameter(self.model, name).shape
+        with reading(self.model._handle):
+            if not lib.tn_model_find_parameter(self.model._handle, encode(name)):
+                raise MismatchError(f'the model has no parameter "{name}"')
+            return Parameter(self.model, name).shape
 
     def gradient(self, name: str) -> Floats:
         out = np.empty(self._shape_of(name), np.float32)
@@ -143,11 +175,12 @@ class Trainer:
 
     def gradients(self) -> dict[str, Floats]:
         """Those of all the parameters that have one."""
-        names = self.model.parameters
-        reached = (
-            name for name in names if lib.tn_trainer_has_gradient(self._handle, encode(name))
-        )
-        return {name: self.gradient(name) for name in reached}
+        with changing(self._handle):
+            names = self.model.parameters
+            reached = (
+                name for name in names if lib.tn_trainer_has_gradient(self._handle, encode(name))
+            )
+            return {name: self.gradient(name) for name in reached}
 
     def clip_gradients(self, max_norm: float) -> float:
         """Gives the norm from before."""
@@ -182,6 +215,7 @@ class Trainer:
     def load_checkpoint(self, path: StrPath, loader: Loader | None = None) -> None:
         """All must be set up as it was for the run that saved it."""
         place = ffi.NULL if loader is None else loader._handle
-        check(lib.tn_checkpoint_load(self._handle, place, encode(path)))
-        if loader is not None:
-            loader._is_partway = False
+        with changing(self._handle, place):
+            check(lib.tn_checkpoint_load(self._handle, place, encode(path)))
+            if loader is not None:
+                loader._is_partway = False

@@ -14,7 +14,8 @@ from cli_support import blobs, initializers, normal, runtime_outputs, save_graph
 from onnx import helper
 
 import thinnet as tn
-from thinnet._native import NATIVE, check
+from thinnet._library import NATIVE
+from thinnet._native import check
 from thinnet._structs import Struct
 
 CONTEXT = tn.Context(threads=1)

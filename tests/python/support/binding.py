@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from thinnet._native import ffi, lib
+from thinnet._library import ffi, lib
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("THINNET_BUILD", ROOT / "build"))
