@@ -1,6 +1,7 @@
-"""What was released stays: each line of api.txt names a thing and lists what must hold of it.
+"""What a release promised stays: each line of api.txt names a thing and lists what must hold of it.
 
-More may be added to the API. At a release, THINNET_PIN_API=1 adds that to the file.
+A release promises what its README, manual and examples show. THINNET_PIN_API=1 adds that to the
+file.
 """
 
 import enum
@@ -9,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from binding import ffi, lib
+from binding import ROOT, ffi, lib
 from cli_support import write_blobs
 
 import thinnet as tn
@@ -19,6 +20,11 @@ PINNED = Path(__file__).with_name("api.txt")
 # Callers allocate these, or arrays of them, and do not tell the library their size.
 CANNOT_GROW = "shape tensor classes metrics fit_result compress_result prune_target layer_bits"
 KEYED_BY_NAMES = ("kernels", "outputs")
+# Python classes that the manual shows only as what a call returns.
+RETURNED = "Loader FitResult Inspection Metrics Port Preprocess Profile Quantizer Selection Trial"
+MANUAL = ("README.md", "docs/*.md", "examples/**/*.c", "examples/**/*.py")
+# The manual describes these as a group, and no program can do without them.
+SHOWN_AS_GROUPS = r"tn_(batch_(new|get|set|name|tensor.*)|model_(in|out)put.*|model_\w*quantizer.*)"
 
 
 def c_api():
@@ -102,18 +108,47 @@ def command_line(thinnet, folder):
         yield f"{command} --json", keys_of(thinnet.json(command, *arguments, "--threads", 1))
 
 
+def promised_in_c(api, words):
+    """The functions that are shown, the types that they need, and how those are made and freed."""
+    names = set()
+    found = {n for n in api if n in words or re.fullmatch(SHOWN_AS_GROUPS, n)}
+    while found := found - names:
+        names |= found
+        types = set(re.findall(r"tn_\w+", " ".join(fact for n in found for fact in api[n])))
+        found = api.keys() & {name + end for name in types for end in ("", "_init", "_free")}
+    return {name: facts for name, facts in api.items() if name in names}
+
+
+def promised_in_python(api, words):
+    """What is shown by name, with all its positional arguments, and the exceptions."""
+    words = words | set(RETURNED.split()) | {name for name in tn.__all__ if name.endswith("Error")}
+    for name, facts in api.items():
+        if set(re.findall(r"\w+", name)) <= words:
+            is_whole = name.endswith(("Error", "Warning"))
+            yield (
+                name,
+                [f for f in facts if is_whole or f[0] in "*0123456789" or f.split("=")[0] in words],
+            )
+
+
+def promised(api, manual):
+    """Flags count as keywords too, since Python takes them so."""
+    words = set(re.findall(r"\w+", manual + manual.replace("--", " ").replace("-", "_")))
+    c = {name: facts for name, facts in api.items() if name.lower().startswith("tn_")}
+    python = {name: facts for name, facts in api.items() if name.startswith("thinnet")}
+    commands = {name: facts for name, facts in api.items() if name not in c | python}
+    return promised_in_c(c, words) | dict(promised_in_python(python, words)) | commands
+
+
 def test_all_that_was_released_still_holds(thinnet, tmp_path):
     parts = *c_api(), *python_api(), *command_line(thinnet, tmp_path)
     today = {name: [f.replace(" ", "") for f in dict.fromkeys(facts)] for name, facts in parts}
     lines = (line.split(": ", 1) for line in PINNED.read_text().splitlines())
-    lost = [
-        f"{name}: {fact}"
-        for name, facts in lines
-        for fact in facts.split()
-        if fact not in today.get(name, ())
-    ]
+    pinned = {name: facts.split() for name, facts in lines}
+    lost = [f"{n}: {fact}" for n in pinned for fact in pinned[n] if fact not in today.get(n, ())]
     assert not lost
     if os.environ.get("THINNET_PIN_API"):
-        PINNED.write_text(
-            "".join(f"{n}: {' '.join(facts)}\n" for n, facts in today.items() if facts)
-        )
+        manual = " ".join(file.read_text() for pattern in MANUAL for file in ROOT.glob(pattern))
+        for name, facts in promised(today, manual).items():
+            pinned[name] = dict.fromkeys([*pinned.get(name, ()), *facts])
+        PINNED.write_text("".join(f"{n}: {' '.join(f)}\n" for n, f in pinned.items() if f))
