@@ -247,8 +247,8 @@ static outcome run(session *s) {
     TRY(check_output_name(text_or_null(c, FLAG_OUTPUT)));
     TRY(session_load_runnable_model(s, c->operands[0]));
     tn_dataset_options columns = data_options(c);
-    CHECK(tn_dataset_open_inputs_with(&s->dataset, s->context, c->operands + 1,
-                                      c->operand_count - 1, &columns));
+    CHECK(tn_dataset_open_unlabelled(&s->dataset, s->context, c->operands + 1, c->operand_count - 1,
+                                     &columns));
     tn_job_options options;
     tn_job_options_init(&options, sizeof options);
     options.batch = integer_or(c, FLAG_BATCH, 0);

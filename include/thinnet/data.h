@@ -36,13 +36,11 @@ TN_API void tn_dataset_options_init(tn_dataset_options *options, size_t size);
  * has one. */
 TN_API tn_status tn_dataset_open(tn_dataset **out, tn_context *context, const char *path,
                                  const tn_dataset_options *options);
-/* The samples of .npy, .npz and image files, in order and without labels, as the test split. */
-TN_API tn_status tn_dataset_open_inputs(tn_dataset **out, tn_context *context,
-                                        const char *const *paths, size_t count);
-/* The same, with the columns that `options` names left out. Its paths are not used. */
-TN_API tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *context,
-                                             const char *const *paths, size_t count,
-                                             const tn_dataset_options *options);
+/* The samples of .npy, .npz and image files, in order and without labels, as the test split. The
+ * columns that `options` names are left out; its paths are not used. */
+TN_API tn_status tn_dataset_open_unlabelled(tn_dataset **out, tn_context *context,
+                                            const char *const *paths, size_t count,
+                                            const tn_dataset_options *options);
 /* A set over the caller's arrays, whose first axis counts samples: one for each model input, by
  * its name or as "x", and labels as TN_TARGET or "y". Any split may be NULL. The elements are not
  * copied, and must outlive the set. `train` may hold all splits, under names like "x_test". */

@@ -27,10 +27,8 @@ TN_API void tn_layers_options_init(tn_layers_options *options, size_t size);
 TN_API tn_status tn_model_new(tn_model **out, tn_context *context, const tn_shape *input_shape,
                               const char *layers, const tn_layers_options *options);
 
-/* "lenet-300-100", "small-cnn" and "resnet-18"; NULL past the end. */
-TN_API const char *tn_architecture_name(size_t index);
-/* One of those, ending in logits. A NULL `input_shape` is the architecture's own (3x32x32 for
- * resnet-18, else 1x28x28), and 0 `classes` stands for 10. */
+/* "lenet-300-100", "small-cnn" or "resnet-18", ending in logits. A NULL `input_shape` is the
+ * architecture's own (3x32x32 for resnet-18, else 1x28x28), and 0 `classes` stands for 10. */
 TN_API tn_status tn_model_new_architecture(tn_model **out, tn_context *context, const char *name,
                                            const tn_shape *input_shape, int classes,
                                            const tn_layers_options *options);

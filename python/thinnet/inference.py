@@ -31,7 +31,7 @@ def open_inputs(model: Model, files: Sequence[StrPath], ignore: Columns | None) 
     arguments = model.context._handle, paths, len(paths), options.pointer
     dataset = Dataset.__new__(Dataset)
     dataset.context = model.context
-    dataset._handle = create("tn_dataset", lib.tn_dataset_open_inputs_with, *arguments)
+    dataset._handle = create("tn_dataset", lib.tn_dataset_open_unlabelled, *arguments)
     return dataset
 
 

@@ -177,9 +177,9 @@ static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size
     return apply_options(&r, sources, count);
 }
 
-tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *context,
-                                      const char *const *paths, size_t count,
-                                      const tn_dataset_options *options) {
+tn_status tn_dataset_open_unlabelled(tn_dataset **out, tn_context *context,
+                                     const char *const *paths, size_t count,
+                                     const tn_dataset_options *options) {
     REQUIRE_ARGUMENT(out);
     *out = NULL;
     REQUIRE_ARGUMENT(context);
@@ -190,11 +190,6 @@ tn_status tn_dataset_open_inputs_with(tn_dataset **out, tn_context *context,
     TRY(options_read(&full, sizeof full, options, "tn_dataset_options"));
     TRY(begin(out, context));
     return keep_if_fine(out, open_inputs(*out, paths, count, &full));
-}
-
-tn_status tn_dataset_open_inputs(tn_dataset **out, tn_context *context, const char *const *paths,
-                                 size_t count) {
-    return tn_dataset_open_inputs_with(out, context, paths, count, NULL);
 }
 
 static tn_status borrow_array(tn_dataset *dataset, const tn_batch *batch, size_t index,

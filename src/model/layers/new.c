@@ -65,10 +65,6 @@ static const architecture architectures[] = {
     {"resnet-18", {3, {3, 32, 32}}, "conv:64:3:bias=false,bn,relu", add_resnet_stages, "fc"},
 };
 
-const char *tn_architecture_name(size_t index) {
-    return index < COUNT_OF(architectures) ? architectures[index].name : NULL;
-}
-
 bool model_was_built_here(const tn_model *model) {
     const graph *g = model->graph;
     bool has_own_name = !g->name || strcmp(g->name, UNNAMED_GRAPH) == 0;

@@ -296,7 +296,7 @@ static tn_status read_table(workbench *w) {
 static tn_status read_inputs(workbench *w) {
     TRY(load(w, "cluster/net.onnx"));
     path arrays = path_in(w->shop->folder, "x.npy");
-    TRY(tn_dataset_open_inputs(&w->dataset, w->context, &(const char *){arrays.text}, 1));
+    TRY(tn_dataset_open_unlabelled(&w->dataset, w->context, &(const char *){arrays.text}, 1, NULL));
     OPTIONS(tn_loader_options, options);
     options.split = TN_SPLIT_TEST;
     TRY(tn_loader_new(&w->validation, w->dataset, w->model, &options));

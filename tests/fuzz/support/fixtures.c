@@ -99,7 +99,7 @@ void load_as_data(const char *path, const char *label_column) {
 
 void load_as_inputs(const char *path) {
     tn_dataset *dataset;
-    if (succeeds(tn_dataset_open_inputs(&dataset, context, &path, 1)))
+    if (succeeds(tn_dataset_open_unlabelled(&dataset, context, &path, 1, NULL)))
         use_dataset(dataset);
 }
 

@@ -58,7 +58,13 @@ class Dataset:
         self.context = Context(threads)
         if inputs:
             paths = [c_text(each) for each in inputs]
-            arguments = lib.tn_dataset_open_inputs, self.context.handle, paths, len(paths)
+            arguments = (
+                lib.tn_dataset_open_unlabelled,
+                self.context.handle,
+                paths,
+                len(paths),
+                ffi.NULL,
+            )
         else:
             fields = {name: c_text(value) for name, value in fields.items()}
             chosen = options("tn_dataset_options", **fields)
