@@ -11,8 +11,6 @@ outcome inputs_apply_flags(const command_line *c, tn_model *model);
  * --input-shape, else from the size of photos that the model stores. False if neither says. */
 bool inputs_open_shape(const command_line *c, const tn_model *model, tn_shape *sample);
 
-/* Whether any size but the batch's is left open. */
-bool port_is_open(const tn_port *port);
 /* The port's shape for a batch, with open sizes from `sample`, which may be NULL. False if any
  * stay open. */
 bool port_shape(const tn_port *port, int64_t batch, const tn_shape *sample, tn_shape *shape);

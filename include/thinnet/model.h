@@ -54,9 +54,15 @@ TN_API size_t tn_model_input_count(const tn_model *model);
 TN_API const tn_port *tn_model_input(const tn_model *model, size_t index);
 TN_API size_t tn_model_output_count(const tn_model *model);
 TN_API const tn_port *tn_model_output(const tn_model *model, size_t index);
-/* One sample's shape, in the layout of the first input that leaves sizes open, or else of the
- * first: `asked`, where an image's channels may stand at either end, or with NULL the size of
- * photos that the model stores. False if that does not fit, or is not known. */
+/* Whether any size but the batch's is left open. */
+TN_API bool tn_port_is_open(const tn_port *port);
+/* Whether a batch of samples of this shape fits the port. */
+TN_API bool tn_port_accepts(const tn_port *port, const tn_shape *sample);
+/* The input that a sample's shape is for: the first that leaves sizes open, or else the first. */
+TN_API const tn_port *tn_model_shaped_input(const tn_model *model);
+/* One sample's shape, in the layout of that input: `asked`, where an image's channels may stand at
+ * either end, or with NULL the size of photos that the model stores. False if that does not fit, or
+ * is not known. */
 TN_API bool tn_model_sample_shape(const tn_model *model, const tn_shape *asked, tn_shape *sample);
 /* The index of the output that labels are for unless they name one: the first of floats from which
  * no layer computes another. So of (features, logits) or (class, probabilities) it is the second.

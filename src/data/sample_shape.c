@@ -8,26 +8,27 @@ enum {
     MOST_COLOURS = 4
 };
 
-bool port_is_open(const tn_port *port) {
+bool tn_port_is_open(const tn_port *port) {
+    if (!port)
+        return false;
     bool open = port->shape.rank < 0;
     for (int i = 1; i < port->shape.rank; i++)
         open |= port->shape.dims[i] < 0;
     return open;
 }
 
-static bool port_accepts(const tn_port *port, const tn_shape *sample) {
-    if (port->shape.rank < 0)
-        return true;
+bool tn_port_accepts(const tn_port *port, const tn_shape *sample) {
+    if (!port || !sample || port->shape.rank < 0)
+        return port && sample;
     bool fits = port->shape.rank == sample->rank + 1;
     for (int i = 0; fits && i < sample->rank; i++)
         fits = port->shape.dims[i + 1] < 0 || port->shape.dims[i + 1] == sample->dims[i];
     return fits;
 }
 
-/* The first open input, else the first. */
-static const tn_port *shaped_input(const tn_model *model) {
+const tn_port *tn_model_shaped_input(const tn_model *model) {
     for (size_t i = 0; i < tn_model_input_count(model); i++)
-        if (port_is_open(tn_model_input(model, i)))
+        if (tn_port_is_open(tn_model_input(model, i)))
             return tn_model_input(model, i);
     return tn_model_input(model, 0);
 }
@@ -38,7 +39,7 @@ static bool fit_layout(const tn_port *port, tn_shape *sample) {
     const tn_shape layouts[] = {*sample, {3, {d[1], d[2], d[0]}}, {3, {d[2], d[0], d[1]}}};
     const bool plausible[] = {true, d[0] <= MOST_COLOURS, d[2] <= MOST_COLOURS};
     for (size_t i = 0; i < (sample->rank == 3 ? COUNT_OF(layouts) : 1); i++) {
-        if (plausible[i] && port_accepts(port, &layouts[i])) {
+        if (plausible[i] && tn_port_accepts(port, &layouts[i])) {
             *sample = layouts[i];
             return true;
         }
@@ -47,7 +48,7 @@ static bool fit_layout(const tn_port *port, tn_shape *sample) {
 }
 
 bool tn_model_sample_shape(const tn_model *model, const tn_shape *asked, tn_shape *sample) {
-    const tn_port *port = shaped_input(model);
+    const tn_port *port = tn_model_shaped_input(model);
     if (!port || !sample)
         return false;
     if (asked) {
@@ -55,7 +56,8 @@ bool tn_model_sample_shape(const tn_model *model, const tn_shape *asked, tn_shap
         return fit_layout(port, sample);
     }
     tn_preprocess *stored;
-    if (!port_is_open(port) || port->shape.rank != 4 || tn_preprocess_new(&stored, model) != TN_OK)
+    if (!tn_port_is_open(port) || port->shape.rank != 4 ||
+        tn_preprocess_new(&stored, model) != TN_OK)
         return false;
     int64_t channels = MAX(port->shape.dims[1], port->shape.dims[3]);
     *sample = (tn_shape){3, {channels, stored->height, stored->width}};
@@ -64,6 +66,6 @@ bool tn_model_sample_shape(const tn_model *model, const tn_shape *asked, tn_shap
 }
 
 bool model_open_shape(const tn_model *model, const tn_shape *asked, tn_shape *sample) {
-    const tn_port *port = shaped_input(model);
-    return port && port_is_open(port) && tn_model_sample_shape(model, asked, sample);
+    return tn_port_is_open(tn_model_shaped_input(model)) &&
+           tn_model_sample_shape(model, asked, sample);
 }

@@ -4,8 +4,6 @@
 
 #include <thinnet/model.h>
 
-/* Whether any size but the batch's is left open. */
-bool port_is_open(const tn_port *port);
 /* As tn_model_sample_shape(), but false too where no size is open. */
 bool model_open_shape(const tn_model *model, const tn_shape *asked, tn_shape *sample);
 

@@ -39,7 +39,7 @@ static void count_macs(first_look *look, const tn_batch *batch) {
     tn_inspect_options options;
     tn_inspect_options_init(&options, sizeof options);
     options.layers_only = true;
-    if (first && first->shape.rank > 0 && port_is_open(input)) {
+    if (first && first->shape.rank > 0 && tn_port_is_open(input)) {
         shape = sample_shape_of(&first->shape);
         options.input_shape = &shape;
     }

@@ -51,8 +51,8 @@ size_t affordable_batch(const tn_job *job, size_t most) {
         size_t fitting = 2 * (size_t)LEAST_BATCH;
         /* Each token of a text stands for a long vector, as does whatever leaves its size open. */
         bool is_tokens = port->dtype == TN_INT64 || port->dtype == TN_INT32;
-        if (!is_tokens && (has_sample || !port_is_open(port))) {
-            size_t elements = port_is_open(port)
+        if (!is_tokens && (has_sample || !tn_port_is_open(port))) {
+            size_t elements = tn_port_is_open(port)
                                   ? tn_shape_count(&shape)
                                   : (size_t)shape_product(&port->shape, 1, port->shape.rank);
             fitting = BATCH_ELEMENTS / MAX(elements, 1);

@@ -28,7 +28,7 @@ static bool has_fixed_width(const tn_model *model, const output *o) {
     const tn_shape *declared = &tn_model_output(model, o->index)->shape;
     bool is_open = false;
     for (size_t i = 0; i < tn_model_input_count(model); i++)
-        is_open |= port_is_open(tn_model_input(model, i));
+        is_open |= tn_port_is_open(tn_model_input(model, i));
     return !is_open || (o->axis < declared->rank && declared->dims[o->axis] > 0);
 }
 
