@@ -1,4 +1,4 @@
-/* Writing a program's own files as safely as the library writes models. */
+/* Checks a path before work starts whose result goes there. */
 #ifndef THINNET_FILES_H
 #define THINNET_FILES_H
 
@@ -10,10 +10,6 @@ extern "C" {
 
 /* Fails if a file could not be written at `path` now. It changes nothing. */
 TN_API tn_status tn_check_writable(const char *path);
-
-/* A file already at `path` is replaced whole or not at all, and keeps its permissions. A symbolic
- * link is followed. A device or a pipe is written to directly. */
-TN_API tn_status tn_write_file(const char *path, const void *data, size_t bytes);
 
 #ifdef __cplusplus
 }

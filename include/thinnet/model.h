@@ -33,7 +33,8 @@ typedef struct tn_save_options {
 } tn_save_options;
 
 TN_API void tn_save_options_init(tn_save_options *options, size_t size);
-/* Writes ONNX. A file already at `path` is replaced whole or not at all. */
+/* Writes ONNX. A file already at `path` is replaced whole or not at all, and keeps its permissions.
+ * A symbolic link is followed. A device or a pipe is written to directly. */
 TN_API tn_status tn_model_save(const tn_model *model, const char *path,
                                const tn_save_options *options);
 /* The size of the files, external data included, that the model was loaded from; else 0. */

@@ -186,10 +186,7 @@ tn_status tn_check_writable(const char *path) {
     return status;
 }
 
-tn_status tn_write_file(const char *path, const void *data, size_t bytes) {
-    REQUIRE_ARGUMENT(path);
-    if (bytes)
-        REQUIRE_ARGUMENT(data);
+tn_status atomic_file_put(const char *path, const void *data, size_t bytes) {
     atomic_file file;
     tn_status status = atomic_file_open(&file, path);
     if (status == TN_OK) {

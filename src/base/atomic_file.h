@@ -1,4 +1,5 @@
-/* Files that appear whole or not at all. See tn_write_file() for links, modes and devices. */
+/* Files that appear whole or not at all. One that is replaced keeps its permissions, a
+ * symbolic link is followed, and a device or a pipe is written to directly. */
 #ifndef BASE_ATOMIC_FILE_H
 #define BASE_ATOMIC_FILE_H
 
@@ -27,5 +28,8 @@ tn_status atomic_file_sync(atomic_file *file);
 tn_status atomic_file_commit(atomic_file *file);
 /* Without a commit, nothing is left behind. A zeroed file may be closed too. */
 void atomic_file_close(atomic_file *file);
+
+/* All of those steps at once. */
+tn_status atomic_file_put(const char *path, const void *data, size_t bytes);
 
 #endif

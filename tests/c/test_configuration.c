@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <thinnet/files.h>
 #include <thinnet/layers.h>
 
+#include "base/atomic_file.h"
 #include "base/checked.h"
 #include "data/configuration.h"
 #include "data/preprocess.h"
@@ -86,7 +86,7 @@ static tn_model *classifier(tn_context *context, int side) {
 static void put_file(const char *path, const char *text) {
     unlink(path);
     if (text)
-        ASSERT_OK(tn_write_file(path, text, strlen(text)));
+        ASSERT_OK(atomic_file_put(path, text, strlen(text)));
 }
 
 TEST(files_beside_the_model_or_above_it) {

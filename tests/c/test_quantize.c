@@ -6,6 +6,7 @@
 
 #include <thinnet/thinnet.h>
 
+#include "base/atomic_file.h"
 #include "compress/quantize/search.h"
 #include "model/model.h"
 #include "onnx/reader.h"
@@ -91,7 +92,7 @@ static void write_config(const char *path) {
         "\"params\": {\"is_quantized\": \"True\"}}, \"params\": {}, \"op_type\": {},"
         "\"supergroups\": [{\"op_list\": [\"Gemm\", \"Relu\"]}],"
         "\"model_input\": {\"is_input_quantized\": \"True\"}, \"model_output\": {}}";
-    ASSERT_OK(tn_write_file(path, text, sizeof text - 1));
+    ASSERT_OK(atomic_file_put(path, text, sizeof text - 1));
 }
 
 TEST(every_way_to_quantize_keeps_the_outputs) {

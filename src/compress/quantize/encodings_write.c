@@ -1,5 +1,4 @@
-#include <thinnet/files.h>
-
+#include "base/atomic_file.h"
 #include "base/checked.h"
 #include "base/group.h"
 #include "base/memory.h"
@@ -59,7 +58,7 @@ static tn_status write_json(const json_t *file, const char *path) {
     tn_status status = FAIL(TN_ERROR_MEMORY, "out of memory while writing %s", path);
     if (text && length && json_dumpb(file, text, length, flags) == length) {
         text[length] = '\n';
-        status = tn_write_file(path, text, length + 1);
+        status = atomic_file_put(path, text, length + 1);
     }
     mem_free(text);
     return status;

@@ -1,8 +1,8 @@
 /* The page about a job: one file, with no scripts and nothing to fetch. */
 #include <stdlib.h>
 #include <string.h>
-#include <thinnet/files.h>
 
+#include "base/atomic_file.h"
 #include "base/clock.h"
 #include "base/group.h"
 #include "jobs/report/sections.h"
@@ -56,7 +56,7 @@ tn_status tn_job_write_report(tn_job *job, const char *path, const char *command
     }
     buffer_add(&page, "</main></body></html>\n");
     tn_status status = page.failed ? FAIL(TN_ERROR_MEMORY, "out of memory while writing %s", path)
-                       : group_leads(job->context) ? tn_write_file(path, page.text, page.length)
+                       : group_leads(job->context) ? atomic_file_put(path, page.text, page.length)
                                                    : TN_OK;
     free(page.text);
     return status;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "graph/shape.h"
 
@@ -104,7 +105,7 @@ static tn_status inspect(workbench *w) {
     tn_channel_groups *groups;
     TRY(tn_channel_groups_new(&groups, w->model, NULL));
     tn_channel_groups_free(groups);
-    return tn_write_file(OWN(w, "figures"), figures, sizeof figures);
+    return atomic_file_put(OWN(w, "figures"), figures, sizeof figures);
 }
 
 static tn_status train(workbench *w) {
@@ -243,7 +244,7 @@ static tn_status measure_sensitivity(workbench *w) {
     TRY(tn_sensitivity_new(&found, w->model, w->validation, NULL));
     double sqnr = found->all->sqnr;
     tn_sensitivity_free(found);
-    return tn_write_file(OWN(w, "figures"), &sqnr, sizeof sqnr);
+    return atomic_file_put(OWN(w, "figures"), &sqnr, sizeof sqnr);
 }
 
 static tn_status play_lottery(workbench *w) {

@@ -9,6 +9,7 @@
 #include <jpeglib.h>
 #include <png.h>
 
+#include "base/atomic_file.h"
 #include "base/checked.h"
 #include "base/digest.h"
 #include "base/name_map.h"
@@ -95,9 +96,9 @@ void workshop_open(workshop *shop) {
         ASSERT_OK(path_make_folders(path_in(folder, j->name).text));
     write_arrays(folder);
     write_photos(folder);
-    ASSERT_OK(tn_write_file(path_in(folder, "table.csv").text, TABLE, strlen(TABLE)));
+    ASSERT_OK(atomic_file_put(path_in(folder, "table.csv").text, TABLE, strlen(TABLE)));
     ASSERT_OK(
-        tn_write_file(path_in(folder, "aimet.json").text, CONFIGURATION, strlen(CONFIGURATION)));
+        atomic_file_put(path_in(folder, "aimet.json").text, CONFIGURATION, strlen(CONFIGURATION)));
 }
 
 static int remove_entry(const char *name, const struct stat *file, int kind, struct FTW *walk) {

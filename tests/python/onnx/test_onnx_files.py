@@ -334,14 +334,18 @@ def test_a_full_disk_leaves_the_earlier_files(external, room, pair):
     assert {file: file.read_bytes() for file in pair.parent.iterdir()} == before
 
 
+def model_giving(output):
+    return Model(parse(f"(float[n, 2] x) => (float[n, 2] {output}) {{ {output} = Relu(x) }}"))
+
+
 def test_writing_follows_links_and_keeps_modes(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     link.symlink_to("real")
-    check(lib.tn_write_file(bytes(link), b"first", 5))
+    model_giving("first").save(link)
     real.chmod(0o640)
     check(lib.tn_check_writable(bytes(link)))
-    check(lib.tn_write_file(bytes(link), b"second", 6))
-    assert (real.read_bytes(), real.stat().st_mode & 0o777) == (b"second", 0o640)
+    model_giving("second").save(link)
+    assert (onnx.load(real).graph.output[0].name, real.stat().st_mode & 0o777) == ("second", 0o640)
     assert link.is_symlink()
     assert sorted(tmp_path.iterdir()) == [link, real]
 
@@ -351,8 +355,8 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe)
     check(lib.tn_check_writable(bytes(pipe)))
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        check(lib.tn_write_file(bytes(pipe), b"through", 7))
-        assert reader.read() == b"through"
+        model_giving("through").save(pipe)
+        assert onnx.load_from_string(reader.read()).graph.output[0].name == "through"
     assert pipe.is_fifo()
 
 
