@@ -24,9 +24,6 @@ typedef enum tn_metric {
     TN_METRIC_CUSTOM = 10     /* 0.01 of a tn_metric_function's mean. */
 } tn_metric;
 
-/* As the command line spells it, such as "balanced-accuracy". NULL for an unknown one. */
-TN_API const char *tn_metric_name(tn_metric metric);
-
 /* Writes a score for each of the batch's `samples`, higher being better. `outputs` are those of the
  * model that is scored, which is the original too in its turn. `batch` has the inputs and labels.
  */

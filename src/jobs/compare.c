@@ -58,7 +58,7 @@ static tn_status evaluate(tn_job *job, const void *method) {
     json_t *result = json_object();
     const tn_fidelity *f = job->result.fidelity;
     put_figures(result, &job->history.before.figures);
-    put_text(result, "metric", f ? tn_metric_name(f->metric) : NULL);
+    put_text(result, "metric", f ? metric_name(f->metric) : NULL);
     put_number(result, "score", f ? f->before : NAN);
     summary_end(job, result);
     return TN_OK;

@@ -122,7 +122,7 @@ void put_figures(json_t *object, const figures *found) {
 
 static void put_finding(json_t *object, const tn_fidelity *f) {
     put_text(object, "name", f->output);
-    put_text(object, "metric", tn_metric_name(f->metric));
+    put_text(object, "metric", metric_name(f->metric));
     put_number(object, "drop", f->drop);
     put_number(object, "margin", f->margin);
     put_count(object, "samples", f->samples);

@@ -20,12 +20,12 @@ static const struct {
     [TN_METRIC_CUSTOM] = {"custom", NULL}, /* It reads whole batches, not one output's samples. */
 };
 
-const char *tn_metric_name(tn_metric name) {
+const char *metric_name(tn_metric name) {
     return (size_t)name < COUNT_OF(metrics) ? metrics[name].name : NULL;
 }
 
 tn_status metric_check(tn_metric name, tn_metric_function function) {
-    if (!tn_metric_name(name))
+    if (!metric_name(name))
         return FAIL(TN_ERROR_ARGUMENT, "unknown metric %d", name);
     if (function ? name != TN_METRIC_AUTO && name != TN_METRIC_CUSTOM : name == TN_METRIC_CUSTOM)
         return FAIL(TN_ERROR_ARGUMENT,

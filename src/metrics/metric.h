@@ -30,6 +30,8 @@ typedef struct metric {
 extern const metric metric_classes, metric_cosine, metric_detections, metric_error,
     metric_perplexity;
 
+/* As the command line spells it, such as "balanced-accuracy". NULL for an unknown one. */
+const char *metric_name(tn_metric name);
 /* Of a pair of options. */
 tn_status metric_check(tn_metric name, tn_metric_function function);
 const metric *metric_for(tn_metric name);

@@ -9,6 +9,7 @@
 #include "graph/dtype.h"
 #include "graph/shape.h"
 #include "metrics/boxes.h"
+#include "metrics/metric.h"
 #include "metrics/scale.h"
 #include "metrics/signature.h"
 #include "metrics/tokens.h"
@@ -226,7 +227,7 @@ static tn_metric usual_metric(const survey *s, const output *o) {
 }
 
 static tn_status refuse_metric(const output *o, const char *need) {
-    return FAIL(TN_ERROR_MISMATCH, "the metric %s needs %s", tn_metric_name(o->metric), need);
+    return FAIL(TN_ERROR_MISMATCH, "the metric %s needs %s", metric_name(o->metric), need);
 }
 
 /* A metric that was asked for says what the output is, where the labels allow that. */
