@@ -42,7 +42,8 @@ struct backend {
     struct timesheet *timesheet; /* Owned. While there is one, each kernel's time goes into it. */
     void (*destroy)(backend *self);
 
-    /* Tensor memory, aligned to a cache line. Failures behave as in base/memory.h. */
+    /* Tensor memory, aligned to a cache line. Failures behave as in base/memory.h. `release`
+     * also takes what mem_alloc_aligned() gave. */
     void *(*allocate)(backend *self, size_t bytes);
     void (*release)(backend *self, void *buffer);
     void (*upload)(backend *self, void *buffer, const void *host, size_t bytes);

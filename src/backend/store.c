@@ -23,25 +23,35 @@ static void free_parameter(store *s, parameter *p) {
     mem_free(p);
 }
 
-tn_status store_add(parameter **out, store *s, const tn_parameter_info *info, const float *values) {
+tn_status store_adopt(parameter **out, store *s, const tn_parameter_info *info,
+                      const float *values) {
     size_t count = tn_shape_count(&info->shape);
     if (count > UINT32_MAX)
         return FAIL(TN_ERROR_UNSUPPORTED, "parameter \"%s\" has %zu elements; the limit is %u",
                     info->name, count, UINT32_MAX);
     TRY(mem_reserve(&s->items, &s->capacity, s->count + 1, sizeof *s->items));
     parameter *p = mem_alloc(1, sizeof *p);
-    if (!p)
-        return TN_ERROR_MEMORY;
-    p->info = *info;
-    p->info.count = p->info.survivors = count;
-    p->values = s->backend->allocate(s->backend, count * sizeof *values);
-    if (!p->values || name_map_put(&s->by_name, info->name, p) != TN_OK) {
-        free_parameter(s, p);
+    if (!p || name_map_put(&s->by_name, info->name, p) != TN_OK) {
+        mem_free(p);
         return TN_ERROR_MEMORY;
     }
-    s->backend->upload(s->backend, parameter_edit(p), values, count * sizeof *values);
+    *p = (parameter){.info = *info, .values = values};
+    parameter_edit(p); /* Gives it a first version. */
+    p->info.count = p->info.survivors = count;
     *out = s->items[s->count++] = p;
     return TN_OK;
+}
+
+tn_status store_add(parameter **out, store *s, const tn_parameter_info *info, const float *values) {
+    size_t bytes = tn_shape_count(&info->shape) * sizeof *values;
+    float *copy = s->backend->allocate(s->backend, bytes);
+    if (!copy)
+        return TN_ERROR_MEMORY;
+    s->backend->upload(s->backend, copy, values, bytes);
+    tn_status status = store_adopt(out, s, info, copy);
+    if (status != TN_OK)
+        s->backend->release(s->backend, copy);
+    return status;
 }
 
 void store_remove(store *s, parameter *p) {

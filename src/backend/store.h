@@ -39,6 +39,9 @@ static inline bool parameter_is_prunable(const parameter *p) {
 /* Adds a dense parameter with a copy of `values`. It borrows the strings in `info`, and sets
  * `count` and `survivors` from the shape. */
 tn_status store_add(parameter **out, store *s, const tn_parameter_info *info, const float *values);
+/* The same with no copy: on success the store owns `values`, which are from mem_alloc_aligned(). */
+tn_status store_adopt(parameter **out, store *s, const tn_parameter_info *info,
+                      const float *values);
 /* Frees the parameter; the others keep their order. */
 void store_remove(store *s, parameter *p);
 /* The same for many, in linear time: forget each, and then sweep. */

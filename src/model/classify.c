@@ -204,8 +204,7 @@ static tn_status adopt(tn_model *model, const survey *s, edge *e) {
     if (!e->parameter) {
         if (!is_parameter(s, e))
             return TN_OK;
-        TRY(store_add(&e->parameter, &model->store, &info, e->data));
-        mem_free(e->data);
+        TRY(store_adopt(&e->parameter, &model->store, &info, e->data));
         e->data = NULL;
     }
     tn_parameter_info *kept = &e->parameter->info;

@@ -2,11 +2,13 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include <jansson.h>
 #include <thinnet/cluster.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 #include "model/classify.h"
 #include "model/fixed.h"
 #include "model/quantizers.h"
@@ -14,6 +16,7 @@
 enum {
     FORMAT_VERSION = 1,
     PRUNED_ABOVE_PERCENT = 5,
+    ZERO_SAMPLES = 1024,
     FLOAT_DIGITS = 9
 };
 
@@ -22,8 +25,19 @@ static bool stays_fixed(const parameter *p) {
     return p->info.fixed_reason && p->info.frozen;
 }
 
+/* Spares a dense weight a pass over all its values. The chance that the samples miss every zero of
+ * one that counts as pruned is below 1e-22. */
+static bool may_have_many_zeros(const parameter *p) {
+    if (p->positions || p->info.count <= ZERO_SAMPLES)
+        return true;
+    for (size_t i = 0; i < ZERO_SAMPLES; i++)
+        if (p->values[random_below(0, i, p->info.count)] == 0)
+            return true;
+    return false;
+}
+
 static bool looks_pruned(const tn_model *model, const parameter *p) {
-    if (p->info.kind != TN_PARAMETER_WEIGHT || stays_fixed(p))
+    if (p->info.kind != TN_PARAMETER_WEIGHT || stays_fixed(p) || !may_have_many_zeros(p))
         return false;
     size_t zeros = parameter_zeros(p);
     return zeros * 100 > p->info.count * PRUNED_ABOVE_PERCENT && zeros < p->info.count &&
@@ -40,14 +54,19 @@ static bool model_looks_pruned(const tn_model *model) {
 }
 
 tn_status mask_zeros(store *s, parameter *p, bool minus_zero_survives) {
-    uint32_t *positions = mem_alloc(p->info.count, sizeof *positions);
+    uint32_t *positions = mem_alloc_aligned(p->info.count, sizeof *positions);
     if (!positions)
         return TN_ERROR_MEMORY;
     size_t count = 0;
-    for (size_t i = 0; i < p->info.count; i++)
-        if (p->values[i] != 0 || (minus_zero_survives && signbit(p->values[i])))
-            positions[count++] = (uint32_t)i;
-    tn_status status = store_set_mask(s, p, positions, count);
+    /* On the bits and with no branch, which scattered zeros would make unpredictable. */
+    uint32_t telling_bits = minus_zero_survives ? UINT32_MAX : INT32_MAX;
+    for (size_t i = 0; i < p->info.count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &p->values[i], sizeof bits);
+        positions[count] = (uint32_t)i;
+        count += (bits & telling_bits) != 0;
+    }
+    tn_status status = store_keep_survivors(s, p, positions, count);
     mem_free(positions);
     return status;
 }

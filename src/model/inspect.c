@@ -167,13 +167,12 @@ static tn_status count_kernels(inspection *in, list *uses, const plan *p) {
     return TN_OK;
 }
 
-/* A file is held beside what is parsed from it, and pruned weights arrive dense. For a very sparse
- * model that can be more than a step takes. */
+/* Pruned weights arrive dense. For a very sparse model that can be more than a step takes. */
 static uint64_t loading_bytes(const tn_model *model) {
     uint64_t dense = 0;
     for (size_t i = 0; i < model->store.count; i++)
         dense += model->store.items[i]->info.count * sizeof(float);
-    return MAX(dense, model->graph->file_bytes * (model->graph->external_path_count ? 1 : 2));
+    return dense;
 }
 
 /* `copies` is how many arrays beside its values a parameter that trains has. */

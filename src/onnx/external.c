@@ -118,7 +118,7 @@ static tn_status read_range(void **out, int descriptor, data_file *file, uint64_
     file->bytes_read += bytes;
     if (file->bytes_read / MOST_REREADS > file->bytes)
         return FAIL(TN_ERROR_UNSUPPORTED, "is used more than %d times over", MOST_REREADS);
-    *out = mem_alloc_aligned(bytes, 1);
+    *out = mem_alloc_pages(bytes);
     return *out ? source_read(&from, *out, bytes, offset) : TN_ERROR_MEMORY;
 }
 

@@ -208,6 +208,22 @@ static void restore_name(pair_reader *r, edge *weight, const char *stored) {
     weight->name = name;
 }
 
+/* Gives the lowest and the highest of the integers. */
+static grid dequantize(float *values, const edge *codes, const tn_quantizer *q) {
+    const channel_indexer map = map_channels(&codes->shape, q->axis, q->channels);
+    const int8_t *bytes = codes->dtype == TN_INT8 ? codes->data : NULL; /* As most weights are. */
+    channel_walk walk = {0, map.run};
+    int64_t lowest = INT32_MAX, highest = INT32_MIN;
+    for (size_t i = 0, count = tn_shape_count(&codes->shape); i < count; i++) {
+        size_t c = channel_walk_next(&walk, &map, i);
+        int64_t code = bytes ? bytes[i] : element_get_integer(codes->dtype, codes->data, i);
+        values[i] = (float)(code - q->zero_point[c]) * q->scale[c];
+        lowest = MIN(lowest, code);
+        highest = MAX(highest, code);
+    }
+    return (grid){(int32_t)lowest, (int32_t)highest};
+}
+
 /* An int32 tensor is a bias, which needs no quantizer: plans round it to its layer's scale. */
 static void read_weight(pair_reader *r, node *n, tn_quantizer *q) {
     const edge *codes = n->inputs[0];
@@ -215,21 +231,12 @@ static void read_weight(pair_reader *r, node *n, tn_quantizer *q) {
     if (q->channels > 1 &&
         (q->axis >= codes->shape.rank || codes->shape.dims[q->axis] != (int64_t)q->channels))
         return;
-    size_t count = tn_shape_count(&codes->shape);
-    float *values = mem_alloc_aligned(count, sizeof *values);
+    float *values = mem_alloc_pages(tn_shape_count(&codes->shape) * sizeof *values);
     if (!values) {
         edit_ok(&r->edit, TN_ERROR_MEMORY);
         return;
     }
-    channel_indexer map = map_channels(&codes->shape, q->axis, q->channels);
-    channel_walk walk = {0, map.run};
-    grid used = {INT32_MAX, INT32_MIN};
-    for (size_t i = 0; i < count; i++) {
-        size_t c = channel_walk_next(&walk, &map, i);
-        int64_t code = element_get_integer(codes->dtype, codes->data, i);
-        values[i] = (float)(code - q->zero_point[c]) * q->scale[c];
-        used = (grid){(int32_t)MIN(used.lowest, code), (int32_t)MAX(used.highest, code)};
-    }
+    grid used = dequantize(values, codes, q);
     graph_remove_node(r->edit.graph, n);
     weight->data = values;
     weight->dtype = TN_FLOAT32;

@@ -63,7 +63,7 @@ static tn_status read_embedded(tn_tensor *out, const reader *r, const Onnx__Tens
     if (bytes != count * size)
         return FAIL(TN_ERROR_FORMAT, "has %zu bytes of data, but %s %s needs %zu", bytes,
                     tn_dtype_name(out->dtype), shape_text(&out->shape).text, count * size);
-    out->data = mem_alloc_aligned(count, size);
+    out->data = mem_alloc_pages(bytes);
     if (!out->data)
         return TN_ERROR_MEMORY;
     if (raw.length)
