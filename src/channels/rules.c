@@ -1,6 +1,6 @@
 /* How channels pass through each operator. One that has no rule pins all that it touches. */
 #include "channels/tracer.h"
-#include "model/weight_layout.h"
+#include "query/layers.h"
 
 static const char MIXES[] = "works across the channels";
 static const char PICKS[] = "picks channels by their index";
@@ -113,10 +113,10 @@ static void tie_rows(tracer *t, axis_of rows, axis_of result) {
     tie(t, rows, result);
 }
 
-static void trace_depthwise(tracer *t, axis_of x, axis_of y) {
+static void trace_depthwise(tracer *t, bool transposed, axis_of x, axis_of y) {
     axis_of kernels = AXIS(input(t, 1), 0);
     int64_t multiplier = length_of(t, y) / length_of(t, x);
-    tie(t, kernels, node_is(t->node, "Conv") ? y : x);
+    tie(t, kernels, transposed ? x : y);
     for (int64_t i = 0; i < length_of(t, y); i++)
         tie_index(t, x, i / multiplier, y, i);
     pin_from(t, kernels.edge, 1, SLIDES);
@@ -130,18 +130,18 @@ static void tie_repeats(tracer *t, axis_of whole, axis_of part, int64_t period) 
         tie_index(t, part, i % period, whole, i);
 }
 
-static void trace_convolution(tracer *t) {
-    const edge *w = input(t, 1);
-    axis_of x = AXIS(input(t, 0), 1), y = AXIS(output(t), 1);
-    int64_t groups = node_int(t->node, "group", 1);
-    bool transposed = node_is(t->node, "ConvTranspose");
-    axis_of rows = AXIS(w, transposed), columns = AXIS(w, !transposed);
+static void trace_convolution(tracer *t, const weight_layer *l) {
+    const edge *w = l->weight;
+    axis_of x = AXIS(l->input, 1), y = AXIS(l->product, 1);
+    int64_t groups = l->groups;
+    bool transposed = l->kind == PRODUCT_TRANSPOSED_CONVOLUTION;
+    axis_of rows = AXIS(w, l->output_axis), columns = AXIS(w, l->input_axis);
     if (!weight_in(w) || !length_of(t, x)) {
         pin_operands(t, "has weights that are computed");
         return;
     }
     if (groups > 1 && groups == length_of(t, x)) {
-        trace_depthwise(t, x, y);
+        trace_depthwise(t, transposed, x, y);
     } else if (groups == 1) {
         tie(t, x, columns);
         tie_rows(t, rows, y);
@@ -154,41 +154,53 @@ static void trace_convolution(tracer *t) {
         tie_rows(t, rows, y);
         note_layer(t, x, columns, rows);
     }
-    if (optional(t, 2))
-        tie(t, AXIS(input(t, 2), 0), y);
+    if (l->addend)
+        tie(t, AXIS(l->addend, 0), y);
     tie_through(t, 0);
     pin_from(t, x.edge, 2, SLIDES);
     pin_from(t, y.edge, 2, SLIDES);
     pin_from(t, w, 2, SLIDES);
 }
 
-static void trace_product(tracer *t) {
-    const edge *y = output(t);
-    if (rank_of(t, input(t, 0)) < 2 || rank_of(t, input(t, 1)) < 2) {
+/* Ties each axis of an operand to the product's axis with its label. An axis that is summed over
+ * is pinned, unless it holds the inputs of the layer's weights. */
+static void trace_operand(tracer *t, const weight_layer *l, bool is_weight, bool has_weights) {
+    const edge *e = is_weight ? l->weight : l->input;
+    const char *labels = is_weight ? l->labels.weight : l->labels.input;
+    for (int axis = 0; labels[axis]; axis++) {
+        const char *kept = strchr(l->labels.product, labels[axis]);
+        axis_of from = AXIS(e, axis),
+                to = AXIS(l->product, kept ? (int)(kept - l->labels.product) : 0);
+        if (kept && has_weights && is_weight && axis == l->output_axis)
+            tie_rows(t, from, to);
+        else if (kept && length_of(t, from) == length_of(t, to))
+            tie(t, from, to);
+        else if (!kept && !(has_weights && labels[axis] == l->labels.weight[l->input_axis]))
+            pin_axis(t, from, "sums over them with no weights of its own");
+    }
+}
+
+static void trace_product(tracer *t, const weight_layer *l) {
+    bool has_weights = weight_in(l->weight) && is_data(t, l->input);
+    if (rank_of(t, l->input) < 2 || rank_of(t, l->weight) < 2) {
         pin_operands(t, "multiplies by a vector");
         return;
     }
-    axis_of summed[2], kept[2];
-    int weight = -1;
-    for (int i = 0; i < 2; i++) {
-        const edge *e = input(t, i);
-        bool sums_last = (i == 0) != (node_int(t->node, i ? "transB" : "transA", 0) != 0);
-        summed[i] = AXIS(e, rank_of(t, e) - 2 + sums_last);
-        kept[i] = AXIS(e, rank_of(t, e) - 1 - sums_last);
-        if (weight_in(e) && is_data(t, input(t, 1 - i)))
-            weight = i;
-    }
-    for (int i = 0; i < 2; i++) {
-        (i == weight ? tie_rows : tie)(t, kept[i], AXIS(y, rank_of(t, y) - 2 + i));
-        tie_broadcast(t, input(t, i), y, 2);
-        if (weight < 0)
-            pin_axis(t, summed[i], "sums over them with no weights of its own");
-    }
-    tie_broadcast(t, optional(t, 2), y, 0);
-    if (weight < 0)
+    axis_of summed = AXIS(l->input, rank_of(t, l->input) - 1 - l->input_trailing);
+    axis_of columns = AXIS(l->weight, l->input_axis);
+    if (t->node->input_count > 2 + node_takes_bias(t->node) ||
+        (has_weights && (l->output_axis < 0 || l->input_trailing < 0 ||
+                         length_of(t, summed) != length_of(t, columns)))) {
+        pin_operands(t, "is no product with one axis of inputs and one of outputs");
         return;
-    tie(t, summed[0], summed[1]);
-    note_layer(t, summed[1 - weight], summed[weight], kept[weight]);
+    }
+    for (int i = 0; i < 2; i++)
+        trace_operand(t, l, i == l->weight_input, has_weights);
+    tie_broadcast(t, l->addend, l->product, 0);
+    if (!has_weights)
+        return;
+    tie(t, summed, columns);
+    note_layer(t, summed, columns, AXIS(l->weight, l->output_axis));
 }
 
 static void trace_pool(tracer *t) {
@@ -500,8 +512,6 @@ static const struct {
     const char *op_types;
     void (*trace)(tracer *t);
 } RULES[] = {
-    {"Conv ConvTranspose", trace_convolution},
-    {"MatMul Gemm", trace_product},
     {"Abs Cast CastLike Ceil Celu Cos Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish "
      "Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Sigmoid Sign Sin "
      "Softplus Softsign Sqrt Swish Tanh ThresholdedRelu",
@@ -533,6 +543,11 @@ static const struct {
 };
 
 void trace_node(tracer *t) {
+    weight_layer l;
+    if (layer_of(&l, t->node, NULL, t->tensors) && rank_of(t, l.product) >= 0) {
+        (layer_is_convolution(&l) ? trace_convolution : trace_product)(t, &l);
+        return;
+    }
     for (size_t i = 0; i < COUNT_OF(RULES) && rank_of(t, node_first_output(t->node)) >= 0; i++)
         if (node_is_any(t->node, RULES[i].op_types)) {
             RULES[i].trace(t);

@@ -86,7 +86,7 @@ void pin_measured_axes(tracer *t) {
             if (n->outputs[i])
                 wanted |= is_data(t, n->outputs[i]) ? ALL : needed[n->outputs[i]->index];
         t->node = n;
-        if (wanted && node_is_any(n, "Shape Size")) {
+        if (wanted && node_has_flag(n, OPERATOR_READS_SHAPE)) {
             pin_measured(t, n, wanted);
             continue;
         }

@@ -83,3 +83,25 @@ void node_remove_attribute(node *n, const char *name) {
             return;
         }
 }
+
+static tn_tensor attribute_as_tensor(const attribute *a) {
+    tn_shape list = SHAPE((int64_t)a->count);
+    switch (a->kind) {
+    case ATTRIBUTE_TENSOR: return a->tensor;
+    case ATTRIBUTE_INT: return (tn_tensor){TN_INT64, .data = (void *)a->ints};
+    case ATTRIBUTE_INTS: return (tn_tensor){TN_INT64, .shape = list, .data = (void *)a->ints};
+    case ATTRIBUTE_FLOAT: return (tn_tensor){TN_FLOAT32, .data = (void *)a->floats};
+    case ATTRIBUTE_FLOATS: return (tn_tensor){TN_FLOAT32, .shape = list, .data = (void *)a->floats};
+    default: return (tn_tensor){0};
+    }
+}
+
+bool edge_constant(const edge *e, tn_tensor *contents) {
+    const node *n = e ? e->producer : NULL;
+    *contents = (tn_tensor){0};
+    if (e && e->data)
+        *contents = (tn_tensor){.dtype = e->dtype, .shape = e->shape, .data = e->data};
+    else if (n && !*n->domain && strcmp(n->op_type, "Constant") == 0 && n->attributes)
+        *contents = attribute_as_tensor(n->attributes);
+    return contents->data != NULL;
+}

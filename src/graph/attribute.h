@@ -18,4 +18,7 @@ tn_status node_set_float(graph *g, node *n, const char *name, float number);
 tn_status node_set_text(graph *g, node *n, const char *name, const char *text);
 void node_remove_attribute(node *n, const char *name);
 
+/* Whether the edge is a Constant's output or an initializer that is not a parameter. */
+bool edge_constant(const edge *e, tn_tensor *contents);
+
 #endif

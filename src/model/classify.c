@@ -1,15 +1,13 @@
 #include "model/classify.h"
 
 #include "base/memory.h"
-#include "graph/dtype.h"
 #include "model/regularity.h"
-#include "query/usage.h"
+#include "query/layers.h"
 
 enum {
     FEWEST_PRUNED_WEIGHTS = 1024,
     MOST_DENSE_CHANNELS = 4,
-    MASKED_OUT = -100, /* Swin's; others use -10000, the lowest float or -infinity. */
-    MOST_REARRANGEMENTS = 16
+    MASKED_OUT = -100 /* Swin's; others use -10000, the lowest float or -infinity. */
 };
 
 /* Where a tensor that depends on the data lies among the layers. */
@@ -115,10 +113,9 @@ static bool is_spelled_out_statistic(const survey *s, const edge_usage *use) {
 static bool single_number_trains(const survey *s, const edge *e, const edge_usage *use) {
     if (!node_is_arithmetic(use->consumer))
         return use->role == ROLE_BIAS || (e->shape.rank > 0 && use->role != ROLE_DATA);
-    const node *layer = predecessor(s, use);
+    weight_layer l;
     return e->shape.rank > 0 && node_is(use->consumer, "Add") &&
-           node_is_any(layer, "Conv ConvTranspose Gemm MatMul") && applies_weight(s, layer) &&
-           !node_input(layer, 2);
+           layer_of(&l, predecessor(s, use), NULL, NULL) && applies_weight(s, l.node) && !l.addend;
 }
 
 static bool is_parameter(const survey *s, const edge *e) {
@@ -148,45 +145,18 @@ static tn_parameter_kind kind_of(const survey *s, const edge_usage *use) {
     }
 }
 
-/* The size of one axis of a weight, which may come through Transposes and Reshapes; else -1. */
-static int64_t weight_size(const edge *e, int64_t axis) {
-    for (int step = 0; e && step < MOST_REARRANGEMENTS; step++) {
-        if (edge_is_initializer(e))
-            return axis >= 0 && axis < e->shape.rank ? e->shape.dims[axis] : -1;
-        const node *n = e->producer;
-        tn_tensor target;
-        if (node_is(n, "Reshape") && edge_constant(node_input(n, 1), &target))
-            return (size_t)axis < tn_shape_count(&target.shape)
-                       ? element_get_integer(target.dtype, target.data, (size_t)axis)
-                       : -1;
-        if (!node_is_any(n, "Transpose Identity Cast CastLike"))
-            break;
-        if (node_is(n, "Transpose")) {
-            const attribute *order = node_attribute(n, "perm", ATTRIBUTE_INTS);
-            if (!order || (size_t)axis >= order->count)
-                break;
-            axis = order->ints[axis];
-        }
-        e = node_input(n, 0);
-    }
-    return -1;
-}
-
 static const char LOCKED[] = "frozen in its framework";
 
 static const char *dense_reason(const edge *e, const edge_usage *use) {
-    const node *n = use->consumer;
     if (e->parameter->info.fixed_reason)
         return e->parameter->info.fixed_reason;
     if (e->parameter->info.locked)
         return LOCKED;
-    if (node_is_any(n, "Conv ConvTranspose") && use->input == 1) {
-        double groups = (double)node_int(n, "group", 1);
-        double channels = node_is(n, "Conv") ? (double)weight_size(n->inputs[1], 1) * groups
-                                             : (double)weight_size(n->inputs[1], 0);
-        if (groups > 1 && channels == groups)
+    weight_layer l;
+    if (use->input == 1 && layer_with_weight(&l, use->consumer, 1) && layer_is_convolution(&l)) {
+        if (l.groups > 1 && l.inputs == l.groups)
             return "a depthwise kernel";
-        if (channels > 0 && channels <= MOST_DENSE_CHANNELS)
+        if (l.inputs > 0 && l.inputs <= MOST_DENSE_CHANNELS)
             return "a convolution with at most 4 input channels";
     }
     return tn_shape_count(&e->shape) < FEWEST_PRUNED_WEIGHTS ? "under 1,024 weights" : NULL;

@@ -20,7 +20,7 @@ static lineage lineage_of_results(const node *n, const lineage *all) {
         const lineage *in = n->inputs[i] ? &all[n->inputs[i]->index] : &(lineage){true};
         result.is_static &= in->is_static;
         result.is_quantized |= in->is_quantized;
-        if (node_is_any(n, "Shape Size") || (i > 0 && node_is(n, "CastLike")))
+        if (!node_reads_values(n, i))
             continue;
         if (in->source && (!result.source || in->source->parameter->info.count >
                                                  result.source->parameter->info.count))

@@ -3,9 +3,7 @@
 #include "base/memory.h"
 #include "model/classify.h"
 #include "model/regularity.h"
-#include "query/usage.h"
-
-#define LAYERS "Conv ConvTranspose Einsum Gemm MatMul"
+#include "query/layers.h"
 
 enum {
     MOST_TYPED_WEIGHTS = 32,
@@ -57,10 +55,11 @@ static bool may_be_fixed(const finder *f, const edge *e) {
 
 /* A layer's third operand, or the vector that is added to its result. NULL if there is none. */
 static const edge *bias_of(const finder *f, const node *n) {
-    if (!node_is_any(n, LAYERS) || !node_first_output(n))
+    weight_layer l;
+    if (!layer_of(&l, n, NULL, NULL))
         return NULL;
-    if (node_input(n, 2) && !node_is(n, "Einsum"))
-        return origin_of(f, n->inputs[2]);
+    if (l.addend)
+        return origin_of(f, l.addend);
     const edge_usage *next = &f->usage[n->outputs[0]->index];
     if (!node_is(next->consumer, "Add") || !node_is_arithmetic(next->consumer))
         return NULL;
@@ -72,7 +71,7 @@ static const edge *bias_of(const finder *f, const node *n) {
 static bool is_symmetric_kernel(const edge *e, const edge_usage *use, bool has_bias) {
     float_tensor t = tensor_of(e->parameter);
     int rank = e->shape.rank;
-    if (!node_is_any(use->consumer, "Conv ConvTranspose"))
+    if (!node_is_convolution(use->consumer))
         return false;
     if (is_uniform(&t)) /* A sum over a window, or nearest neighbours. */
         return t.values[0] == 1 && !has_bias && rank > 2 && e->shape.dims[1] == 1 &&
@@ -111,8 +110,8 @@ static bool looks_typed(const parameter *p) {
 
 static bool learns(const finder *f, const node *n) {
     const parameter *weight = node_weight(n, f->usage);
-    return weight && node_is_any(n, LAYERS " Gather") && !weight->info.fixed_reason &&
-           !looks_typed(weight);
+    return weight && (node_is_product(n) || node_input_role(n, 0) == ROLE_EMBEDDING) &&
+           !weight->info.fixed_reason && !looks_typed(weight);
 }
 
 static void find_places(finder *f) {
@@ -122,7 +121,7 @@ static void find_places(finder *f) {
                       .after_sinusoids = node_is_any(n, "DFT STFT") ||
                                          (weight && weight->info.fixed_reason == SINUSOIDS)};
         f->any_learned |= next.after_learned;
-        for (int i = 0; i < n->input_count && !node_is_any(n, "Shape Size"); i++) {
+        for (int i = 0; i < n->input_count && !node_has_flag(n, OPERATOR_READS_SHAPE); i++) {
             place from = n->inputs[i] ? f->places[n->inputs[i]->index] : (place){0};
             next.after_learned |= from.after_learned;
             next.after_sinusoids |= from.after_sinusoids;
@@ -210,7 +209,7 @@ static const char *placed_reason(const finder *f, const edge *e) {
 static const char *bias_reason(const finder *f, const edge *e) {
     const edge_usage *use = &f->usage[e->index];
     const parameter *weight = node_weight(use->consumer, f->usage);
-    if (use->role != ROLE_BIAS || !node_is_any(use->consumer, LAYERS) || !weight ||
+    if (use->role != ROLE_BIAS || !node_is_product(use->consumer) || !weight ||
         !weight->info.fixed_reason)
         return NULL;
     float_tensor t = tensor_of(e->parameter);

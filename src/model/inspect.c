@@ -67,11 +67,6 @@ static tn_status find_unsupported(inspection *in, const graph *g) {
     return status;
 }
 
-static bool rearranges(const node *n) {
-    const op_def *def = n ? operator_find(n) : NULL;
-    return def && (def->flags & OPERATOR_REARRANGES) && n->input_count;
-}
-
 static int bits_of(const edge *e) {
     return e && edge_is_quantized(e) ? e->quantizer->settings.bits : 0;
 }
@@ -99,7 +94,7 @@ static const holding *find_holdings(inspection *in, const graph *g) {
     for (size_t i = 0; i < g->edges.count; i++)
         held[i] = holding_of(g->edges.items[i]);
     FOR_EACH_NODE (n, g) {
-        if (!rearranges(n) || !n->inputs[0] || !n->output_count || !n->outputs[0])
+        if (!node_has_flag(n, OPERATOR_REARRANGES))
             continue;
         holding from = held[n->inputs[0]->index], *to = &held[n->outputs[0]->index];
         from.bits = to->bits || !node_keeps_grid(n) ? to->bits : from.bits;
@@ -110,7 +105,7 @@ static const holding *find_holdings(inspection *in, const graph *g) {
 
 /* A parameter counts with the layer that uses it, not with a Transpose on its way there. */
 static void count_parameters(tn_layer_info *layer, const node *n, const holding *holdings) {
-    for (int i = 0; i < n->input_count && !rearranges(n); i++) {
+    for (int i = 0; i < n->input_count && !node_has_flag(n, OPERATOR_REARRANGES); i++) {
         const holding *held = n->inputs[i] ? &holdings[n->inputs[i]->index] : NULL;
         const parameter *p = held ? held->parameter : NULL;
         if (!p || p->info.kind == TN_PARAMETER_STATISTIC)

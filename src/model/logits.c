@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "model/model.h"
-#include "query/facts.h"
+#include "query/layers.h"
 
 static bool is_made_by(const edge *e, const char *op_type) {
     const node *n = e->producer;
@@ -11,14 +11,12 @@ static bool is_made_by(const edge *e, const char *op_type) {
 }
 
 static bool is_float_copy(const edge *e) {
-    int64_t type = is_made_by(e, "Cast") ? node_int(e->producer, "to", 0) : TN_UNDEFINED;
-    return is_made_by(e, "Identity") || type == TN_FLOAT32 || type == TN_FLOAT16;
+    return node_copies_floats(e->producer) && node_has_flag(e->producer, OPERATOR_REARRANGES);
 }
 
 static bool is_view(const edge *e) {
     const node *n = e->producer;
-    return is_float_copy(e) || (node_is_any(n, "Dropout Flatten Reshape Squeeze Unsqueeze") &&
-                                n->input_count && n->inputs[0]);
+    return node_copies_floats(n) || node_has_flag(n, OPERATOR_RESHAPES);
 }
 
 static final_activation activation_that_makes(const edge *e) {
@@ -94,7 +92,7 @@ static void trace_routes(route *routes, const graph *g) {
         for (int i = 0; i < n->output_count; i++)
             if (n->outputs[i])
                 onward = MAX(onward, routes[n->outputs[i]->index]);
-        if (onward != ROUTE_NONE && node_is_any(n, "Conv ConvTranspose Gemm MatMul"))
+        if (onward != ROUTE_NONE && node_is_product(n))
             onward = ROUTE_THROUGH_LAYER;
         for (int i = 0; i < n->input_count; i++)
             if (n->inputs[i])

@@ -37,13 +37,11 @@ static bool compose(mapping *m, const node *n, int side, const edge_usage *usage
     if (!node_is_arithmetic(n) || (side == 1 && node_is_any(n, "Sub Div")))
         return false;
     const edge *other = usage[n->inputs[1 - side]->index].origin;
-    double number = mean_of(other);
-    if (!isfinite(number) || (node_is_any(n, "Mul Div") && number == 0))
+    linear_step step = arithmetic_step(n, side, mean_of(other));
+    if (!isnormal(step.scale) || !isfinite(step.shift))
         return false;
-    if (node_is_any(n, "Mul Div"))
-        m->gain *= node_is(n, "Mul") ? number : 1 / number;
-    else
-        m->centre += (node_is(n, "Sub") ? number : -number) / m->gain;
+    m->gain *= step.scale;
+    m->centre -= step.shift / m->gain;
     return true;
 }
 
@@ -53,7 +51,7 @@ static mapping follow(const graph *g, const edge *e, const edge_usage *usage) {
         int side = 0;
         while (side < n->input_count && n->inputs[side] != e)
             side++;
-        if (side == n->input_count || node_is_any(n, "Shape Size"))
+        if (side == n->input_count || node_has_flag(n, OPERATOR_READS_SHAPE))
             continue;
         if (!node_is_any(n, REARRANGING) && !compose(&m, n, side, usage))
             break;

@@ -1,93 +1,45 @@
 #include "model/standardize.h"
 
 #include "base/memory.h"
-#include "model/weight_layout.h"
 #include "query/editor.h"
-#include "query/usage.h"
-
-/* Sets of a matrix's axes. */
-enum {
-    ROWS = 1,
-    COLUMNS = 2
-};
-
-typedef struct graph_facts {
-    edge_usage *usage;
-    size_t *uses;
-} graph_facts;
-
-static tn_status facts_take(graph_facts *f, const graph *g) {
-    *f = (graph_facts){graph_usage(g), graph_count_uses(g)};
-    return f->usage && f->uses ? TN_OK : TN_ERROR_MEMORY;
-}
-
-static void facts_release(graph_facts *f) {
-    mem_free(f->usage);
-    mem_free(f->uses);
-}
+#include "query/layers.h"
 
 static bool is_copy(const node *n) {
     return node_is(n, "Identity") || (node_is(n, "Flatten") && node_int(n, "axis", 1) == 1) ||
            (node_is(n, "Cast") && node_int(n, "to", 0) == TN_FLOAT32);
 }
 
-static bool is_first_layer(const node *n, const edge *input) {
-    if (!node_is_any(n, "Gemm MatMul") || !node_input(n, 1) || !node_first_output(n))
+/* Whether `n` is a dense layer whose rows are those of `input`. */
+static bool find_first_layer(weight_layer *l, const node *n, const edge *input,
+                             const edge_usage *usage) {
+    if (!layer_of(l, n, usage, NULL) || layer_is_convolution(l))
         return false;
-    const edge *e = n->inputs[0];
+    const edge *e = l->input;
     while (e && is_copy(e->producer))
         e = node_input(e->producer, 0);
     return e == input;
 }
 
-/* NULL unless only this use reads it, and it may change. */
-static parameter *own_parameter(const graph_facts *f, const edge *e) {
-    parameter *p = e ? operand_parameter(e) : NULL;
-    for (const edge *at = e; p && at; at = at->producer ? node_input(at->producer, 0) : NULL)
-        if (f->uses[at->index] != 1 || at->stored_dtype)
-            return NULL;
-    return p && parameter_trains(p) && !p->info.clusters ? p : NULL;
+static bool may_change(const parameter *p, const edge *operand) {
+    return p && parameter_trains(p) && !p->info.clusters && !view_of(operand).stored->stored_dtype;
 }
 
-static int output_axis(const node *n) {
-    return node_int(n, "transB", 0) ? ROWS : COLUMNS;
+static bool can_shift(const weight_layer *l) {
+    return may_change(l->bias, l->addend) && l->beta != 0;
 }
 
-static parameter *weight_of(const graph_facts *f, const node *n, size_t width) {
-    parameter *p = own_parameter(f, n->inputs[1]);
-    bool fits = p && p->info.shape.rank == 2 && p->info.count && p->info.count % width == 0;
-    return fits && !node_int(n, "transA", 0) ? p : NULL;
-}
-
-/* A Gemm's third operand, or what is added to the product. `factor` gets how much of it makes up
- * for 1 in the product. */
-static parameter *bias_of(const graph_facts *f, const node *n, size_t outputs, double *factor) {
-    const edge *bias = node_input(n, 2);
-    const edge_usage *next = &f->usage[n->outputs[0]->index];
-    double beta = bias ? node_float(n, "beta", 1) : 1;
-    if (!bias && f->uses[n->outputs[0]->index] == 1 && node_is(next->consumer, "Add") &&
-        node_is_arithmetic(next->consumer) && next->consumer->inputs[next->input] == n->outputs[0])
-        bias = next->consumer->inputs[1 - next->input];
-    parameter *p = own_parameter(f, bias);
-    if (!p || p->positions || beta == 0 || p->info.count != outputs ||
-        (p->info.shape.rank > 0 && (size_t)shape_last(&p->info.shape) != outputs))
-        return NULL;
-    *factor = node_float(n, "alpha", 1) / beta;
-    return p;
-}
-
-static standardizing find_what_is_possible(const graph_facts *f, const graph *g,
+static standardizing find_what_is_possible(const edge_usage *usage, const graph *g,
                                            const edge *input) {
-    size_t width = (size_t)input->shape.dims[1], layers = 0;
+    size_t layers = 0;
     standardizing found = STANDARDIZE_BOTH;
     FOR_EACH_NODE (n, g) {
-        if (!is_first_layer(n, input))
+        weight_layer l;
+        if (!find_first_layer(&l, n, input, usage))
             continue;
-        const parameter *weight = weight_of(f, n, width);
-        double ignored;
-        if (!weight)
+        if (!layer_has_matrix(&l) || !may_change(l.weights, l.weight) || l.input_trailing != 0 ||
+            l.inputs != input->shape.dims[1])
             return STANDARDIZE_NOT;
-        if (!bias_of(f, n, weight->info.count / width, &ignored))
+        if (!can_shift(&l))
             found = STANDARDIZE_SCALE;
         layers++;
     }
@@ -99,51 +51,31 @@ tn_status model_can_standardize(standardizing *out, const tn_model *model, size_
     *out = STANDARDIZE_NOT;
     if (edge_file_dtype(e) != TN_FLOAT32 || e->shape.rank != 2 || e->shape.dims[1] < 1)
         return TN_OK;
-    graph_facts f;
-    tn_status status = facts_take(&f, model->graph);
-    if (status == TN_OK)
-        *out = find_what_is_possible(&f, model->graph, e);
-    facts_release(&f);
-    return status;
+    edge_usage *usage = graph_usage(model->graph);
+    if (!usage)
+        return TN_ERROR_MEMORY;
+    *out = find_what_is_possible(usage, model->graph, e);
+    mem_free(usage);
+    return TN_OK;
 }
 
 /* W x + b = (W / gains) ((x - means) * gains) + (b + W means) */
-static void make_up(const graph_facts *f, const node *n, const weight_layout *layout, float *dense,
-                    const float *means, const float *gains) {
-    parameter *weight = layout->parameter;
-    double factor = 0;
-    parameter *bias = means ? bias_of(f, n, layout->outputs, &factor) : NULL;
-    parameter_spread(weight, weight->values, dense);
-    for (size_t o = 0; o < layout->outputs; o++) {
-        double shift = 0;
-        for (size_t i = 0; i < layout->inputs; i++) {
-            float *w = &dense[layout->places[o * layout->inputs + i]];
-            shift += bias ? (double)*w * means[i] : 0;
-            *w /= gains[i];
-        }
-        if (bias)
-            parameter_edit(bias)[o] = (float)(bias->values[o] + factor * shift);
+static tn_status compensate(const weight_layer *l, const float *means, const float *gains) {
+    double *shifts = mem_alloc((size_t)l->outputs, sizeof *shifts);
+    if (!shifts)
+        return TN_ERROR_MEMORY;
+    float *weights = parameter_edit(l->weights);
+    for (size_t i = 0; i < l->weights->info.survivors; i++) {
+        matrix_place at = layer_place(l, i);
+        shifts[at.output] += means ? (double)weights[i] * means[at.input] : 0;
+        weights[i] /= gains[at.input];
     }
-    parameter_assign(weight, dense);
-}
-
-static tn_status compensate(const graph_facts *f, const node *n, size_t width, const float *means,
-                            const float *gains) {
-    weight_layout layout;
-    unsigned outputs = (unsigned)output_axis(n);
-    tn_status status =
-        weight_layout_along(&layout, n->inputs[1], outputs, outputs ^ (ROWS | COLUMNS));
-    if (status == TN_OK && layout.inputs != width)
-        status = FAIL(TN_ERROR_MISMATCH, "\"%s\" does not fit its input", n->name);
-    float *dense =
-        status == TN_OK ? mem_alloc_aligned(layout.parameter->info.count, sizeof *dense) : NULL;
-    if (dense)
-        make_up(f, n, &layout, dense, means, gains);
-    else if (status == TN_OK)
-        status = TN_ERROR_MEMORY;
-    mem_free(dense);
-    mem_free(layout.places);
-    return status;
+    float *bias = means && can_shift(l) ? parameter_edit(l->bias) : NULL;
+    double factor = l->alpha / (l->result == l->product ? (double)l->beta : 1);
+    for (int64_t o = 0; bias && o < l->outputs; o++)
+        bias[o] = (float)(bias[o] + factor * shifts[o]);
+    mem_free(shifts);
+    return TN_OK;
 }
 
 static edge *named(edge *e) {
@@ -166,17 +98,18 @@ static tn_status insert_nodes(graph *g, const edge *input, const float *means, c
     editor e = {g, .stem = input->name};
     size_t width = (size_t)input->shape.dims[1];
     FOR_EACH_NODE (n, g) {
-        if (!is_first_layer(n, input))
+        weight_layer l;
+        if (!find_first_layer(&l, n, input, NULL))
             continue;
         e.before = n;
-        edge *x = n->inputs[0];
+        edge *x = l.input;
         if (means) {
             edge *mean = add_numbers(&e, "mean", means, width);
             x = named(EDIT(&e, edit_edge(&e, "centred"), "Sub", x, mean));
         }
         edge *gain = add_numbers(&e, "gain", gains, width);
         x = named(EDIT(&e, edit_edge(&e, "standardized"), "Mul", x, gain));
-        n->inputs[0] = x ? x : n->inputs[0];
+        n->inputs[1 - l.weight_input] = x ? x : l.input;
     }
     return editor_finish(&e);
 }
@@ -191,12 +124,13 @@ tn_status model_standardize(tn_model *model, size_t input, const float *means, c
                             bool keeps_outputs) {
     graph *g = model->graph;
     const edge *e = g->inputs.items[input];
-    graph_facts f;
-    tn_status status = facts_take(&f, g);
+    edge_usage *usage = graph_usage(g);
+    tn_status status = usage ? TN_OK : TN_ERROR_MEMORY;
+    weight_layer l;
     for (const node *n = g->first; n && keeps_outputs && status == TN_OK; n = n->next)
-        if (is_first_layer(n, e))
-            status = compensate(&f, n, (size_t)e->shape.dims[1], means, gains);
-    facts_release(&f);
+        if (find_first_layer(&l, n, e, usage))
+            status = compensate(&l, means, gains);
+    mem_free(usage);
     TRY(status);
     TRY(insert_nodes(g, e, means, gains));
     return end_edit(model, keeps_outputs);

@@ -4,12 +4,10 @@
 
 #include "constrain/selection.h"
 #include "model/model.h"
+#include "query/views.h"
 
-/* The parameter whose elements the edge has, or NULL if there is none or the way cannot be told. */
-parameter *operand_parameter(const edge *e);
-
-/* For an edge with such a parameter. The sets of axes have a bit for each, and all other axes are
- * taps. Free `places` with mem_free(). */
+/* For an edge that has an operand_parameter(). The sets of axes have a bit for each, and all other
+ * axes are taps. Free `places` with mem_free(). */
 tn_status weight_layout_along(weight_layout *out, const edge *e, unsigned output_axes,
                               unsigned input_axes);
 

@@ -24,7 +24,7 @@ static bool used_once(const arranger *a, const edge *e) {
 static void merge_bias(arranger *a, node *add) {
     integer_layer layer;
     int side = integer_bias_input(&layer, add);
-    if (side < 0 || layer.node == add || node_is(layer.node, "MatMul"))
+    if (side < 0 || layer.node == add || !node_takes_bias(layer.node))
         return;
     edge *bias = add->inputs[side], *e = add->inputs[!side];
     while (used_once(a, e) && e->producer != layer.node)

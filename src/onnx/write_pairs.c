@@ -107,7 +107,7 @@ static void survey(pair_writer *w) {
     for (size_t i = 0; i < w->edge_count; i++)
         survey_edge(w, g->edges.items[i]);
     FOR_EACH_NODE (n, g) {
-        if (node_is_any(n, "Conv ConvTranspose Gemm MatMul"))
+        if (node_is_runtime_layer(n))
             survey_layer(w, n);
         integer_layer layer;
         int input = integer_bias_input(&layer, n);

@@ -4,6 +4,28 @@
 
 #include "graph/dtype.h"
 
+bool node_has_flag(const node *n, operator_flag flag) {
+    const op_def *op = n ? operator_find(n) : NULL;
+    return op && (op->flags & flag) == flag && n->input_count && n->inputs[0] && n->output_count &&
+           n->outputs[0];
+}
+
+bool node_keeps_grid(const node *n) {
+    const op_def *op = node_has_flag(n, OPERATOR_KEEPS_GRID) ? operator_find(n) : NULL;
+    return op && (!op->keeps_grid || op->keeps_grid(n));
+}
+
+static bool is_stored(const edge *e) {
+    for (int i = 0; i < MOST_REARRANGEMENTS && node_has_flag(e->producer, OPERATOR_REARRANGES); i++)
+        e = e->producer->inputs[0];
+    return edge_is_initializer(e);
+}
+
+int product_weight_input(const node *n) {
+    return operator_find(n)->product->kind != PRODUCT_DENSE || !is_stored(n->inputs[0]) ||
+           is_stored(n->inputs[1]);
+}
+
 int lower_axis(builder *b, int64_t axis, int rank) {
     REQUIRE(b, axis >= -rank && axis < rank, "names axis %" PRId64 " of a tensor with %d axes",
             axis, rank);

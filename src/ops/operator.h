@@ -31,8 +31,35 @@ typedef enum operator_flag {
      * passes back through it. */
     OPERATOR_REARRANGES = 1 << 0,
     /* Only the shape of input 0 is read. */
-    OPERATOR_READS_SHAPE = 1 << 1
+    OPERATOR_READS_SHAPE = 1 << 1,
+    /* It rearranges, and the elements stay in their order. */
+    OPERATOR_KEEPS_ORDER = 1 << 2,
+    /* Its outputs hold only elements of input 0, or zeros, and so stay on a quantizer's grid. */
+    OPERATOR_KEEPS_GRID = 1 << 3,
+    /* It keeps the grid but leaves values out, so its output may have a narrower range. */
+    OPERATOR_SELECTS = 1 << 4,
+    /* Integer runtimes have a kernel for it. */
+    OPERATOR_INTEGER_KERNEL = 1 << 5,
+    /* Output 0 is input 0, perhaps in another type, unless it is being trained. */
+    OPERATOR_COPIES = 1 << 6,
+    /* It only changes the shape. */
+    OPERATOR_RESHAPES = OPERATOR_REARRANGES | OPERATOR_KEEPS_ORDER | OPERATOR_KEEPS_GRID
 } operator_flag;
+
+typedef enum product_kind {
+    PRODUCT_DENSE,
+    PRODUCT_CONVOLUTION,
+    PRODUCT_TRANSPOSED_CONVOLUTION
+} product_kind;
+
+/* How an operator multiplies its first two inputs. The table of layers, query/layers.h, is derived
+ * from this. */
+typedef struct product_def {
+    product_kind kind;
+    /* In Einsum's notation; in a convolution, "..." stands for the axes of the window. A rank is -1
+     * where it is not known. */
+    const char *(*equation)(const node *n, const int ranks[2]);
+} product_def;
 
 typedef struct op_def {
     const char *name;
@@ -42,6 +69,9 @@ typedef struct op_def {
     void (*rebatch)(builder *b, lowering *op, const lowering *declared);
     input_role roles[PADDED_OPERANDS]; /* Further inputs are ROLE_DATA. */
     unsigned flags;
+    /* Where it depends on the node whether OPERATOR_KEEPS_GRID holds; else NULL. */
+    bool (*keeps_grid)(const node *n);
+    const product_def *product; /* NULL unless it is a layer. */
     const char *limits; /* For the manual: what of ONNX's definition is left out, or NULL. */
 } op_def;
 
@@ -49,6 +79,26 @@ typedef struct op_def {
 const op_def *operator_find(const node *n);
 /* All of them, by name; NULL past the end. */
 const op_def *operator_at(size_t index);
+
+/* False too for NULL, and for a node without its first input or output. */
+bool node_has_flag(const node *n, operator_flag flag);
+
+/* Whether the node's outputs hold only elements of its input 0, or zeros. They then need no
+ * quantizer of their own, and a saved file repeats the input's encoding on them. */
+bool node_keeps_grid(const node *n);
+
+/* Whether output 0 of the node is its input 0, if that is float and nothing is being trained. */
+static inline bool node_copies_floats(const node *n) {
+    return node_has_flag(n, OPERATOR_COPIES) && node_keeps_grid(n);
+}
+
+/* No search follows a tensor through more nodes than this. */
+enum {
+    MOST_REARRANGEMENTS = 32
+};
+
+/* Which input of a product is its weight: 1, unless only input 0 comes from an initializer. */
+int product_weight_input(const node *n);
 
 /* Helpers for lower(). `what` names the operand in errors. */
 

@@ -37,7 +37,7 @@ const runtime_graph *runtime_survey(builder *b, const graph *g) {
 }
 
 /* The one node that reads `e` as it is, or NULL. */
-static const node *sole_reader(const runtime_graph *r, const edge *e) {
+static const node *plain_reader(const runtime_graph *r, const edge *e) {
     const node *n =
         r->of[e->index].count == 1 && !edge_is_quantized(e) ? r->of[e->index].last : NULL;
     return n && node_first_output(n) ? n : NULL;
@@ -79,7 +79,7 @@ static bool can_be_bias(const edge *addend, int64_t outputs) {
 static fused_layer fuse_layer(const runtime_graph *r, const lowering *op) {
     const node *n = op->node;
     const edge *result = n->outputs[0], *bias = node_input(n, 2);
-    const node *next = sole_reader(r, result);
+    const node *next = plain_reader(r, result);
     fused_layer layer = {.is_gemm = node_is(n, "Gemm")};
     int64_t outputs = shape_last(&op->in[1]->shape);
     if (node_is(n, "MatMul") && op->in[1]->shape.rank == 2 && node_is(next, "Add") &&
@@ -94,7 +94,7 @@ static fused_layer fuse_layer(const runtime_graph *r, const lowering *op) {
         layer.has_odd_bias = !initializer_behind(bias) || op->in[2]->shape.rank != 1 ||
                              (value_count(op->in[2]) == 1 && outputs > 1 && layer.is_gemm);
     }
-    while (node_is_any(next = sole_reader(r, result), BEFORE_QUANTIZER) &&
+    while (node_is_any(next = plain_reader(r, result), BEFORE_QUANTIZER) &&
            next->inputs[0] == result)
         result = next->outputs[0];
     layer.quantized = edge_is_quantized(result) ? result : NULL;
@@ -139,8 +139,8 @@ static const tn_quantizer *narrow_weights(const runtime_graph *r, const node *n)
 /* A Gemm takes a Transpose or a Sum next to it in, and is then no plain product. */
 static bool is_plain_gemm(const runtime_graph *r, const node *n) {
     const edge *x = n->inputs[0];
-    const node *next = sole_reader(r, n->outputs[0]);
-    bool transposed = node_is(x->producer, "Transpose") && sole_reader(r, x) && !grid_source(x);
+    const node *next = plain_reader(r, n->outputs[0]);
+    bool transposed = node_is(x->producer, "Transpose") && plain_reader(r, x) && !grid_source(x);
     return transposed == (node_int(n, "transA", 0) != 0) && !node_int(n, "transB", 0) &&
            node_float(n, "alpha", 1) == 1 && !node_is(next, "Transpose") &&
            (node_input(n, 2) ? node_float(n, "beta", 1) == 1 : !node_is(next, "Sum"));
@@ -198,8 +198,7 @@ static bool gives_exact_zeros(const lowering *op, const tn_quantizer *q) {
 }
 
 const op_def *runtime_adapt(builder *b, const runtime_graph *r, const op_def *def, lowering *op) {
-    if (!node_is_any(op->node, "Conv ConvTranspose Gemm MatMul") || !node_first_output(op->node) ||
-        op->in[1]->dtype != TN_FLOAT32)
+    if (!node_is_runtime_layer(op->node) || op->in[1]->dtype != TN_FLOAT32)
         return def;
     fused_layer layer = fuse_layer(r, op);
     const tn_quantizer *narrow = narrow_weights(r, op->node);

@@ -81,27 +81,6 @@ void node_replace_inputs(node *n, edge *const *replacements) {
             n->inputs[i] = replacements[n->inputs[i]->index];
 }
 
-static tn_tensor attribute_as_tensor(const attribute *a) {
-    tn_shape list = SHAPE((int64_t)a->count);
-    switch (a->kind) {
-    case ATTRIBUTE_TENSOR: return a->tensor;
-    case ATTRIBUTE_INT: return (tn_tensor){TN_INT64, .data = (void *)a->ints};
-    case ATTRIBUTE_INTS: return (tn_tensor){TN_INT64, .shape = list, .data = (void *)a->ints};
-    case ATTRIBUTE_FLOAT: return (tn_tensor){TN_FLOAT32, .data = (void *)a->floats};
-    case ATTRIBUTE_FLOATS: return (tn_tensor){TN_FLOAT32, .shape = list, .data = (void *)a->floats};
-    default: return (tn_tensor){0};
-    }
-}
-
-bool edge_constant(const edge *e, tn_tensor *contents) {
-    *contents = (tn_tensor){0};
-    if (e && e->data)
-        *contents = (tn_tensor){.dtype = e->dtype, .shape = e->shape, .data = e->data};
-    else if (e && node_is(e->producer, "Constant") && e->producer->attributes)
-        *contents = attribute_as_tensor(e->producer->attributes);
-    return contents->data != NULL;
-}
-
 size_t *graph_count_uses(const graph *g) {
     size_t *uses = mem_alloc(g->edges.count, sizeof *uses);
     if (!uses)

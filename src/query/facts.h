@@ -45,9 +45,6 @@ void node_replace_inputs(node *n, edge *const *replacements);
 /* Removes the nodes that lead to no output. */
 tn_status graph_remove_dead_nodes(graph *g);
 
-/* Whether the edge is a Constant's output or an initializer that is not a parameter. */
-bool edge_constant(const edge *e, tn_tensor *contents);
-
 /* Both give an array by edge index for mem_free(), or NULL if memory runs out. */
 
 /* How often each edge is a node's input or the graph's output. */

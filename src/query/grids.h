@@ -3,13 +3,10 @@
 #define QUERY_GRIDS_H
 
 #include "constrain/quantizer.h"
+#include "query/layers.h"
 
-/* Whether the node's outputs hold only elements of its input 0, or zeros: MaxPool, Relu, Pad,
- * Reshape and the like. They then need no quantizer of their own, and a saved file repeats the
- * input's encoding on them. */
-bool node_keeps_grid(const node *n);
-/* Whether output 0 of the node is its input 0, if that is float and nothing is being trained. */
-bool node_copies_floats(const node *n);
+/* The edge that `e` takes its elements from through a node that keeps the grid, or NULL. */
+const edge *kept_from(const edge *e);
 
 /* The edge whose enabled quantizer last shaped the elements of `e`: `e` itself, or one above it
  * behind nodes that keep the grid. NULL if there is none. */
@@ -27,9 +24,9 @@ static inline tn_dtype plain_storage(const tn_quantizer *q) {
     return q->bits > 8 ? (is_signed ? TN_INT16 : TN_UINT16) : (is_signed ? TN_INT8 : TN_UINT8);
 }
 
-/* The axis of its input 1 along which a Conv, ConvTranspose, Gemm or MatMul has its output
- * channels; -1 for other nodes, and where there is no such axis. */
-int output_channel_axis(const node *layer);
+/* Whether runtimes take the node and the quantizers around it for one layer. They take its input 1
+ * for the weight, whatever that is. */
+bool node_is_runtime_layer(const node *n);
 
 /* A layer that integers can compute: its input has one encoding, and its weights have one in all or
  * for each output channel. Its bias is then an int32, whose scale is the product of the two. */

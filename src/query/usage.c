@@ -9,15 +9,10 @@ static const int precedence[] = {
     [ROLE_DATA] = 0,      [ROLE_BIAS] = 1,      [ROLE_SCALE] = 2,  [ROLE_WEIGHT] = 3,
     [ROLE_EMBEDDING] = 4, [ROLE_STATISTIC] = 5, [ROLE_SETTING] = 6};
 
-static bool has_flag(const node *n, operator_flag flag) {
-    const op_def *op = operator_find(n);
-    return op && (op->flags & flag) && node_input(n, 0) && node_first_output(n);
-}
-
-static bool reads_values(const node *n, int input) {
+bool node_reads_values(const node *n, int input) {
     if (!n->inputs[input])
         return false;
-    return input == 0 ? !has_flag(n, OPERATOR_READS_SHAPE) : !node_is(n, "CastLike");
+    return input == 0 ? !node_has_flag(n, OPERATOR_READS_SHAPE) : !node_is(n, "CastLike");
 }
 
 input_role node_input_role(const node *n, int input) {
@@ -34,12 +29,18 @@ static void trace_forward(const graph *g, edge_usage *usage) {
         usage[g->inputs.items[i]->index].from_data = true;
     FOR_EACH_NODE (n, g) {
         bool from_data = false;
-        for (int i = 0; i < n->input_count && !from_data; i++)
-            from_data = reads_values(n, i) && usage[n->inputs[i]->index].from_data;
+        for (int i = 0; i < n->input_count; i++) {
+            if (!node_reads_values(n, i))
+                continue;
+            edge_usage *operand = &usage[n->inputs[i]->index];
+            from_data |= operand->from_data;
+            operand->readers++;
+            operand->reader = n;
+        }
         for (int i = 0; i < n->output_count; i++)
             if (n->outputs[i])
                 usage[n->outputs[i]->index].from_data = from_data;
-        if (has_flag(n, OPERATOR_REARRANGES))
+        if (node_has_flag(n, OPERATOR_REARRANGES))
             usage[n->outputs[0]->index].origin = usage[n->inputs[0]->index].origin;
     }
 }
@@ -66,10 +67,10 @@ static void trace_back_through(const node *n, edge_usage *usage, const tn_dtype 
     if (constant && !(result->used && dtype_is_float(dtypes[output->index])))
         return;
     for (int i = n->input_count - 1; i >= 0; i--) {
-        if (!reads_values(n, i))
+        if (!node_reads_values(n, i))
             continue;
         edge_usage *operand = &usage[n->inputs[i]->index];
-        if (i == 0 && result && result->consumer && has_flag(n, OPERATOR_REARRANGES))
+        if (i == 0 && result && result->consumer && node_has_flag(n, OPERATOR_REARRANGES))
             note_use(operand, result->consumer, result->input, result->role);
         else if (constant && result->role == ROLE_SETTING)
             note_use(operand, n, i, ROLE_SETTING);
@@ -88,8 +89,10 @@ edge_usage *graph_usage(const graph *g) {
         return NULL;
     }
     trace_forward(g, usage);
-    for (size_t i = 0; i < g->outputs.count; i++)
+    for (size_t i = 0; i < g->outputs.count; i++) {
         usage[g->outputs.items[i]->index].used = true;
+        usage[g->outputs.items[i]->index].readers++;
+    }
     FOR_EACH_NODE_REVERSED (n, g)
         trace_back_through(n, usage, dtypes);
     mem_free(dtypes);
@@ -103,4 +106,12 @@ const parameter *node_weight(const node *n, const edge_usage *usage) {
             return p;
     }
     return NULL;
+}
+
+linear_step arithmetic_step(const node *n, int side, double number) {
+    if (node_is(n, "Sub"))
+        return side ? (linear_step){-1, number} : (linear_step){1, -number};
+    if (node_is(n, "Add"))
+        return (linear_step){1, number};
+    return (linear_step){node_is(n, "Mul") ? number : 1 / number, 0};
 }

@@ -14,10 +14,22 @@ typedef struct edge_usage {
     const node *consumer;
     int input;
     input_role role;
+    /* These two do not look through any node. Being an output counts as a reader. */
+    size_t readers; /* Of its values. */
+    node *reader;   /* The last of them that is a node. */
 } edge_usage;
 
 /* An array by edge index for mem_free(), or NULL if memory runs out. */
 edge_usage *graph_usage(const graph *g);
+
+/* The node that alone reads the edge's values, and only once; else NULL. */
+static inline node *sole_reader(const edge_usage *usage, const edge *e) {
+    const edge_usage *use = &usage[e->index];
+    return use->readers == 1 && use->reader && node_first_output(use->reader) ? use->reader : NULL;
+}
+
+/* Whether the node reads that input's values, and not only its shape or type. */
+bool node_reads_values(const node *n, int input);
 
 /* The weight or embedding that the node reads, or NULL. */
 const struct parameter *node_weight(const node *n, const edge_usage *usage);
@@ -28,5 +40,14 @@ input_role node_input_role(const node *n, int input);
 static inline bool node_is_arithmetic(const node *n) {
     return node_is_any(n, "Add Sub Mul Div") && n->input_count == 2 && n->inputs[0] && n->inputs[1];
 }
+
+/* y = scale * x + shift */
+typedef struct linear_step {
+    double scale, shift;
+} linear_step;
+
+/* What a node of arithmetic does to its input `side`, if the other is `number`. It must not divide
+ * by that input. */
+linear_step arithmetic_step(const node *n, int side, double number);
 
 #endif

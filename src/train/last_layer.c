@@ -2,44 +2,30 @@
 
 #include <math.h>
 
-#include "query/facts.h"
+#include "query/layers.h"
 
 static const double ODDS_AGAINST_CHANCE = 1e8;
 
-static parameter *free_parameter(const node *n, int input) {
-    const edge *e = n && input < n->input_count ? n->inputs[input] : NULL;
+static parameter *free_parameter(const edge *e) {
     parameter *p = e ? e->parameter : NULL;
     return p && parameter_trains(p) && !p->info.clusters ? p : NULL;
 }
 
 bool last_layer_find(last_layer *found, const edge *scores) {
-    const node *n = scores->producer;
-    while (n && node_is_any(n, "Identity Reshape Squeeze Flatten"))
-        n = n->inputs[0]->producer;
-    *found = (last_layer){.is_convolution = node_is(n, "Conv")};
-    if (!n)
+    while (node_has_flag(scores->producer, OPERATOR_RESHAPES))
+        scores = scores->producer->inputs[0];
+    weight_layer l;
+    if (!layer_with_result(&l, scores, NULL) || l.beta != 1 || layer_channel_axis(&l) < 0)
         return false;
-    if (found->is_convolution || (node_is(n, "Gemm") && node_float(n, "beta", 1) == 1)) {
-        found->weight = free_parameter(n, 1);
-        found->bias = free_parameter(n, 2);
-        found->product = found->result = n->outputs[0];
-    }
-    for (int side = 0; side < 2 && node_is(n, "Add"); side++) {
-        if (node_is(n->inputs[side]->producer, "MatMul")) {
-            found->weight = free_parameter(n->inputs[side]->producer, 1);
-            found->bias = free_parameter(n, 1 - side);
-            found->product = n->inputs[side];
-            found->result = n->outputs[0];
-        }
-    }
-    if (!found->weight || !found->bias || found->bias->positions)
+    *found = (last_layer){free_parameter(l.weight), free_parameter(l.addend), l.product, l.result,
+                          layer_is_convolution(&l)};
+    bool lies_as_usual = l.result_trailing == (found->is_convolution ? l.product_trailing : 0);
+    if (!lies_as_usual || !found->weight || !found->bias || found->bias->positions)
         return false;
-    const tn_shape *shape = &found->weight->info.shape;
-    int axis = found->is_convolution || node_int(n, "transB", 0) ? 0 : shape->rank - 1;
     found->columns = found->bias->info.count;
-    found->map = map_channels(shape, axis, found->columns);
+    found->map = map_channels(&l.view.shape, l.output_axis, found->columns);
     found->map.positions = found->weight->positions;
-    return found->columns == 1 || (axis >= 0 && (size_t)shape->dims[axis] == found->columns);
+    return found->columns == 1 || (size_t)l.outputs == found->columns;
 }
 
 bool last_layer_unlike_sizes(const last_layer *layer, double sizes[MOST_TARGETS]) {

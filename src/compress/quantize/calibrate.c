@@ -312,10 +312,10 @@ static tn_status calibrate_activations(calibrator *c, tn_loader *loader) {
 }
 
 /* A channel of tiny weights needs a coarser step, or its bias would overflow. */
-static tn_status make_room_for_bias(calibrator *c, const layer *l) {
+static tn_status make_room_for_bias(calibrator *c, const weight_layer *l) {
     const edge *bias = node_input(l->node, 2), *input = grid_source(l->node->inputs[0]);
-    if (!bias || !bias->parameter || bias->parameter->info.survivors != l->channels || !input ||
-        !c->sites[l->weight->index].settings.enabled)
+    if (!bias || !bias->parameter || bias->parameter->info.survivors != (size_t)l->outputs ||
+        !input || !c->sites[l->weight->index].settings.enabled)
         return TN_OK;
     tn_quantizer q = *quantizer_of(l->weight);
     float *scale = region_copy(&c->memory, q.scale, q.channels, sizeof *scale);
@@ -323,9 +323,9 @@ static tn_status make_room_for_bias(calibrator *c, const layer *l) {
         return TN_ERROR_MEMORY;
     double input_scale = quantizer_of(input)->scale[0];
     bool raised = false;
-    for (size_t k = 0; k < l->channels; k++) {
+    for (size_t k = 0; k < (size_t)l->outputs; k++) {
         float least = (float)(fabsf(bias->parameter->values[k]) / input_scale / LARGEST_BIAS);
-        float *own = &scale[q.channels == l->channels ? k : 0];
+        float *own = &scale[q.channels == (size_t)l->outputs ? k : 0];
         if (least > *own && isfinite(least)) {
             *own = least;
             raised = true;
@@ -339,8 +339,8 @@ static tn_status calibrate(calibrator *c, tn_loader *loader) {
     TRY(encode_initializers(c));
     TRY(calibrate_activations(c, loader));
     FOR_EACH_NODE (n, c->model->graph) {
-        layer l;
-        if (layer_find(&l, c->map, n))
+        weight_layer l;
+        if (map_runtime_layer(&l, c->map, n))
             TRY(make_room_for_bias(c, &l));
     }
     return TN_OK;

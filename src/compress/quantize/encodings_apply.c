@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "compress/quantize/encodings.h"
 #include "compress/quantize/fold.h"
-#include "compress/quantize/layer.h"
 #include "compress/quantize/respell.h"
 #include "compress/quantize/site.h"
 #include "model/quantizers.h"
@@ -21,15 +20,13 @@ typedef struct trial {
 
 /* Along which a layer's output channels lie in its weight, or -1. */
 static int layer_axis(const graph_map *map, const edge *weight) {
-    const node *consumer = map->usage[weight->index].consumer;
-    const edge *at = node_multiplies_matrices(consumer) ? consumer->inputs[1] : NULL;
-    layer l;
-    if (!at || !layer_find(&l, map, map->facts[at->index].reader) || l.weight != at)
-        return -1;
-    int axis = l.weight_axis;
-    for (; at != weight && node_is(at->producer, "Transpose"); at = at->producer->inputs[0])
-        axis = transposed_from(at->producer, map_shape(map, at)->rank, axis);
-    return at == weight ? axis : -1;
+    weight_layer l;
+    int axis = map_layer(&l, map, map->usage[weight->index].consumer) && l.output_axis >= 0
+                   ? map_shape(map, weight)->rank - 1
+                   : -1;
+    while (axis >= 0 && axis_below(weight, axis, l.weight) != l.output_axis)
+        axis--;
+    return axis;
 }
 
 static tn_status find_axis(const graph_map *map, const edge *e, tn_quantizer *q) {

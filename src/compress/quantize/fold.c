@@ -5,9 +5,10 @@
 #include <thinnet/quantize.h>
 
 #include "base/memory.h"
-#include "compress/quantize/layer.h"
+#include "compress/quantize/dense_form.h"
 #include "compress/quantize/shaped_dropout.h"
 #include "compress/quantize/simplify.h"
+#include "compress/quantize/tail.h"
 #include "model/quantizers.h"
 #include "query/editor.h"
 
@@ -22,8 +23,8 @@ typedef struct folder {
     graph_map *map;
     graph *graph;
     region memory;
-    layer *layers; /* Those with something to fold. */
-    size_t layer_count;
+    layer_tail *tails; /* Those with something to fold. */
+    size_t tail_count;
     const float **constants; /* By edge index, for the operands of their tails. */
 } folder;
 
@@ -34,8 +35,12 @@ typedef struct affine {
 } affine;
 
 /* The tail's node behind `n`, which may be the layer's own; NULL at the end. */
-static node *next_in_tail(const folder *f, const layer *l, const node *n) {
-    return n->outputs[0] == l->tail_end ? NULL : map_sole_reader(f->map, n->outputs[0]);
+static node *next_in_tail(const folder *f, const layer_tail *t, const node *n) {
+    return n->outputs[0] == t->end ? NULL : map_sole_reader(f->map, n->outputs[0]);
+}
+
+static size_t channels_of(const weight_layer *l) {
+    return (size_t)l->outputs;
 }
 
 static bool is_step(const node *n) {
@@ -43,42 +48,49 @@ static bool is_step(const node *n) {
 }
 
 /* A MatMul has no bias, and only that of two matrices can become a Gemm. */
-static bool takes_bias(const folder *f, const layer *l) {
-    return !node_is(l->node, "MatMul") || map_shape(f->map, l->node->inputs[0])->rank == 2;
+static bool takes_bias(const folder *f, const weight_layer *l) {
+    return node_takes_bias(l->node) || map_shape(f->map, l->input)->rank == 2;
 }
 
-static bool has_odd_bias(const folder *f, const layer *l) {
+static bool has_odd_bias(const folder *f, const weight_layer *l) {
     const edge *bias = node_input(l->node, 2);
     if (!bias || f->map->facts[bias->index].varies)
         return false;
     const tn_shape *shape = map_shape(f->map, bias);
     bool per_channel = tn_shape_count(shape) == (size_t)shape_last(shape);
-    return per_channel && (!bias->parameter || node_float(l->node, "beta", 1) != 1 ||
-                           !shape_equal(shape, &SHAPE((int64_t)l->channels)));
+    return per_channel &&
+           (!bias->parameter || l->beta != 1 || !shape_equal(shape, &SHAPE(l->outputs)));
 }
 
-static tn_status list_layers(folder *f, bool keep_batch_norm) {
-    f->layers = region_alloc(&f->memory, f->map->edge_count, sizeof *f->layers);
-    if (!f->layers)
+/* A bias behind a Transpose moves up to its layer, so that the Transpose may cancel. */
+static bool gains_by_shift(const folder *f, const layer_tail *t) {
+    const node *first = next_in_tail(f, t, t->layer.node);
+    return has_odd_bias(f, &t->layer) ||
+           (first && (takes_bias(f, &t->layer) || node_is(first, "Transpose")));
+}
+
+static tn_status list_tails(folder *f, bool keep_batch_norm) {
+    size_t layers = 0;
+    FOR_EACH_NODE (n, f->graph)
+        layers += node_is_product(n);
+    f->tails = region_alloc(&f->memory, layers, sizeof *f->tails);
+    if (!f->tails)
         return TN_ERROR_MEMORY;
     FOR_EACH_NODE (n, f->graph) {
-        layer *l = &f->layers[f->layer_count];
-        if (!layer_find(l, f->map, n))
-            continue;
-        bool has_tail = l->tail_end != n->outputs[0];
-        f->layer_count += l->tail_scales ? !keep_batch_norm
-                                         : (has_tail && takes_bias(f, l)) || has_odd_bias(f, l);
+        layer_tail t;
+        if (tail_find(&t, f->map, n) && (t.scales ? !keep_batch_norm : gains_by_shift(f, &t)))
+            f->tails[f->tail_count++] = t;
     }
     return TN_OK;
 }
 
 static size_t list_constants(const folder *f, tap *taps) {
     size_t count = 0;
-    for (const layer *l = f->layers; l < f->layers + f->layer_count; l++)
-        for (const node *n = l->node; n; n = next_in_tail(f, l, n))
-            for (int i = n == l->node ? 2 : 0; i < n->input_count; i++)
+    for (const layer_tail *t = f->tails; t < f->tails + f->tail_count; t++)
+        for (const node *n = t->layer.node; n; n = next_in_tail(f, t, n))
+            for (int i = n == t->layer.node ? 2 : 0; i < n->input_count; i++)
                 if (n->inputs[i] && !map_from_data(f->map, n->inputs[i]) &&
-                    (n == l->node || is_step(n))) {
+                    (n == t->layer.node || is_step(n))) {
                     if (taps)
                         taps[count] = (tap){.edge = n->inputs[i]};
                     count++;
@@ -120,44 +132,40 @@ static double constant_at(const folder *f, const edge *e, size_t channel) {
 }
 
 static void compose_step(const folder *f, const node *n, size_t c, affine *a) {
-    double scale = 1, shift = 0;
+    linear_step step;
     if (node_is(n, "BatchNormalization")) {
-        scale = constant_at(f, n->inputs[GAMMA], c) /
-                sqrt(constant_at(f, n->inputs[VARIANCE], c) + node_float(n, "epsilon", 1e-5f));
-        shift = constant_at(f, n->inputs[BETA], c) - scale * constant_at(f, n->inputs[MEAN], c);
+        step.scale = constant_at(f, n->inputs[GAMMA], c) /
+                     sqrt(constant_at(f, n->inputs[VARIANCE], c) + node_float(n, "epsilon", 1e-5f));
+        step.shift =
+            constant_at(f, n->inputs[BETA], c) - step.scale * constant_at(f, n->inputs[MEAN], c);
     } else {
-        bool data_first = map_from_data(f->map, n->inputs[0]);
-        double operand = constant_at(f, n->inputs[data_first], c);
-        if (node_is_any(n, "Mul Div"))
-            scale = node_is(n, "Mul") ? operand : 1 / operand;
-        else
-            shift = node_is(n, "Sub") && data_first ? -operand : operand;
-        if (node_is(n, "Sub") && !data_first)
-            scale = -1;
+        int side = !map_from_data(f->map, n->inputs[0]);
+        step = arithmetic_step(n, side, constant_at(f, n->inputs[1 - side], c));
     }
-    a->scale[c] *= scale;
-    a->shift[c] = a->shift[c] * scale + shift;
+    a->scale[c] *= step.scale;
+    a->shift[c] = a->shift[c] * step.scale + step.shift;
 }
 
-static void offer_bias(const folder *f, const layer *l, edge *e, affine *a) {
+static void offer_bias(const folder *f, const weight_layer *l, edge *e, affine *a) {
     if (!a->bias && e && e->parameter && e->parameter->info.kind == TN_PARAMETER_BIAS &&
-        e->parameter->info.count == l->channels && f->map->facts[e->index].readers == 1)
+        e->parameter->info.count == channels_of(l) && f->map->usage[e->index].readers == 1)
         a->bias = e;
 }
 
-static tn_status compose(folder *f, const layer *l, affine *a) {
-    *a = (affine){.scale = region_alloc(&f->memory, l->channels, 2 * sizeof *a->scale)};
+static tn_status compose(folder *f, const layer_tail *t, affine *a) {
+    const weight_layer *l = &t->layer;
+    *a = (affine){.scale = region_alloc(&f->memory, channels_of(l), 2 * sizeof *a->scale)};
     if (!a->scale)
         return TN_ERROR_MEMORY;
-    a->shift = a->scale + l->channels;
+    a->shift = a->scale + channels_of(l);
     edge *own = node_input(l->node, 2);
     offer_bias(f, l, own, a);
-    for (size_t c = 0; c < l->channels; c++) {
-        a->scale[c] = l->tail_scales ? node_float(l->node, "alpha", 1) : 1;
-        a->shift[c] = own ? node_float(l->node, "beta", 1) * constant_at(f, own, c) : 0;
+    for (size_t c = 0; c < channels_of(l); c++) {
+        a->scale[c] = t->scales ? l->alpha : 1;
+        a->shift[c] = own ? l->beta * constant_at(f, own, c) : 0;
     }
-    for (const node *n = l->node; (n = next_in_tail(f, l, n));) {
-        for (size_t c = 0; is_step(n) && c < l->channels; c++)
+    for (const node *n = l->node; (n = next_in_tail(f, t, n));) {
+        for (size_t c = 0; is_step(n) && c < channels_of(l); c++)
             compose_step(f, n, c, a);
         for (int i = 0; i < n->input_count; i++)
             offer_bias(f, l, n->inputs[i], a);
@@ -172,11 +180,11 @@ static bool is_finite(const affine *a, size_t channels) {
     return true;
 }
 
-static void scale_values(const layer *l, const double *factors) {
+static void scale_values(const weight_layer *l, const double *factors) {
     parameter *p = l->weight->parameter;
-    size_t width = (size_t)p->info.shape.dims[l->weight_axis];
-    size_t run = (size_t)shape_product(&p->info.shape, l->weight_axis + 1, p->info.shape.rank);
-    size_t group_size = p->info.count / (l->channels / width);
+    size_t width = (size_t)p->info.shape.dims[l->output_axis];
+    size_t run = (size_t)shape_product(&p->info.shape, l->output_axis + 1, p->info.shape.rank);
+    size_t group_size = p->info.count / (channels_of(l) / width);
     float *values = parameter_edit(p);
     for (size_t i = 0, end = 0, channel = 0; i < p->info.survivors; i++) {
         size_t at = p->positions ? p->positions[i] : i;
@@ -189,14 +197,14 @@ static void scale_values(const layer *l, const double *factors) {
 }
 
 /* The steps grow with the weights, so that the integers stay; a negative factor mirrors them. */
-static tn_status scale_weight(folder *f, const layer *l, const double *factors) {
+static tn_status scale_weight(folder *f, const weight_layer *l, const double *factors) {
     const tn_quantizer *old = quantizer_of(l->weight);
     if (old) {
-        float *scale = region_alloc(&f->memory, l->channels, sizeof *scale);
-        int32_t *zero_point = region_alloc(&f->memory, l->channels, sizeof *zero_point);
+        float *scale = region_alloc(&f->memory, channels_of(l), sizeof *scale);
+        int32_t *zero_point = region_alloc(&f->memory, channels_of(l), sizeof *zero_point);
         if (!scale || !zero_point)
             return TN_ERROR_MEMORY;
-        for (size_t c = 0; c < l->channels; c++) {
+        for (size_t c = 0; c < channels_of(l); c++) {
             encoding e = quantizer_encoding(old, old->channels > 1 ? c : 0);
             double step = e.scale * (factors[c] == 0 ? 1 : fabs(factors[c]));
             bool mirrored = factors[c] < 0 && old->symmetry == TN_ASYMMETRIC;
@@ -204,8 +212,8 @@ static tn_status scale_weight(folder *f, const layer *l, const double *factors) 
             zero_point[c] = mirrored ? old->lowest + old->highest - e.zero_point : e.zero_point;
         }
         tn_quantizer q = *old;
-        q.channels = l->channels;
-        q.axis = l->weight_axis;
+        q.channels = channels_of(l);
+        q.axis = l->output_axis;
         q.scale = scale;
         q.zero_point = zero_point;
         TRY(model_set_quantizer(f->map->model, l->weight, &q));
@@ -214,8 +222,8 @@ static tn_status scale_weight(folder *f, const layer *l, const double *factors) 
     return TN_OK;
 }
 
-static tn_status store_shift(folder *f, const layer *l, affine *a) {
-    tn_shape shape = SHAPE((int64_t)l->channels);
+static tn_status store_shift(folder *f, const weight_layer *l, affine *a) {
+    tn_shape shape = SHAPE(l->outputs);
     if (a->bias) {
         TRY(model_set_quantizer(f->map->model, a->bias, NULL));
         TRY(store_set_mask(&f->map->model->store, a->bias->parameter, NULL, 0));
@@ -227,15 +235,15 @@ static tn_status store_shift(folder *f, const layer *l, affine *a) {
     }
     a->bias->stored_dtype = f->map->usage[l->weight->index].origin->stored_dtype;
     float *values = a->bias->parameter ? parameter_edit(a->bias->parameter) : a->bias->data;
-    for (size_t c = 0; c < l->channels; c++)
+    for (size_t c = 0; c < channels_of(l); c++)
         values[c] = (float)a->shift[c];
     return TN_OK;
 }
 
-static tn_status attach_bias(folder *f, const layer *l, edge *bias) {
+static tn_status attach_bias(folder *f, const weight_layer *l, edge *bias) {
     node *n = l->node, *add;
     if (takes_bias(f, l)) {
-        n->op_type = node_is(n, "MatMul") ? "Gemm" : n->op_type;
+        n->op_type = node_takes_bias(n) ? n->op_type : "Gemm";
         node_remove_attribute(n, "beta");
         return node_set_input(f->graph, n, 2, bias);
     }
@@ -249,9 +257,9 @@ static tn_status attach_bias(folder *f, const layer *l, edge *bias) {
 }
 
 /* The steps become copies, for simplify_graph() to remove. */
-static tn_status clear_tail(folder *f, const layer *l) {
-    edge *x = l->node->outputs[0];
-    for (node *n = l->node; (n = next_in_tail(f, l, n)); x = n->outputs[0]) {
+static tn_status clear_tail(folder *f, const layer_tail *t) {
+    edge *x = t->layer.product;
+    for (node *n = t->layer.node; (n = next_in_tail(f, t, n)); x = n->outputs[0]) {
         TRY(model_set_quantizer(f->map->model, x, NULL));
         if (is_step(n))
             node_become_identity(n, x);
@@ -259,33 +267,35 @@ static tn_status clear_tail(folder *f, const layer *l) {
     return TN_OK;
 }
 
-static tn_status fold_layer(folder *f, const layer *l) {
+static tn_status fold_layer(folder *f, const layer_tail *t) {
+    const weight_layer *l = &t->layer;
     affine a;
-    TRY(compose(f, l, &a));
-    if (!is_finite(&a, l->channels))
+    TRY(compose(f, t, &a));
+    if (!is_finite(&a, channels_of(l)))
         return TN_OK;
     TRY(store_shift(f, l, &a));
-    if (l->tail_scales) {
+    if (t->scales) {
         TRY(scale_weight(f, l, a.scale));
         node_remove_attribute(l->node, "alpha");
     }
-    TRY(clear_tail(f, l));
+    TRY(clear_tail(f, t));
     return attach_bias(f, l, a.bias);
 }
 
 static tn_status fold_all(folder *f, bool keep_batch_norm) {
-    TRY(list_layers(f, keep_batch_norm));
-    if (!f->layer_count)
+    TRY(list_tails(f, keep_batch_norm));
+    if (!f->tail_count)
         return TN_OK;
     TRY(evaluate_constants(f));
     tn_status status = TN_OK;
-    for (size_t i = 0; status == TN_OK && i < f->layer_count; i++)
-        status = fold_layer(f, &f->layers[i]);
+    for (size_t i = 0; status == TN_OK && i < f->tail_count; i++)
+        status = fold_layer(f, &f->tails[i]);
     TRY(map_renew(f->map));
     return status;
 }
 
 tn_status fold_layers(graph_map *map, bool keep_batch_norm) {
+    TRY(respell_dense_layers(map));
     TRY(settle_weights(map));
     TRY(remove_shaped_dropout(map));
     folder f = {.map = map, .graph = map->model->graph};

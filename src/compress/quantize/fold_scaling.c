@@ -12,25 +12,14 @@ enum {
 /* y = x * scale + shift along the last axis, by one node that does either. */
 typedef struct scaling {
     const node *node;
+    int side; /* Where it has x. */
     edge *x;
     const float *operand;
     size_t count;
 } scaling;
 
-typedef struct dense_layer {
-    parameter *weight, *bias; /* The bias may be NULL. */
-    size_t inputs, outputs;
-    bool has_outputs_first;
-} dense_layer;
-
-static double scale_at(const scaling *s, size_t column) {
-    double operand = s->operand[column % s->count];
-    return node_is(s->node, "Mul") ? operand : node_is(s->node, "Div") ? 1 / operand : 1;
-}
-
-static double shift_at(const scaling *s, size_t column) {
-    double operand = s->operand[column % s->count];
-    return node_is(s->node, "Add") ? operand : node_is(s->node, "Sub") ? -operand : 0;
+static linear_step step_at(const scaling *s, int64_t column) {
+    return arithmetic_step(s->node, s->side, s->operand[(size_t)column % s->count]);
 }
 
 static bool find_scaling(scaling *out, const graph_map *map, const node *n) {
@@ -43,67 +32,38 @@ static bool find_scaling(scaling *out, const graph_map *map, const node *n) {
         operand.dtype != TN_FLOAT32 || x->quantizer || n->outputs[0]->quantizer ||
         !shape_equal(map_shape(map, x), map_shape(map, n->outputs[0])))
         return false;
-    *out = (scaling){n, x, operand.data, tn_shape_count(&operand.shape)};
+    *out = (scaling){n, side, x, operand.data, tn_shape_count(&operand.shape)};
     return out->count == 1 || (out->count && out->count == (size_t)shape_last(&operand.shape));
 }
 
 static bool keeps_order(const graph_map *map, const node *n) {
-    return map_is_copy(map, n) || node_is_any(n, "Dropout Flatten Reshape Squeeze Unsqueeze");
+    return map_is_copy(map, n) || node_copies_floats(n) || node_has_flag(n, OPERATOR_RESHAPES);
 }
 
-/* The parameter, if one node alone reads it as it is. */
-static parameter *own_parameter(const graph_map *map, const edge *e) {
-    return e && map->facts[e->index].readers == 1 && !e->quantizer ? e->parameter : NULL;
+/* Whether `n` is a dense layer with rows on both sides, whose parameters may change. */
+static bool find_dense(weight_layer *l, const graph_map *map, const node *n) {
+    return map_layer(l, map, n) && layer_has_matrix(l) && !layer_is_convolution(l) &&
+           l->input_trailing == 0 && l->result_trailing == 0 && l->alpha == 1 && l->beta == 1 &&
+           !l->view.stored->quantizer &&
+           (l->bias ? !view_of(l->addend).stored->quantizer : !node_input(n, 2));
 }
 
-/* For an Add that gives a MatMul its bias. */
-static parameter *added_bias(const graph_map *map, const node *add) {
-    return node_is(add, "Add") && node_is_arithmetic(add)
-               ? own_parameter(map, add->inputs[map_from_data(map, add->inputs[0])])
-               : NULL;
+static bool can_take(const weight_layer *l, const scaling *s, int64_t columns) {
+    return (size_t)columns % s->count == 0 && (l->bias || node_is_any(s->node, "Mul Div"));
 }
 
-static bool find_dense(dense_layer *out, const graph_map *map, const node *n) {
-    if (!node_is_any(n, "Gemm MatMul") || !node_input(n, 1) || !node_first_output(n) ||
-        node_int(n, "transA", 0) || node_float(n, "alpha", 1) != 1 || node_float(n, "beta", 1) != 1)
-        return false;
-    const edge *weight = n->inputs[1];
-    bool outputs_first = node_int(n, "transB", 0);
-    if (node_is(weight->producer, "Transpose") && map_sole_reader(map, weight)) {
-        outputs_first = outputs_first != (transposed_from(weight->producer, 2, 0) == 1);
-        weight = weight->producer->inputs[0];
-    }
-    parameter *p = own_parameter(map, weight);
-    if (!p || p->info.shape.rank != 2)
-        return false;
-    const int64_t *sizes = p->info.shape.dims;
-    parameter *bias = node_input(n, 2) ? own_parameter(map, n->inputs[2])
-                                       : added_bias(map, map_sole_reader(map, n->outputs[0]));
-    *out = (dense_layer){p, bias, (size_t)sizes[outputs_first], (size_t)sizes[!outputs_first],
-                         outputs_first};
-    return bias ? bias->info.count == out->outputs && !bias->positions : !node_input(n, 2);
-}
-
-static bool can_take(const dense_layer *layer, const scaling *s, size_t columns) {
-    return columns % s->count == 0 && (layer->bias || node_is_any(s->node, "Mul Div"));
-}
-
-static void fold_into(const dense_layer *layer, const scaling *s, bool is_before) {
-    parameter *weight = layer->weight;
-    float *values = parameter_edit(weight);
-    float *bias = layer->bias ? parameter_edit(layer->bias) : NULL;
-    size_t width = layer->has_outputs_first ? layer->inputs : layer->outputs;
-    for (size_t i = 0; i < weight->info.survivors; i++) {
-        size_t at = weight->positions ? weight->positions[i] : i;
-        size_t input = layer->has_outputs_first ? at % width : at / width;
-        size_t output = layer->has_outputs_first ? at / width : at % width;
+static void fold_into(const weight_layer *l, const scaling *s, bool is_before) {
+    float *values = parameter_edit(l->weights), *bias = l->bias ? parameter_edit(l->bias) : NULL;
+    for (size_t i = 0; i < l->weights->info.survivors; i++) {
+        matrix_place at = layer_place(l, i);
+        linear_step step = step_at(s, is_before ? at.input : at.output);
         if (is_before && bias)
-            bias[output] += (float)(values[i] * shift_at(s, input));
-        values[i] = (float)(values[i] * scale_at(s, is_before ? input : output));
+            bias[at.output] += (float)(values[i] * step.shift);
+        values[i] = (float)(values[i] * step.scale);
     }
-    store_set_clusters(weight, 0);
-    for (size_t i = 0; bias && !is_before && i < layer->outputs; i++)
-        bias[i] = (float)(bias[i] * scale_at(s, i) + shift_at(s, i));
+    store_set_clusters(l->weights, 0);
+    for (int64_t i = 0; bias && !is_before && i < l->outputs; i++)
+        bias[i] = (float)(bias[i] * step_at(s, i).scale + step_at(s, i).shift);
 }
 
 /* Whether only dense layers that can take the scaling read `e`. With `folds`, they take it. */
@@ -112,18 +72,16 @@ static bool visit_readers(const graph_map *map, const scaling *s, const edge *e,
                           bool folds) {
     size_t readers = 0;
     for (const node *n = e->producer->next; n && depth < MOST_PASSED_NODES; n = n->next) {
-        dense_layer layer;
-        if (node_input(n, 0) != e)
-            continue;
-        if (find_dense(&layer, map, n) && can_take(&layer, s, layer.inputs)) {
+        weight_layer layer;
+        if (find_dense(&layer, map, n) && layer.input == e && can_take(&layer, s, layer.inputs)) {
             readers++;
             if (folds)
                 fold_into(&layer, s, true);
-        } else if (keeps_order(map, n) && node_first_output(n)) {
+        } else if (keeps_order(map, n) && n->inputs[0] == e) {
             readers += visit_readers(map, s, n->outputs[0], depth + 1, folds);
         }
     }
-    return readers == map->facts[e->index].readers;
+    return readers == map->usage[e->index].readers;
 }
 
 static bool fold_into_readers(const graph_map *map, const scaling *s) {
@@ -135,12 +93,9 @@ static bool fold_into_producer(const graph_map *map, const scaling *s) {
     const edge *e = s->x;
     while (map_sole_reader(map, e) && keeps_order(map, e->producer))
         e = e->producer->inputs[0];
-    const node *n = map_sole_reader(map, e) ? e->producer : NULL;
-    const parameter *bias = added_bias(map, n);
-    if (bias)
-        n = n->inputs[!map_from_data(map, n->inputs[0])]->producer;
-    dense_layer layer;
-    if (!n || !find_dense(&layer, map, n) || (bias && bias != layer.bias) ||
+    weight_layer layer;
+    if (!map_sole_reader(map, e) || !layer_with_result(&layer, e, map->tensors) ||
+        !find_dense(&layer, map, layer.node) || e != (layer.bias ? layer.result : layer.product) ||
         !can_take(&layer, s, layer.outputs))
         return false;
     fold_into(&layer, s, false);

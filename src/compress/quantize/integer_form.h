@@ -2,7 +2,7 @@
 #ifndef COMPRESS_QUANTIZE_INTEGER_FORM_H
 #define COMPRESS_QUANTIZE_INTEGER_FORM_H
 
-#include "query/facts.h"
+#include "query/layers.h"
 
 /* AVX2 adds two products of uint8 and int8 in 16 bits, which holds 2 * 255 * 63. */
 enum {
@@ -11,12 +11,12 @@ enum {
 };
 
 static inline bool node_is_integer_layer(const node *n) {
-    return node_is_any(n, "Conv Gemm MatMul");
+    return node_has_flag(n, OPERATOR_INTEGER_KERNEL) && node_is_product(n);
 }
 
 /* Those without a weight. Their kernels need all inputs and the output quantized. */
 static inline bool node_has_integer_form(const node *n) {
-    return node_is_any(n, "Add AveragePool Concat GlobalAveragePool LeakyRelu Mul Sigmoid");
+    return node_has_flag(n, OPERATOR_INTEGER_KERNEL) && !node_is_product(n);
 }
 
 #endif

@@ -4,7 +4,8 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "model/survey.h"
-#include "plan/shapes.h"
+#include "ops/layers/conv.h"
+#include "plan/compilation.h"
 
 /* With no data to go by, open sizes are tried at these. */
 static const int64_t trial_sizes[] = {224, 32, 16, 1};
@@ -28,20 +29,12 @@ static tn_status sketch_input(graph_map *map, const edge *e, const tn_tensor *se
 static void find_facts(edge_facts *facts, const graph *g) {
     for (size_t i = 0; i < g->inputs.count; i++)
         facts[g->inputs.items[i]->index].varies = true;
-    for (size_t i = 0; i < g->outputs.count; i++) {
+    for (size_t i = 0; i < g->outputs.count; i++)
         facts[g->outputs.items[i]->index].is_output = true;
-        facts[g->outputs.items[i]->index].readers++;
-    }
     FOR_EACH_NODE (n, g) {
         bool varies = false;
-        for (int i = 0; i < (node_is(n, "CastLike") ? 1 : n->input_count); i++) {
-            edge_facts *input = node_input(n, i) ? &facts[n->inputs[i]->index] : NULL;
-            varies = varies || (input && input->varies);
-            if (input && !node_is_any(n, "Shape Size")) {
-                input->readers++;
-                input->reader = n;
-            }
-        }
+        for (int i = 0; i < (node_is(n, "CastLike") ? 1 : n->input_count); i++)
+            varies = varies || (node_input(n, i) && facts[n->inputs[i]->index].varies);
         for (int i = 0; i < n->output_count; i++)
             if (n->outputs[i])
                 facts[n->outputs[i]->index].varies = varies;
@@ -54,7 +47,7 @@ static bool has_fixed_weight(const graph_map *map, const node *n) {
 }
 
 static bool is_learned_layer(const graph_map *map, const node *n) {
-    return node_multiplies_matrices(n) && !has_fixed_weight(map, n);
+    return node_is_product(n) && !has_fixed_weight(map, n);
 }
 
 static void find_layer_results(const graph_map *map) {
@@ -80,10 +73,65 @@ static void find_layer_inputs(const graph_map *map) {
     }
 }
 
+bool map_layer(weight_layer *out, const graph_map *map, const node *n) {
+    return layer_of(out, n, map->usage, map->tensors) && map_is_float(map, out->weight) &&
+           !map_from_data(map, out->weight) && map_from_data(map, out->input) && out->outputs;
+}
+
+/* `product` is the instruction that applies its weight. */
+static void add_layer(graph_map *map, const instruction *product) {
+    weight_layer *l = &map->layers[map->layer_count];
+    if (!map_layer(l, map, product->origin) || !layer_has_matrix(l) ||
+        !tn_shape_count(map_shape(map, l->input)) || !tn_shape_count(map_shape(map, l->product)))
+        return;
+    const tn_shape *first = &tn_batch_tensor(map->inputs, 0)->shape;
+    int64_t rows = (int64_t)tn_shape_count(map_shape(map, l->product)) / l->outputs;
+    l->rows = MAX(rows / (first->rank > 0 ? first->dims[0] : 1), 1);
+    l->pixels_in = l->pixels_out = 1;
+    if (layer_is_convolution(l)) {
+        l->window = &((const conv_params *)product->params)->window;
+        l->pixels_in = channel_run(map_shape(map, l->input), l->input_trailing);
+        l->pixels_out = channel_run(map_shape(map, l->product), l->product_trailing);
+    }
+    l->bias = l->alpha == 1 && l->beta == 1 ? l->bias : NULL;
+    map->layer_count++;
+}
+
+static void lower(builder *b, void *payload) {
+    graph_map *map = payload;
+    const graph *g = map->model->graph;
+    tap *taps = build_alloc(b, g->outputs.count, sizeof *taps);
+    for (size_t i = 0; i < g->outputs.count; i++)
+        taps[i] = (tap){.edge = g->outputs.items[i], .any_order = true};
+    plan_spec spec = {.graph = g, .taps = taps, .tap_count = g->outputs.count};
+    compilation c = {.spec = &spec, .given = map->inputs, .whole_graph = true};
+    pass_lower(b, &c);
+    pass_remove_unused(b, &c);
+    map->values = c.edge_values;
+    map->tensors = build_alloc(b, g->edges.count, sizeof *map->tensors);
+    for (size_t i = 0; i < g->edges.count; i++) {
+        const value *v = map->values[i];
+        const edge *e = g->edges.items[i];
+        map->tensors[i] = (tn_tensor){v ? v->dtype : e->dtype, .shape = v ? v->shape : e->shape};
+    }
+    use_counts uses = count_uses(b, &c);
+    map->readers = build_alloc(b, uses.size, sizeof *map->readers);
+    map->layers = build_alloc(b, c.parameter_count + 1, sizeof *map->layers);
+    FOR_EACH_INSTRUCTION (self, &map->program) {
+        for (int i = 0; i < self->input_count; i++)
+            if (self->inputs[i] && used_once(&uses, self->inputs[i]))
+                map->readers[self->inputs[i]->id] = self;
+        if (self->primitive == &prim_conv || self->primitive == &prim_conv_grad_input)
+            add_layer(map, self);
+    }
+}
+
 static void forget(graph_map *map) {
     mem_free(map->usage);
     mem_free(map->facts);
-    mem_free(map->tensors);
+    region_release(&map->program.memory);
+    map->program = (program){0};
+    map->layer_count = 0;
 }
 
 static tn_status survey(graph_map *map) {
@@ -92,13 +140,12 @@ static tn_status survey(graph_map *map) {
     map->edge_count = g->edges.count;
     map->usage = graph_usage(g);
     map->facts = mem_alloc(g->edges.count, sizeof *map->facts);
-    map->tensors = mem_alloc(g->edges.count, sizeof *map->tensors);
-    if (!map->usage || !map->facts || !map->tensors)
+    if (!map->usage || !map->facts)
         return TN_ERROR_MEMORY;
     find_facts(map->facts, g);
     find_layer_inputs(map);
     find_layer_results(map);
-    return plan_infer_shapes(g, map->inputs, map->tensors);
+    return builder_run(&(builder){.program = &map->program}, lower, map);
 }
 
 static tn_status survey_at(graph_map *map, const tn_batch *seen, int64_t size) {
@@ -171,12 +218,6 @@ bool map_is_fixed_layer(const graph_map *map, const node *n) {
 }
 
 bool map_is_copy(const graph_map *map, const node *n) {
-    return node_is_any(n, "Identity Cast CastLike") && map_is_float(map, node_input(n, 0)) &&
-           map_is_float(map, node_first_output(n));
-}
-
-int transposed_from(const node *transpose, int rank, int axis) {
-    const attribute *order = node_attribute(transpose, "perm", ATTRIBUTE_INTS);
-    int64_t from = order ? order->ints[axis] : rank - 1 - axis;
-    return (int)(from < 0 ? from + rank : from);
+    return node_has_flag(n, OPERATOR_COPIES | OPERATOR_REARRANGES) &&
+           map_is_float(map, n->inputs[0]) && map_is_float(map, n->outputs[0]);
 }

@@ -1,17 +1,17 @@
-/* What folding and placing quantizers need to know of a graph. An edit outdates it. */
+/* A model's graph at one size of its inputs: the shape and use of each tensor, the table of its
+ * layers, and its primitives. Folding, placing quantizers and refining read it. An edit of the
+ * graph outdates it. */
 #ifndef COMPRESS_QUANTIZE_MAP_H
 #define COMPRESS_QUANTIZE_MAP_H
 
 #include <thinnet/data.h>
 
 #include "model/model.h"
-#include "query/usage.h"
+#include "query/grids.h"
 
 typedef struct edge_facts {
-    size_t readers; /* Of its values. Being an output counts as one. */
-    node *reader;   /* The last of them that is a node. */
     bool is_output;
-    /* A layer is a Conv, ConvTranspose, Gemm or MatMul whose weight was not designed. */
+    /* Layers whose weight was designed do not count. */
     bool feeds_layer, follows_layer;
     bool varies; /* With the values or the shapes of the inputs. */
 } edge_facts;
@@ -25,6 +25,14 @@ typedef struct graph_map {
     edge_usage *usage;
     edge_facts *facts;
     tn_tensor *tensors; /* The types and shapes that `inputs` lead to. */
+    value *const *values;
+    /* Those that layer_has_matrix() holds for, in the graph's order. One that scales its product
+     * or its addend has no `bias`. */
+    weight_layer *layers;
+    size_t layer_count;
+    /* The primitives that lead to the outputs, before any pass. */
+    program program;
+    const instruction **readers; /* By value id: the only instruction that reads it, or NULL. */
 } graph_map;
 
 /* `loader` may be NULL; else it shows the sizes that the model leaves open. Whatever this returns,
@@ -33,10 +41,6 @@ tn_status map_open(graph_map *map, tn_model *model, tn_loader *loader);
 /* Tells the model that its graph was edited, and maps it again. */
 tn_status map_renew(graph_map *map);
 void map_close(graph_map *map);
-
-static inline bool node_multiplies_matrices(const node *n) {
-    return node_is_any(n, "Conv ConvTranspose Gemm MatMul");
-}
 
 static inline bool map_from_data(const graph_map *map, const edge *e) {
     return e && map->usage[e->index].from_data;
@@ -52,10 +56,11 @@ static inline const tn_shape *map_shape(const graph_map *map, const edge *e) {
 
 /* The node that alone reads the edge's values, and only once; else NULL. */
 static inline node *map_sole_reader(const graph_map *map, const edge *e) {
-    const edge_facts *facts = &map->facts[e->index];
-    return facts->readers == 1 && facts->reader && node_first_output(facts->reader) ? facts->reader
-                                                                                    : NULL;
+    return sole_reader(map->usage, e);
 }
+
+/* False unless the node applies a constant float weight to the data. */
+bool map_layer(weight_layer *out, const graph_map *map, const node *n);
 
 /* Whether the node's weight was designed, and it is part of a front end or a decoder: it does not
  * have learned layers on both sides. */
@@ -63,8 +68,5 @@ bool map_is_fixed_layer(const graph_map *map, const node *n);
 
 /* Whether the node gives its float input 0 as it is. */
 bool map_is_copy(const graph_map *map, const node *n);
-
-/* The axis of a Transpose's input that becomes `axis` of its output. */
-int transposed_from(const node *transpose, int rank, int axis);
 
 #endif

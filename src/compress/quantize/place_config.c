@@ -49,7 +49,7 @@ static const char *parameter_kind(const placer *p, const node *n, int input) {
     const edge *e = n->inputs[input];
     if (!map_is_float(p->map, e) || map_from_data(p->map, e) || (size_t)input >= COUNT_OF(kinds))
         return NULL;
-    return node_multiplies_matrices(n) || node_is_any(n, NORMALIZE) ? kinds[input] : NULL;
+    return node_is_runtime_layer(n) || node_is_any(n, NORMALIZE) ? kinds[input] : NULL;
 }
 
 /* NULL if the edge cannot have an activation's quantizer. */
@@ -143,11 +143,10 @@ static void apply_operator(const placer *p, node *n) {
 }
 
 static bool may_join_group(const placer *p, node *n) {
-    layer l;
+    weight_layer l;
     if (!n || !node_first_output(n) || p->grouped[n->outputs[0]->index])
         return false;
-    return !layer_find(&l, p->map, n) ||
-           !(layer_is_depthwise(&l, p->map) || map_shape(p->map, l.weight)->rank == 5);
+    return !map_runtime_layer(&l, p->map, n) || !(layer_is_depthwise(&l) || l.view.shape.rank == 5);
 }
 
 /* How many nodes from `n` on the list matches; 0 unless all of it does. A batch norm in the list
@@ -158,7 +157,7 @@ static size_t match_group(const placer *p, node *n, const json_t *operators) {
     for (size_t i = 0; i < json_array_size(operators); i++) {
         const char *wanted = json_string_value(json_array_get(operators, i));
         bool matches = may_join_group(p, n) && node_is(n, wanted);
-        if (!matches && node_multiplies_matrices(previous) &&
+        if (!matches && node_is_runtime_layer(previous) &&
             strcmp(wanted, "BatchNormalization") == 0)
             continue;
         if (!matches)
@@ -205,7 +204,7 @@ static void apply_model_sections(const placer *p) {
 static void fuse_onward(const placer *p, const node *n) {
     p->sites[n->outputs[0]->index].settings.enabled = false;
     for (int i = 0; i < n->input_count; i++)
-        if (n->inputs[i] && !map_from_data(p->map, n->inputs[i]) && !node_multiplies_matrices(n))
+        if (n->inputs[i] && !map_from_data(p->map, n->inputs[i]) && !node_is_runtime_layer(n))
             p->sites[n->inputs[i]->index].settings.enabled = false;
 }
 
@@ -376,7 +375,7 @@ static void place(const placer *p) {
         apply_passes(p, n);
         if (node_is_any(n, NORMALIZE) && node_first_output(n))
             apply_norm_rules(p, n);
-        if (node_multiplies_matrices(n))
+        if (node_is_runtime_layer(n))
             apply_operand_rule(p, n);
     }
     FOR_EACH_NODE (n, g)

@@ -21,7 +21,7 @@ static void require_input(const placer *p, const edge *e) {
     if (site_source(p->sites, e))
         return;
     for (const node *n = e->producer;
-         node_keeps_grid(n) && !node_is_any(n, "Gather Relu Slice Split") &&
+         node_keeps_grid(n) && !node_has_flag(n, OPERATOR_SELECTS) &&
          map_is_float(p->map, n->inputs[0]) && map_sole_reader(p->map, n->inputs[0]) == n;
          n = e->producer)
         e = n->inputs[0];
@@ -69,7 +69,8 @@ static bool is_excluded(const placer *p, node *n) {
 
 /* The rows may be fixed ones, as in a table of positions. */
 static bool is_embedding(const node *n) {
-    const parameter *table = node_is(n, "Gather") ? n->inputs[0]->parameter : NULL;
+    const parameter *table =
+        node_input_role(n, 0) == ROLE_EMBEDDING ? n->inputs[0]->parameter : NULL;
     return table && table->info.kind == TN_PARAMETER_EMBEDDING;
 }
 
@@ -77,7 +78,7 @@ static void place_layers(const placer *p) {
     FOR_EACH_NODE (n, p->map->model->graph) {
         if (is_embedding(n) && !is_excluded(p, n))
             place_operand(p, n, 0);
-        if (!node_multiplies_matrices(n) || !computes_floats(p, n) || is_excluded(p, n))
+        if (!node_is_runtime_layer(n) || !computes_floats(p, n) || is_excluded(p, n))
             continue;
         place_operand(p, n, 0);
         place_operand(p, n, 1);

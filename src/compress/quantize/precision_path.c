@@ -95,7 +95,7 @@ static void set_width(const precision_path *p, state *s, const tensor *t, width 
 /* A Gemm or MatMul may still get an integer kernel when it gives floats. */
 static bool could_saturate(const precision_path *p, const state *s, const operation *o) {
     return o->adds_pairs && o->input && width_in(p, s, o->input)->bits == BYTE &&
-           (s->is_integer[o - p->operations] || !node_is(o->node, "Conv"));
+           (s->is_integer[o - p->operations] || !node_is_convolution(o->node));
 }
 
 static void set_byte_width(const precision_path *p, state *s, const tensor *weight) {
@@ -132,7 +132,7 @@ static void make_float(const precision_path *p, state *s, const tensor *t) {
 
 /* ONNX Runtime rounds float weights that stand between two quantizers, to one scale for all. */
 static void keep_weight_float(const precision_path *p, state *s, const operation *o) {
-    if (!node_is_any(o->node, "Conv ConvTranspose Gemm") || !is_quantized(p, s, o->input) ||
+    if (!node_takes_bias(o->node) || !is_quantized(p, s, o->input) ||
         !is_quantized(p, s, o->result))
         return;
     const tensor *side = o->result->is_overridden ? o->input : o->result;
@@ -229,13 +229,10 @@ static tn_status add_operand(precision_path *p, operation *o, tensor *t) {
 }
 
 static double count_products(const graph_map *map, const node *n) {
-    if (!node_is_integer_layer(n))
-        return 0;
-    const tn_shape *result = map_shape(map, n->outputs[0]), *weight = map_shape(map, n->inputs[1]);
-    int64_t each = node_is(n, "Conv")   ? shape_product(weight, 1, weight->rank)
-                   : node_is(n, "Gemm") ? weight->dims[node_int(n, "transB", 0) != 0]
-                                        : shape_last(map_shape(map, n->inputs[0]));
-    return (double)each * (double)tn_shape_count(result);
+    weight_layer l;
+    return node_is_integer_layer(n) && layer_of(&l, n, NULL, map->tensors)
+               ? (double)l.columns * (double)tn_shape_count(map_shape(map, l.product))
+               : 0;
 }
 
 static tn_status list_operation(precision_path *p, node *n) {
@@ -369,7 +366,8 @@ static const char *gain_of(const precision_path *p, const operation *o) {
 }
 
 static bool is_layer(const operation *o) {
-    return node_multiplies_matrices(o->node) || (node_is(o->node, "Gather") && o->operands);
+    return node_is_runtime_layer(o->node) ||
+           (node_input_role(o->node, 0) == ROLE_EMBEDDING && o->operands);
 }
 
 /* Gives each operation the number of the step that first changes it, counted from 1. Where a step

@@ -1,11 +1,10 @@
 #include "compress/quantize/simplify.h"
 
 #include "base/memory.h"
-#include "compress/quantize/layer.h"
 #include "graph/dtype.h"
 #include "model/quantizers.h"
+#include "model/weight_layout.h"
 #include "query/editor.h"
-#include "query/grids.h"
 
 #define ELEMENTWISE                                                                                \
     "Add Clip Div Elu Erf Gelu HardSigmoid HardSwish LeakyRelu Mul Relu Sigmoid Sub Tanh"
@@ -18,63 +17,45 @@ typedef struct simplifier {
     tn_dtype *file_dtypes;
 } simplifier;
 
-static void transpose_array(void *to, const void *from, const tn_shape *shape, const node *n,
-                            size_t size) {
-    size_t sizes[TN_MAX_RANK] = {0}, strides[TN_MAX_RANK] = {0}, index[TN_MAX_RANK] = {0}, at = 0;
-    for (int axis = 0; axis < shape->rank; axis++) {
-        int source = transposed_from(n, shape->rank, axis);
-        sizes[axis] = (size_t)shape->dims[source];
-        strides[axis] = (size_t)shape_product(shape, source + 1, shape->rank);
-    }
-    for (size_t i = 0, count = tn_shape_count(shape); i < count; i++) {
-        memcpy((char *)to + i * size, (const char *)from + at * size, size);
-        for (int axis = shape->rank - 1; axis >= 0; axis--) {
-            at += strides[axis];
-            if (++index[axis] < sizes[axis])
-                break;
-            at -= strides[axis] * sizes[axis];
-            index[axis] = 0;
-        }
-    }
-}
-
-/* `values` and `mask` have room for the parameter twice. */
-static tn_status transpose_with(tn_model *model, parameter *p, const node *n, float *values,
-                                uint8_t *mask) {
+/* `values` and `mask` have room for the parameter twice. Element i comes from `places[i]`. */
+static tn_status reorder(tn_model *model, parameter *p, const uint32_t *places, float *values,
+                         uint8_t *mask) {
     size_t count = p->info.count;
     parameter_spread(p, p->values, values);
-    transpose_array(values + count, values, &p->info.shape, n, sizeof *values);
-    if (p->positions) {
-        TRY(tn_model_get_mask(model, p->info.name, mask, count));
-        transpose_array(mask + count, mask, &p->info.shape, n, sizeof *mask);
-        TRY(tn_model_set_mask(model, p->info.name, mask + count, count));
+    TRY(tn_model_get_mask(model, p->info.name, mask, count));
+    for (size_t i = 0; i < count; i++) {
+        values[count + i] = values[places[i]];
+        mask[count + i] = mask[places[i]];
     }
+    if (p->positions)
+        TRY(tn_model_set_mask(model, p->info.name, mask + count, count));
     return tn_model_set_values(model, p->info.name, values + count, count);
 }
 
-static tn_status transpose_parameter(tn_model *model, edge *e, const node *n) {
+static tn_status transpose_parameter(const graph_map *map, edge *e, const node *n) {
+    weight_layout layout;
+    TRY(weight_layout_along(&layout, n->outputs[0], 0, 0));
     float *values = mem_alloc(e->parameter->info.count, 2 * sizeof *values);
     uint8_t *mask = mem_alloc(e->parameter->info.count, 2);
-    tn_status status =
-        values && mask ? transpose_with(model, e->parameter, n, values, mask) : TN_ERROR_MEMORY;
+    tn_status status = values && mask
+                           ? reorder(map->model, e->parameter, layout.places, values, mask)
+                           : TN_ERROR_MEMORY;
+    mem_free(layout.places);
     mem_free(values);
     mem_free(mask);
-    if (status == TN_OK && e->quantizer && e->quantizer->settings.channels > 1) {
-        int axis = 0;
-        while (transposed_from(n, e->shape.rank, axis) != e->quantizer->settings.axis)
-            axis++;
-        e->quantizer->settings.axis = axis;
-    }
+    tn_quantizer *q = e->quantizer ? &e->quantizer->settings : NULL;
+    if (status == TN_OK && q && q->channels > 1)
+        q->axis = axis_through(n, q->axis, &e->shape, map_shape(map, n->outputs[0]));
     return status;
 }
 
 static bool can_absorb(const graph_map *map, const edge *weight, const node *n) {
-    if (!n || node_multiplies_matrices(n) || n->outputs[0]->quantizer ||
-        map->facts[n->outputs[0]->index].varies)
+    if (!n || n->outputs[0]->quantizer || map->facts[n->outputs[0]->index].varies)
         return false;
     bool per_channel = weight->quantizer && weight->quantizer->settings.channels > 1;
     return node_is(n, "Transpose") || (map_is_copy(map, n) && !weight->stored_dtype) ||
-           (node_is_any(n, "Flatten Reshape Squeeze Unsqueeze") && !per_channel);
+           (node_has_flag(n, OPERATOR_RESHAPES) && !node_has_flag(n, OPERATOR_COPIES) &&
+            !per_channel);
 }
 
 static tn_status settle_weight(const graph_map *map, const size_t *uses, edge *weight) {
@@ -86,7 +67,7 @@ static tn_status settle_weight(const graph_map *map, const size_t *uses, edge *w
         if (!next || uses[at->index] != 1)
             break;
         if (node_is(n, "Transpose"))
-            TRY(transpose_parameter(map->model, weight, n));
+            TRY(transpose_parameter(map, weight, n));
         weight->shape = weight->parameter->info.shape = *map_shape(map, at);
         for (int i = 0; i < next->input_count; i++)
             next->inputs[i] = next->inputs[i] == at ? weight : next->inputs[i];

@@ -33,7 +33,7 @@ tn_status check_overrides(const graph_map *map, const tn_quantize_options *optio
         bool found = false;
         FOR_EACH_NODE_REVERSED (n, map->model->graph) {
             found = found || node_matches(map, n, glob);
-            example = node_multiplies_matrices(n) ? n->name : example;
+            example = node_is_product(n) ? n->name : example;
         }
         if (!found)
             return FAIL(TN_ERROR_ARGUMENT,
@@ -45,10 +45,8 @@ tn_status check_overrides(const graph_map *map, const tn_quantize_options *optio
 }
 
 const edge *site_source(const site *sites, const edge *e) {
-    while (e && !sites[e->index].settings.enabled) {
-        const node *n = e->producer;
-        e = node_keeps_grid(n) && (e == n->outputs[0] || node_is(n, "Split")) ? n->inputs[0] : NULL;
-    }
+    while (e && !sites[e->index].settings.enabled)
+        e = kept_from(e);
     return e && !sites[e->index].is_weight ? e : NULL;
 }
 
@@ -57,13 +55,14 @@ site *place_weight(site *sites, const graph_map *map, node *n, int input, bool p
     if (!map_is_float(map, weight))
         weight = n->inputs[input];
     site *s = &sites[weight->index];
-    layer l = {0};
+    weight_layer l = {0};
     per_channel = per_channel && input == 1 && edge_is_initializer(weight) &&
-                  layer_find(&l, map, n) && l.weight == weight && layer_has_channel_axis(&l);
-    bool disagrees =
-        s->is_weight && (s->settings.channels == 1 || s->settings.axis != l.weight_axis);
-    s->settings.channels = per_channel && !disagrees ? l.channels : 1;
-    s->settings.axis = l.weight_axis;
+                  map_runtime_layer(&l, map, n) && l.weight == weight &&
+                  layer_channel_axis(&l) >= 0;
+    int axis = MAX(l.output_axis, 0);
+    bool disagrees = s->is_weight && (s->settings.channels == 1 || s->settings.axis != axis);
+    s->settings.channels = per_channel && !disagrees ? (size_t)l.outputs : 1;
+    s->settings.axis = axis;
     s->settings.enabled = s->is_weight = true;
     return s;
 }

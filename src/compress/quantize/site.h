@@ -6,7 +6,7 @@
 
 #include <thinnet/quantize.h>
 
-#include "compress/quantize/layer.h"
+#include "compress/quantize/tail.h"
 
 /* They come in arrays by edge index, which start zeroed. */
 typedef struct site {

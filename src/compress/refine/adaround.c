@@ -6,9 +6,9 @@
  * also serves the next few layers, which read the float model's activations. */
 #include "base/memory.h"
 #include "base/random.h"
+#include "compress/refine/coupling.h"
 #include "compress/refine/rounding.h"
 #include "model/quantizers.h"
-#include "ops/elementwise.h"
 
 enum {
     FEWEST_PATCHES = 16384, /* If the data has as many, and the memory allows. */
@@ -28,7 +28,7 @@ typedef struct layer_job {
 typedef struct rounder {
     refinement *r;
     tn_model *model, *twin;
-    outline outline;
+    graph_map map;
     layer_job *jobs;
     size_t count, done;
     /* The jobs of the current pass are [done, end). */
@@ -36,35 +36,26 @@ typedef struct rounder {
     plan_cache *quantized_plans, *float_plans;
 } rounder;
 
-static clamp activation_of(const outline *o, const weight_layer *l) {
-    trail t = l->result;
-    const instruction *next = trail_advance(o, &t);
-    if (l->foreign_bias || !next || next->primitive != &prim_unary)
-        return NO_CLAMP;
-    const unary_params *p = next->params;
-    return p->kind == UNARY_CLAMP && p->alpha < p->beta ? (clamp){p->alpha, p->beta} : NO_CLAMP;
-}
-
 /* Of a patch, with its float twin if it has one, and its targets. */
 static size_t patch_bytes(const weight_layer *l, bool with_twin) {
     return ((with_twin ? 2 : 1) * patch_size(l) + (size_t)l->outputs) * sizeof(float);
 }
 
 static tn_status find_jobs(rounder *a) {
-    const outline *o = &a->outline;
+    const graph_map *map = &a->map;
     const tn_refine_options *options = &a->r->options;
-    a->jobs = mem_alloc(o->layer_count, sizeof *a->jobs);
+    a->jobs = mem_alloc(map->layer_count, sizeof *a->jobs);
     if (!a->jobs)
         return TN_ERROR_MEMORY;
     double work = 0;
-    for (const weight_layer *l = o->layers; l < o->layers + o->layer_count; l++) {
-        uint64_t pixels = (uint64_t)(l->conv->window.batch * l->pixels_out) * options->samples;
+    for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++) {
+        uint64_t pixels = (uint64_t)l->rows * options->samples;
         work += (double)pixels * (double)l->weights->info.count;
         if (!matrix_quantizer(a->model, l) || matrix_is_clustered(l))
             continue;
         size_t wanted = MAX(FEWEST_PATCHES, PATCHES_PER_COLUMN * (size_t)l->columns);
         size_t fitting = MAX(options->memory_bytes / patch_bytes(l, true), PATCH_BATCH);
-        a->jobs[a->count] = (layer_job){.problem = {l, activation_of(o, l)},
+        a->jobs[a->count] = (layer_job){.problem = {l, layer_activation(map, l)},
                                         .capacity = MIN(MIN(wanted, fitting), pixels),
                                         .available = pixels,
                                         .key = random_bits(options->seed, a->count),
@@ -109,15 +100,6 @@ static uint64_t pixel_to_take(const layer_job *job, size_t patch) {
     return first + random_below(~job->key, patch, length + (patch < longer));
 }
 
-static void copy_patch(const weight_layer *l, const float *x, int64_t pixel, float *patch) {
-    x += pixel / l->pixels_out * l->inputs * l->pixels_in;
-    for (int64_t offset = 0; offset < l->taps; offset++) {
-        int64_t source = matrix_source(l, pixel % l->pixels_out, offset);
-        for (int64_t c = 0; c < l->inputs; c++)
-            *patch++ = source < 0 ? 0 : x[c * l->pixels_in + source];
-    }
-}
-
 /* `quantized` may be NULL. */
 static void take_patches(layer_job *job, const tn_tensor *exact, const tn_tensor *quantized) {
     rounding_problem *p = &job->problem;
@@ -127,9 +109,9 @@ static void take_patches(layer_job *job, const tn_tensor *exact, const tn_tensor
     job->seen += images * (uint64_t)l->pixels_out;
     for (; p->count < job->capacity && pixel_to_take(job, p->count) < job->seen; p->count++) {
         int64_t pixel = (int64_t)(pixel_to_take(job, p->count) - first);
-        copy_patch(l, exact->data, pixel, p->float_patches + p->count * patch_size(l));
+        layer_copy_row(l, exact, pixel, p->float_patches + p->count * patch_size(l));
         if (quantized)
-            copy_patch(l, quantized->data, pixel, p->patches + p->count * patch_size(l));
+            layer_copy_row(l, quantized, pixel, p->patches + p->count * patch_size(l));
     }
 }
 
@@ -155,7 +137,7 @@ static tn_status make_room(layer_job *job, bool with_twin) {
 
 static tn_status watch_inputs(rounder *a, tap *taps) {
     for (size_t i = a->done; i < a->end; i++) {
-        taps[i - a->done].edge = a->jobs[i].problem.layer->node->inputs[0];
+        taps[i - a->done].edge = a->jobs[i].problem.layer->input;
         TRY(make_room(&a->jobs[i], i == a->done));
     }
     TRY(refinement_watch(&a->float_plans, a->twin, taps, a->end - a->done));
@@ -230,7 +212,7 @@ static void tell_of_the_rest(const rounder *a) {
 
 static tn_status adaround(rounder *a) {
     TRY(float_twin_new(&a->twin, a->model));
-    TRY(outline_make(&a->outline, a->twin, a->r));
+    TRY(map_open(&a->map, a->twin, a->r->loader));
     TRY(find_jobs(a));
     tell_of_the_rest(a);
     if (a->count)
@@ -250,7 +232,7 @@ tn_status tn_model_adaround(tn_model *model, tn_loader *loader, const tn_refine_
     for (size_t i = 0; i < a.count; i++)
         mem_free(a.jobs[i].problem.float_patches);
     mem_free(a.jobs);
-    outline_release(&a.outline);
+    map_close(&a.map);
     tn_model_free(a.twin);
     if (layers)
         *layers = a.done;

@@ -43,7 +43,7 @@ static peaks *peaks_new(region *memory, const weight_layer *l) {
     if (!found.of || !found.input_factors || !found.input_ranges || !found.output_ranges)
         return NULL;
     for (size_t i = 0; i < l->weights->info.survivors; i++) {
-        matrix_place at = matrix_place_of(l, i);
+        matrix_place at = layer_place(l, i);
         float *peak = &found.of[at.output * width + at.input % width];
         *peak = fmaxf(*peak, fabsf(l->weights->values[i]));
     }

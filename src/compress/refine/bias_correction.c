@@ -16,7 +16,7 @@ typedef struct input_sums {
 
 struct bias_corrector {
     tn_model *twin;
-    outline outline;
+    graph_map map;
     region memory;
     plan_cache *plans;
     input_sums *sums;
@@ -30,29 +30,34 @@ static tn_status add_batch(const tn_batch *batch, void *payload) {
     for (size_t i = 0; i < c->count; i++) {
         input_sums *sums = &c->sums[i];
         const float *x = plan_tap(p, i)->data;
-        size_t size = (size_t)(sums->layer->inputs * sums->layer->pixels_in);
-        for (size_t left = tn_shape_count(&plan_tap(p, i)->shape) / size; left; left--, x += size) {
+        const weight_layer *l = sums->layer;
+        const tn_shape *shape = &plan_tap(p, i)->shape;
+        /* A dense layer has `run` rows side by side if other axes follow its channels. */
+        size_t run = (size_t)(channel_run(shape, l->input_trailing) / l->pixels_in);
+        size_t size = (size_t)(l->inputs * l->pixels_in), images = tn_shape_count(shape) / size;
+        for (size_t image = 0; image < images; image++) {
+            const float *first = x + image / run * size * run + image % run;
             for (size_t k = 0; k < size; k++)
-                sums->of[k] += x[k];
-            sums->images++;
+                sums->of[k] += first[k * run];
         }
+        sums->images += images;
     }
     return TN_OK;
 }
 
 static tn_status choose_layers(bias_corrector *c, const tn_model *model) {
-    const outline *o = &c->outline;
-    tap *taps = region_alloc(&c->memory, o->layer_count, sizeof *taps);
-    c->sums = region_alloc(&c->memory, o->layer_count, sizeof *c->sums);
+    const graph_map *map = &c->map;
+    tap *taps = region_alloc(&c->memory, map->layer_count, sizeof *taps);
+    c->sums = region_alloc(&c->memory, map->layer_count, sizeof *c->sums);
     if (!taps || !c->sums)
         return TN_ERROR_MEMORY;
-    for (const weight_layer *l = o->layers; l < o->layers + o->layer_count; l++) {
+    for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++) {
         if (!matrix_quantizer(model, l) || !matrix_can_shift(l))
             continue;
         double *of = region_alloc(&c->memory, (size_t)(l->inputs * l->pixels_in), sizeof *of);
         if (!of)
             return TN_ERROR_MEMORY;
-        taps[c->count].edge = l->node->inputs[0];
+        taps[c->count].edge = l->input;
         c->sums[c->count++] = (input_sums){l, of};
     }
     return refinement_watch(&c->plans, c->twin, taps, c->count);
@@ -64,7 +69,7 @@ static void average_inputs(const input_sums *sums, double *means) {
     double share = 1 / ((double)sums->images * (double)l->pixels_out);
     for (int64_t offset = 0; offset < l->taps; offset++, means += l->inputs)
         for (int64_t pixel = 0; pixel < l->pixels_out; pixel++) {
-            int64_t source = matrix_source(l, pixel, offset);
+            int64_t source = layer_source(l, pixel, offset);
             for (int64_t c = 0; source >= 0 && c < l->inputs; c++)
                 means[c] += sums->of[c * l->pixels_in + source] * share;
         }
@@ -80,7 +85,7 @@ static tn_status correct_layer(tn_model *model, const input_sums *sums, region *
     const tn_quantizer *q = matrix_quantizer(model, l);
     grid g = quantizer_grid(q);
     for (size_t i = 0; i < l->weights->info.survivors; i++) {
-        matrix_place at = matrix_place_of(l, i);
+        matrix_place at = layer_place(l, i);
         encoding e = matrix_encoding(l, q, i);
         float w = l->weights->values[i];
         amounts[at.output] +=
@@ -95,7 +100,7 @@ static tn_status correct_layer(tn_model *model, const input_sums *sums, region *
 
 static tn_status measure(bias_corrector *c, const refinement *r) {
     TRY(float_twin_new(&c->twin, r->model));
-    TRY(outline_make(&c->outline, c->twin, r));
+    TRY(map_open(&c->map, c->twin, r->loader));
     TRY(choose_layers(c, r->model));
     tn_status status = c->count ? refinement_read(r, add_batch, c) : TN_OK;
     plan_cache_free(c->plans);
@@ -117,7 +122,7 @@ void bias_corrector_free(bias_corrector *c) {
         return;
     plan_cache_free(c->plans);
     region_release(&c->memory);
-    outline_release(&c->outline);
+    map_close(&c->map);
     tn_model_free(c->twin);
     mem_free(c);
 }

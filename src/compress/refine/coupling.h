@@ -3,6 +3,7 @@
 #define COMPRESS_REFINE_COUPLING_H
 
 #include "compress/refine/matrix.h"
+#include "ops/layers/clamp.h"
 
 typedef struct coupling {
     const weight_layer *from, *to;
@@ -11,14 +12,16 @@ typedef struct coupling {
     bool rectified;  /* There is a kink at zero. */
     float ceiling;   /* As 6 for ReLU6; else infinite. */
     bool sees_zeros; /* Of padding, which would not move with a bias. */
-    trail watched;   /* The result of `from`, as the file names it. */
     /* By channel. */
-    float *least, *most; /* What the data gave at `watched`; NULL without data. */
+    float *least, *most; /* What the data gave in the result of `from`; NULL without data. */
     float *factor;       /* `from` is to be divided by it, and `to` multiplied. */
 } coupling;
 
+/* The ReLU or Clip that alone reads the layer's result, or NO_CLAMP. */
+clamp layer_activation(const graph_map *map, const weight_layer *l);
+
 /* Fills all but the arrays; false if the layer leads to no other in this way. */
-bool coupling_find(const outline *o, const weight_layer *from, coupling *c);
+bool coupling_find(const graph_map *map, const weight_layer *from, coupling *c);
 
 static inline int64_t coupling_channel(const coupling *c, int64_t input) {
     return input / c->run % c->channels;

@@ -1,5 +1,4 @@
-#include <thinnet/quantize.h>
-
+#include "compress/quantize/fold.h"
 #include "compress/refine/coupling.h"
 
 enum {
@@ -8,7 +7,7 @@ enum {
 
 typedef struct equalizer {
     tn_model *model;
-    outline outline;
+    graph_map map;
     region memory;
     plan_cache *plans;
     coupling *couplings;
@@ -33,14 +32,14 @@ static tn_status add_coupling(equalizer *e, coupling c, bool measured) {
 }
 
 static tn_status find_couplings(equalizer *e, bool measured) {
-    const outline *o = &e->outline;
-    e->couplings = region_alloc(&e->memory, o->layer_count, sizeof *e->couplings);
+    const graph_map *map = &e->map;
+    e->couplings = region_alloc(&e->memory, map->layer_count, sizeof *e->couplings);
     if (!e->couplings)
         return TN_ERROR_MEMORY;
     size_t capped = 0;
-    for (size_t i = 0; i < o->layer_count; i++) {
+    for (size_t i = 0; i < map->layer_count; i++) {
         coupling c;
-        if (!coupling_find(o, &o->layers[i], &c) || matrix_is_clustered(c.from) ||
+        if (!coupling_find(map, &map->layers[i], &c) || matrix_is_clustered(c.from) ||
             matrix_is_clustered(c.to))
             continue;
         if (measured || c.ceiling == INFINITY)
@@ -68,7 +67,7 @@ static tn_status widen_ranges(const tn_batch *batch, void *payload) {
     for (size_t i = 0; i < e->count; i++) {
         const coupling *c = &e->couplings[i];
         const float *x = plan_tap(p, i)->data, *end = x + tn_shape_count(&plan_tap(p, i)->shape);
-        int64_t run = c->watched.run;
+        int64_t run = channel_run(&plan_tap(p, i)->shape, c->from->result_trailing);
         for (int64_t channel = 0; end - x >= run; x += run) {
             float least = c->least[channel], most = c->most[channel], poison = 0;
 #pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : poison)
@@ -93,7 +92,7 @@ static tn_status measure(equalizer *e, const refinement *r) {
     if (!taps)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < e->count; i++)
-        taps[i].edge = e->outline.edges[e->couplings[i].watched.at->id];
+        taps[i].edge = e->couplings[i].from->result;
     TRY(refinement_watch(&e->plans, e->model, taps, e->count));
     return refinement_read(r, widen_ranges, e);
 }
@@ -102,9 +101,9 @@ static void rescale(const coupling *c) {
     float *first = parameter_edit(c->from->weights), *second = parameter_edit(c->to->weights);
     float *bias = c->from->bias ? parameter_edit(c->from->bias) : NULL;
     for (size_t i = 0; i < c->from->weights->info.survivors; i++)
-        first[i] /= c->factor[matrix_place_of(c->from, i).output];
+        first[i] /= c->factor[layer_place(c->from, i).output];
     for (size_t i = 0; i < c->to->weights->info.survivors; i++)
-        second[i] *= c->factor[coupling_channel(c, matrix_place_of(c->to, i).input)];
+        second[i] *= c->factor[coupling_channel(c, layer_place(c->to, i).input)];
     for (int64_t i = 0; bias && i < c->channels; i++)
         bias[i] /= c->factor[i];
 }
@@ -137,12 +136,12 @@ static tn_status absorb(equalizer *e, const coupling *c) {
         return TN_OK;
     const parameter *w = c->to->weights;
     for (size_t i = 0; i < w->info.survivors; i++) {
-        matrix_place at = matrix_place_of(c->to, i);
+        matrix_place at = layer_place(c->to, i);
         given[at.output] -= w->values[i] * taken[coupling_channel(c, at.input)];
     }
     TRY(matrix_shift(e->model, c->to, given));
     if (!c->to->bias) /* It has one now, which the next coupling must rescale. */
-        e->outline.layers[c->to - e->outline.layers].bias = c->to->node->inputs[2]->parameter;
+        e->map.layers[c->to - e->map.layers].bias = c->to->node->inputs[2]->parameter;
     return matrix_shift(e->model, c->from, taken);
 }
 
@@ -168,8 +167,8 @@ static tn_status require_float(const tn_model *model) {
 static tn_status equalize(equalizer *e, refinement *r) {
     bool measured = r->options.samples >= FEWEST_SAMPLES;
     TRY(require_float(e->model));
-    TRY(tn_model_fold_batch_norm(e->model));
-    TRY(outline_make(&e->outline, e->model, r));
+    TRY(map_open(&e->map, e->model, r->loader));
+    TRY(fold_layers(&e->map, false));
     TRY(find_couplings(e, measured));
     refinement_stage(r, 0.9, NULL);
     if (measured && e->count)
@@ -195,6 +194,6 @@ tn_status tn_model_equalize(tn_model *model, tn_loader *loader, const tn_refine_
         *layers = e.changed;
     plan_cache_free(e.plans);
     region_release(&e.memory);
-    outline_release(&e.outline);
+    map_close(&e.map);
     return status;
 }

@@ -1,40 +1,8 @@
 #include "compress/refine/matrix.h"
 
-#include "query/facts.h"
-
-matrix_place matrix_place_of(const weight_layer *l, size_t survivor) {
-    const uint32_t *positions = l->weights->positions;
-    weight_place at =
-        conv_weight_place(l->conv, positions ? positions[survivor] : (int64_t)survivor);
-    matrix_place place = {l->transposed ? at.in : at.out, l->transposed ? at.out : at.in};
-    for (int axis = 0; axis < WINDOW_AXES; axis++)
-        place.tap = place.tap * l->conv->window.kernel[axis] + at.tap[axis];
-    int64_t group_inputs = l->inputs / l->groups;
-    place.column = place.tap * group_inputs + place.input % group_inputs;
-    return place;
-}
-
-int64_t matrix_source(const weight_layer *l, int64_t pixel, int64_t offset) {
-    const window *w = &l->conv->window;
-    if (!l->transposed)
-        return window_source(w, pixel, offset);
-    int64_t source = 0, step = 1;
-    for (int axis = WIDTH; axis >= DEPTH; axis--) {
-        int64_t at =
-            pixel % w->in[axis] + w->pad_begin[axis] - offset % w->kernel[axis] * w->dilation[axis];
-        if (at < 0 || at % w->stride[axis] || at / w->stride[axis] >= w->out[axis])
-            return -1;
-        source += at / w->stride[axis] * step;
-        step *= w->out[axis];
-        pixel /= w->in[axis];
-        offset /= w->kernel[axis];
-    }
-    return source;
-}
-
 bool matrix_can_shift(const weight_layer *l) {
-    return l->bias || (!l->foreign_bias && !node_is(l->node, "MatMul") &&
-                       node_float(l->node, "alpha", 1) == 1 && node_float(l->node, "beta", 1) == 1);
+    return l->bias || (node_takes_bias(l->node) && !node_input(l->node, 2) &&
+                       l->weight_input == 1 && l->alpha == 1 && l->beta == 1);
 }
 
 static tn_status add_bias(tn_model *model, node *n, const weight_layer *l) {
@@ -51,7 +19,7 @@ static tn_status add_bias(tn_model *model, node *n, const weight_layer *l) {
 }
 
 static node *node_of(const tn_model *model, const weight_layer *l) {
-    return graph_find_edge(model->graph, l->node->outputs[0]->name)->producer;
+    return graph_find_edge(model->graph, l->product->name)->producer;
 }
 
 parameter *matrix_bias(const tn_model *model, const weight_layer *l) {

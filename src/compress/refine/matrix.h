@@ -1,23 +1,20 @@
-/* A layer as a matrix product: where its weights lie, what they multiply, and its bias. */
+/* The bias and the quantizer of a layer. Refining reads its layers from a float twin of the model,
+ * and these find their like in the model itself. */
 #ifndef COMPRESS_REFINE_MATRIX_H
 #define COMPRESS_REFINE_MATRIX_H
 
-#include "compress/refine/outline.h"
+#include "compress/quantize/map.h"
+#include "compress/refine/refinement.h"
 #include "constrain/quantizer.h"
-
-typedef struct matrix_place {
-    int64_t output, input; /* Channels, counted across all groups. */
-    int64_t tap, column;
-} matrix_place;
-
-/* Of l->weights->values[survivor]. */
-matrix_place matrix_place_of(const weight_layer *l, size_t survivor);
-
-/* The input pixel that tap `offset` of an output pixel reads, or -1 if it reads none. */
-int64_t matrix_source(const weight_layer *l, int64_t pixel, int64_t offset);
 
 static inline bool matrix_is_clustered(const weight_layer *l) {
     return l->weights->info.clusters != 0;
+}
+
+/* Whether its result has more in it than the product and `bias`: a factor, or an addend that is
+ * shared, computed or pruned. */
+static inline bool matrix_has_foreign_terms(const weight_layer *l) {
+    return l->alpha != 1 || (l->addend && !l->bias);
 }
 
 /* Whether the layer has a bias of its own, or its node could be given one. */

@@ -34,7 +34,7 @@ typedef struct solver {
 } solver;
 
 static int64_t index_of(const weight_layer *l, size_t survivor) {
-    matrix_place at = matrix_place_of(l, survivor);
+    matrix_place at = layer_place(l, survivor);
     return at.output * l->columns + at.column;
 }
 

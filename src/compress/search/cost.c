@@ -4,9 +4,8 @@
 
 #include "base/memory.h"
 #include "constrain/quantizer.h"
-#include "graph/attribute.h"
 #include "plan/shapes.h"
-#include "query/usage.h"
+#include "query/layers.h"
 #include "train/objective.h"
 
 /* Nanoseconds for each unit of work in ONNX Runtime, fitted by bench/runtime_costs.py. They are
@@ -73,24 +72,9 @@ static double elements_of(const edge *e, const tn_tensor *edges) {
                                                 : 0;
 }
 
-static product product_of(const node *n, const tn_tensor *edges, double macs, double samples) {
-    const tn_shape *result = &edges[n->outputs[0]->index].shape;
-    product p = {macs, elements_of(n->outputs[0], edges) / samples, (double)shape_last(result), 1,
-                 1,    node_is_any(n, "Conv ConvTranspose")};
-    if (p.is_convolution) {
-        const tn_shape *filter = &edges[n->inputs[1]->index].shape;
-        p.channels = (double)result->dims[1];
-        p.taps = (double)shape_product(filter, 2, filter->rank);
-        p.groups = (double)node_int(n, "group", 1);
-    }
-    return p;
-}
-
 static double density_of(const node *n, const edge_usage *usage) {
-    const edge *weight =
-        n->input_count > 1 && n->inputs[1] ? usage[n->inputs[1]->index].origin : NULL;
-    const parameter *p = weight ? weight->parameter : NULL;
-    return p && p->info.count ? (double)p->info.survivors / (double)p->info.count : 1;
+    const parameter *p = node_is_product(n) ? node_weight(n, usage) : NULL;
+    return p ? (double)p->info.survivors / (double)p->info.count : 1;
 }
 
 static double runtime_batch(const graph *g) {
@@ -109,9 +93,7 @@ static void count_nodes(cost *c, const graph *g, const tn_tensor *edges, const u
                         const edge_usage *usage, double samples) {
     FOR_EACH_NODE (n, g) {
         const edge *output = n->output_count ? n->outputs[0] : NULL;
-        const op_def *def = operator_find(n);
-        if (!output || !usage[output->index].from_data || node_is_any(n, "Cast") ||
-            (def && (def->flags & OPERATOR_REARRANGES)))
+        if (!output || !usage[output->index].from_data || node_has_flag(n, OPERATOR_REARRANGES))
             continue;
         double work = (double)macs[output->index] / samples;
         c->backward += PER_ELEMENT * elements_of(output, edges) / samples +
@@ -120,8 +102,14 @@ static void count_nodes(cost *c, const graph *g, const tn_tensor *edges, const u
         c->compile += COMPILE_PER_NODE;
         const edge *input = node_input(n, 0);
         double read = fmax(elements_of(input, edges), elements_of(output, edges)) / samples;
-        if (work > 0) {
-            product p = product_of(n, edges, work, samples);
+        weight_layer l;
+        if (work > 0 && layer_of(&l, n, NULL, edges)) {
+            product p = {work,
+                         elements_of(output, edges) / samples,
+                         (double)l.outputs,
+                         (double)l.taps,
+                         (double)l.groups,
+                         layer_is_convolution(&l)};
             count_layer(c, g, time_of(&p, &FLOAT_RATES, BLOCK),
                         time_of(&p, &FLOAT_RATES, WIDE_BLOCK),
                         time_of(&p, &INT8_RATES, WIDE_BLOCK));

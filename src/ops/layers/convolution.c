@@ -74,12 +74,26 @@ static void lower_conv_transpose(builder *b, lowering *op) {
     op->out[0] = build_channels_first(b, op->in[2] ? build_binary(b, BINARY_ADD, y, op->in[2]) : y);
 }
 
+static const char *conv_equation(const node *n, const int ranks[2]) {
+    (void)n;
+    (void)ranks;
+    return "bi...,oi...->bo...";
+}
+
+static const char *conv_transpose_equation(const node *n, const int ranks[2]) {
+    (void)n;
+    (void)ranks;
+    return "bi...,io...->bo...";
+}
+
 const op_def op_conv = {
     .name = "Conv",
     .fewest_inputs = 2,
     .most_inputs = 3,
     .lower = lower_conv,
     .roles = {ROLE_DATA, ROLE_WEIGHT, ROLE_BIAS},
+    .flags = OPERATOR_INTEGER_KERNEL,
+    .product = &(const product_def){PRODUCT_CONVOLUTION, conv_equation},
     .limits = "float32; up to three spatial axes",
 };
 
@@ -89,5 +103,6 @@ const op_def op_conv_transpose = {
     .most_inputs = 3,
     .lower = lower_conv_transpose,
     .roles = {ROLE_DATA, ROLE_WEIGHT, ROLE_BIAS},
+    .product = &(const product_def){PRODUCT_TRANSPOSED_CONVOLUTION, conv_transpose_equation},
     .limits = "float32; up to three spatial axes",
 };

@@ -55,5 +55,6 @@ const op_def op_dropout = {
     .most_inputs = 3,
     .lower = lower_dropout,
     .roles = {ROLE_DATA, ROLE_SETTING, ROLE_SETTING},
+    .flags = OPERATOR_KEEPS_GRID | OPERATOR_COPIES,
     .limits = "drops while training and never in inference, whatever training_mode says",
 };

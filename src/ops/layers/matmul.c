@@ -91,18 +91,36 @@ value *build_dense(builder *b, value *x, value *w, bool transposed, value *bias)
     return EMIT(b, &prim_conv, &p, x, w, bias);
 }
 
+static value *flipped(builder *b, value *x, bool flips) {
+    return flips ? build_move_axis(b, x, x->shape.rank - 1, x->shape.rank - 2) : x;
+}
+
+/* W x = (x' W')', which makes it a dense layer like any other. */
+static value *weight_times(builder *b, value *w, bool w_transposed, value *x, bool x_transposed) {
+    require_product(b, columns_of(&w->shape, w_transposed) == rows_of(&x->shape, x_transposed), w,
+                    x);
+    return flipped(b, build_dense(b, flipped(b, x, !x_transposed), w, !w_transposed, NULL), true);
+}
+
+static bool has_weight_first(const lowering *op) {
+    return product_weight_input(op->node) == 0 && op->in[0]->shape.rank == 2 &&
+           value_count(op->in[0]);
+}
+
 static value *scaled(builder *b, value *x, float factor) {
     return factor == 1 ? x : build_binary(b, BINARY_MUL, x, build_scalar(b, TN_FLOAT32, factor));
 }
 
 static void lower_gemm(builder *b, lowering *op) {
-    value *x = op->in[0], *w = op->in[1], *addend = op->in[2];
+    value *left = op->in[0], *right = op->in[1], *addend = op->in[2];
     for (int i = 0; i < op->input_count; i++)
         lower_require_float(b, op->in[i]);
-    require_product(b, x->shape.rank == 2 && w->shape.rank == 2, x, w);
-    if (node_int(op->node, "transA", 0))
-        x = build_transpose(b, x, (int[]){1, 0});
-    value *y = build_dense(b, x, w, node_int(op->node, "transB", 0), NULL);
+    require_product(b, left->shape.rank == 2 && right->shape.rank == 2, left, right);
+    bool flips_left = node_int(op->node, "transA", 0);
+    bool flips_right = node_int(op->node, "transB", 0);
+    value *y = has_weight_first(op)
+                   ? weight_times(b, left, flips_left, right, flips_right)
+                   : build_dense(b, flipped(b, left, flips_left), right, flips_right, NULL);
     y = scaled(b, y, node_float(op->node, "alpha", 1));
     if (addend) { /* The planner fuses it if it is a bias. */
         tn_shape both;
@@ -150,7 +168,8 @@ static void lower_mat_mul(builder *b, lowering *op) {
         left = build_reshape(b, left, &SHAPE(1, left->shape.dims[0]));
     if (is_column)
         right = build_reshape(b, right, &SHAPE(right->shape.dims[0], 1));
-    value *y = build_matmul(b, left, right);
+    value *y = has_weight_first(op) ? weight_times(b, left, false, right, false)
+                                    : build_matmul(b, left, right);
     tn_shape shape = stack_of(y);
     if (!is_row)
         shape.dims[shape.rank++] = rows_of(&y->shape, false);
@@ -159,12 +178,28 @@ static void lower_mat_mul(builder *b, lowering *op) {
     op->out[0] = build_reshape(b, y, &shape);
 }
 
+static const char *gemm_equation(const node *n, const int ranks[2]) {
+    static const char *const equations[2][2] = {{"mk,kn->mn", "mk,nk->mn"},
+                                                {"km,kn->mn", "km,nk->mn"}};
+    (void)ranks;
+    return equations[node_int(n, "transA", 0) != 0][node_int(n, "transB", 0) != 0];
+}
+
+static const char *mat_mul_equation(const node *n, const int ranks[2]) {
+    static const char *const equations[2][2] = {{"...mk,...kn->...mn", "...mk,k->...m"},
+                                                {"k,...kn->...n", "k,k->"}};
+    (void)n;
+    return equations[ranks[0] == 1][ranks[1] == 1];
+}
+
 const op_def op_gemm = {
     .name = "Gemm",
     .fewest_inputs = 2,
     .most_inputs = 3,
     .lower = lower_gemm,
     .roles = {ROLE_WEIGHT, ROLE_WEIGHT, ROLE_BIAS},
+    .flags = OPERATOR_INTEGER_KERNEL,
+    .product = &(const product_def){PRODUCT_DENSE, gemm_equation},
     .limits = "float32",
 };
 
@@ -175,5 +210,7 @@ const op_def op_mat_mul = {
     .lower = lower_mat_mul,
     .rebatch = rebatch_mat_mul,
     .roles = {ROLE_WEIGHT, ROLE_WEIGHT},
+    .flags = OPERATOR_INTEGER_KERNEL,
+    .product = &(const product_def){PRODUCT_DENSE, mat_mul_equation},
     .limits = "float32",
 };

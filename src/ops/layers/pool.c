@@ -189,6 +189,7 @@ const op_def op_max_pool = {
     .fewest_inputs = 1,
     .most_inputs = 1,
     .lower = lower_max_pool,
+    .flags = OPERATOR_KEEPS_GRID,
     .limits = "float32; up to three spatial axes; no Indices output",
 };
 
@@ -197,6 +198,7 @@ const op_def op_average_pool = {
     .fewest_inputs = 1,
     .most_inputs = 1,
     .lower = lower_average_pool,
+    .flags = OPERATOR_INTEGER_KERNEL,
     .limits = "float32; up to three spatial axes",
 };
 
@@ -205,6 +207,7 @@ const op_def op_global_average_pool = {
     .fewest_inputs = 1,
     .most_inputs = 1,
     .lower = lower_global_average_pool,
+    .flags = OPERATOR_INTEGER_KERNEL,
 };
 
 const op_def op_global_max_pool = {
@@ -212,4 +215,5 @@ const op_def op_global_max_pool = {
     .fewest_inputs = 1,
     .most_inputs = 1,
     .lower = lower_global_max_pool,
+    .flags = OPERATOR_KEEPS_GRID,
 };

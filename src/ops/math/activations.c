@@ -121,12 +121,13 @@ const op_def op_clip = {
 };
 const op_def op_prelu = {"PRelu", 2, 2, lower_prelu, .roles = {[1] = ROLE_SCALE}};
 const op_def op_celu = {"Celu", 1, 1, lower_celu, .limits = "positive alpha"};
-const op_def op_relu = {"Relu", 1, 1, lower_relu};
-const op_def op_leaky_relu = {"LeakyRelu", 1, 1, lower_leaky_relu};
+const op_def op_relu = {"Relu", 1, 1, lower_relu, .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS};
+const op_def op_leaky_relu = {"LeakyRelu", 1, 1, lower_leaky_relu,
+                              .flags = OPERATOR_INTEGER_KERNEL};
 const op_def op_thresholded_relu = {"ThresholdedRelu", 1, 1, lower_thresholded_relu};
 const op_def op_elu = {"Elu", 1, 1, lower_elu};
 const op_def op_selu = {"Selu", 1, 1, lower_selu};
-const op_def op_sigmoid = {"Sigmoid", 1, 1, lower_sigmoid};
+const op_def op_sigmoid = {"Sigmoid", 1, 1, lower_sigmoid, .flags = OPERATOR_INTEGER_KERNEL};
 const op_def op_hard_sigmoid = {"HardSigmoid", 1, 1, lower_hard_sigmoid};
 const op_def op_hard_swish = {"HardSwish", 1, 1, lower_hard_swish};
 const op_def op_swish = {"Swish", 1, 1, lower_swish};

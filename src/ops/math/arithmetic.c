@@ -101,9 +101,11 @@ static void lower_erf(builder *b, lowering *op) {
     op->out[0] = build_unary(b, UNARY_ERF, op->in[0]);
 }
 
-const op_def op_add = {"Add", 2, 2, lower_add, .roles = {ROLE_BIAS, ROLE_BIAS}};
+const op_def op_add = {
+    "Add", 2, 2, lower_add, .roles = {ROLE_BIAS, ROLE_BIAS}, .flags = OPERATOR_INTEGER_KERNEL};
 const op_def op_sub = {"Sub", 2, 2, lower_sub, .roles = {ROLE_BIAS, ROLE_BIAS}};
-const op_def op_mul = {"Mul", 2, 2, lower_mul, .roles = {ROLE_SCALE, ROLE_SCALE}};
+const op_def op_mul = {
+    "Mul", 2, 2, lower_mul, .roles = {ROLE_SCALE, ROLE_SCALE}, .flags = OPERATOR_INTEGER_KERNEL};
 const op_def op_div = {
     .name = "Div",
     .fewest_inputs = 2,

@@ -44,13 +44,25 @@ static void lower_cast_like(builder *b, lowering *op) {
 
 static const char limits[] = "a cast to float16 gives float32, unrounded";
 
-const op_def op_cast = {"Cast", 1, 1, lower_cast, .flags = OPERATOR_REARRANGES, .limits = limits};
+static bool casts_to_floats(const node *n) {
+    return node_int(n, "to", 0) == TN_FLOAT32 || node_int(n, "to", 0) == TN_FLOAT16;
+}
+
+const op_def op_cast = {
+    .name = "Cast",
+    .fewest_inputs = 1,
+    .most_inputs = 1,
+    .lower = lower_cast,
+    .flags = OPERATOR_REARRANGES | OPERATOR_KEEPS_ORDER | OPERATOR_KEEPS_GRID | OPERATOR_COPIES,
+    .keeps_grid = casts_to_floats,
+    .limits = limits,
+};
 const op_def op_cast_like = {
     .name = "CastLike",
     .fewest_inputs = 2,
     .most_inputs = 2,
     .lower = lower_cast_like,
     .roles = {[1] = ROLE_SETTING},
-    .flags = OPERATOR_REARRANGES,
+    .flags = OPERATOR_REARRANGES | OPERATOR_KEEPS_ORDER | OPERATOR_COPIES,
     .limits = limits,
 };

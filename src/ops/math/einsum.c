@@ -174,12 +174,12 @@ static value *arrange(builder *b, const term *t, const term *wanted, tn_shape sh
     return build_reshape(b, build_transpose(b, t->x, order), &shape);
 }
 
-/* [s, m, k] by [s, k, n], in any shape that has the elements of [s, m, n]. */
+/* [s, m, k] by [s, k, n] or [k, n], in any shape that has the elements of [s, m, n]. */
 static value *multiply(builder *b, value *left, value *right) {
     const int64_t *dims = left->shape.dims;
-    int64_t s = dims[0], m = dims[1], k = dims[2], n = right->shape.dims[2];
+    int64_t s = dims[0], m = dims[1], k = dims[2], n = shape_last(&right->shape);
     if (left->dtype == TN_FLOAT32 && right->dtype == TN_FLOAT32 && k > 1)
-        return build_matmul(b, left, s == 1 ? build_squeeze(b, right, 1) : right);
+        return build_matmul(b, left, right);
     left = build_reshape(b, left, &SHAPE(s, m, k, 1));
     right = build_reshape(b, right, &SHAPE(s, 1, k, n));
     return build_reduce(b, REDUCE_SUM, build_binary(b, BINARY_MUL, left, right), 1u << 2);
@@ -200,9 +200,10 @@ static term contract(builder *b, const equation *e, term left, term right, label
     append_from(b, &right_order, &right, inner);
     append_from(b, &right_order, &right, columns);
 
-    int64_t s = size_of(e, stack), k = size_of(e, inner);
+    int64_t s = size_of(e, stack), k = size_of(e, inner), n = size_of(e, columns);
     value *l = arrange(b, &left, &left_order, SHAPE(s, size_of(e, rows), k));
-    value *r = arrange(b, &right, &right_order, SHAPE(s, k, size_of(e, columns)));
+    /* One matrix gets no axis for the stack, so that a dense layer reads it where it lies. */
+    value *r = arrange(b, &right, &right_order, s == 1 ? SHAPE(k, n) : SHAPE(s, k, n));
     tn_shape shape = shape_of(e, &result);
     result.x = build_reshape(b, multiply(b, l, r), &shape);
     return result;
@@ -219,6 +220,10 @@ static void lower_einsum(builder *b, lowering *op) {
         terms[i] = read_input(b, &e, op->in[i]);
     }
     term output = read_output(b, &e), total = terms[0];
+    if (count == 2 && product_weight_input(op->node) == 0) { /* A layer's weight comes second. */
+        total = terms[1];
+        terms[1] = terms[0];
+    }
     /* The labels that are still needed once each input has been taken in. */
     label_set *kept = build_alloc(b, (size_t)count, sizeof *kept);
     kept[count - 1] = output.set;
@@ -230,4 +235,16 @@ static void lower_einsum(builder *b, lowering *op) {
     op->out[0] = arrange(b, &total, &output, shape_of(&e, &output));
 }
 
-const op_def op_einsum = {"Einsum", 1, INT_MAX, lower_einsum, .roles = {ROLE_WEIGHT, ROLE_WEIGHT}};
+static const char *einsum_equation(const node *n, const int ranks[2]) {
+    (void)ranks;
+    return node_text(n, "equation", NULL);
+}
+
+const op_def op_einsum = {
+    .name = "Einsum",
+    .fewest_inputs = 1,
+    .most_inputs = INT_MAX,
+    .lower = lower_einsum,
+    .roles = {ROLE_WEIGHT, ROLE_WEIGHT},
+    .product = &(const product_def){PRODUCT_DENSE, einsum_equation},
+};

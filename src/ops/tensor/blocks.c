@@ -51,12 +51,12 @@ const op_def op_depth_to_space = {
     .fewest_inputs = 1,
     .most_inputs = 1,
     .lower = lower_depth_to_space,
-    .flags = OPERATOR_REARRANGES,
+    .flags = OPERATOR_REARRANGES | OPERATOR_KEEPS_GRID,
 };
 const op_def op_space_to_depth = {
     .name = "SpaceToDepth",
     .fewest_inputs = 1,
     .most_inputs = 1,
     .lower = lower_space_to_depth,
-    .flags = OPERATOR_REARRANGES,
+    .flags = OPERATOR_REARRANGES | OPERATOR_KEEPS_GRID,
 };

@@ -59,5 +59,6 @@ const op_def op_expand = {
     .most_inputs = 2,
     .lower = lower_expand,
     .rebatch = rebatch_expand,
+    .flags = OPERATOR_KEEPS_GRID,
     .limits = "static shape",
 };

@@ -1,5 +1,6 @@
 /* Pad. Negative amounts crop, before anything is added. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "graph/dtype.h"
 #include "ops/movement.h"
@@ -97,11 +98,22 @@ static void lower_pad(builder *b, lowering *op) {
     op->out[0] = x;
 }
 
+static bool adds_only_zeros(const node *n) {
+    const edge *given = n->input_count > 2 ? n->inputs[2] : NULL;
+    tn_tensor fill;
+    if (!given || strcmp(node_text(n, "mode", "constant"), "constant") != 0)
+        return true;
+    return edge_constant(given, &fill) && tn_shape_count(&fill.shape) == 1 &&
+           element_get_real(fill.dtype, fill.data, 0) == 0;
+}
+
 const op_def op_pad = {
     .name = "Pad",
     .fewest_inputs = 2,
     .most_inputs = 4,
     .lower = lower_pad,
     .roles = {[2] = ROLE_SETTING},
+    .flags = OPERATOR_KEEPS_GRID,
+    .keeps_grid = adds_only_zeros,
     .limits = "static pads and axes",
 };

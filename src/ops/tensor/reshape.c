@@ -76,6 +76,6 @@ const op_def op_reshape = {
     .most_inputs = 2,
     .lower = lower_reshape,
     .rebatch = rebatch_reshape,
-    .flags = OPERATOR_REARRANGES,
+    .flags = OPERATOR_RESHAPES,
     .limits = "static shape",
 };

@@ -2,6 +2,7 @@
  * PyTorch do: rounding decides which pixel is the nearest when two are equally near. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "graph/dtype.h"
 #include "ops/elementwise.h"
@@ -237,6 +238,11 @@ static void lower_resize(builder *b, lowering *op) {
     op->out[0] = y;
 }
 
+static bool takes_nearest(const node *n) {
+    return strcmp(node_text(n, "mode", "nearest"), "nearest") == 0 &&
+           node_float(n, "extrapolation_value", 0) == 0;
+}
+
 const op_def op_resize = {
     .name = "Resize",
     .fewest_inputs = 1,
@@ -244,6 +250,8 @@ const op_def op_resize = {
     .lower = lower_resize,
     .rebatch = rebatch_resize,
     .roles = {[1] = ROLE_SETTING, [2] = ROLE_SETTING},
+    .flags = OPERATOR_KEEPS_GRID,
+    .keeps_grid = takes_nearest,
     .limits = "static region, scales and sizes; float32 unless nearest; align_corners uses the "
               "whole number of output pixels, as ONNX Runtime and PyTorch do",
 };

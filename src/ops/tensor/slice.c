@@ -155,5 +155,6 @@ const op_def op_slice = {
     .fewest_inputs = 3,
     .most_inputs = 5,
     .lower = lower_slice,
+    .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS,
     .limits = "static starts, ends, axes and steps",
 };

@@ -24,4 +24,9 @@ static void lower_split(builder *b, lowering *op) {
     }
 }
 
-const op_def op_split = {"Split", 1, 2, lower_split, .limits = "static sizes"};
+const op_def op_split = {"Split",
+                         1,
+                         2,
+                         lower_split,
+                         .limits = "static sizes",
+                         .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS};

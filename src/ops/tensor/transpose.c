@@ -76,4 +76,5 @@ static void lower_transpose(builder *b, lowering *op) {
     op->out[0] = build_transpose(b, op->in[0], order.axes);
 }
 
-const op_def op_transpose = {"Transpose", 1, 1, lower_transpose, .flags = OPERATOR_REARRANGES};
+const op_def op_transpose = {"Transpose", 1, 1, lower_transpose,
+                             .flags = OPERATOR_REARRANGES | OPERATOR_KEEPS_GRID};

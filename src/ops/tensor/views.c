@@ -41,14 +41,15 @@ static void lower_unsqueeze(builder *b, lowering *op) {
     op->out[0] = build_reshape(b, op->in[0], &shape);
 }
 
-const op_def op_identity = {"Identity", 1, 1, lower_identity, .flags = OPERATOR_REARRANGES};
-const op_def op_flatten = {"Flatten", 1, 1, lower_flatten, .flags = OPERATOR_REARRANGES};
+const op_def op_identity = {"Identity", 1, 1, lower_identity,
+                            .flags = OPERATOR_RESHAPES | OPERATOR_COPIES};
+const op_def op_flatten = {"Flatten", 1, 1, lower_flatten, .flags = OPERATOR_RESHAPES};
 const op_def op_squeeze = {
     .name = "Squeeze",
     .fewest_inputs = 1,
     .most_inputs = 2,
     .lower = lower_squeeze,
-    .flags = OPERATOR_REARRANGES,
+    .flags = OPERATOR_RESHAPES,
     .limits = "static axes",
 };
 const op_def op_unsqueeze = {
@@ -56,6 +57,6 @@ const op_def op_unsqueeze = {
     .fewest_inputs = 2,
     .most_inputs = 2,
     .lower = lower_unsqueeze,
-    .flags = OPERATOR_REARRANGES,
+    .flags = OPERATOR_RESHAPES,
     .limits = "static axes",
 };

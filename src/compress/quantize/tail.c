@@ -1,7 +1,6 @@
-#include "compress/quantize/layer.h"
+#include "compress/quantize/tail.h"
 
 #include "compress/quantize/integer_form.h"
-#include "query/grids.h"
 
 enum {
     NORM_OPERANDS = 5
@@ -57,87 +56,80 @@ static bool meets_quantizer(const graph_map *map, const edge *e) {
     return true;
 }
 
-static bool can_scale(const layer *l, const graph_map *map) {
-    if (!l->weight->parameter || map->facts[l->weight->index].readers != 1)
+static bool can_scale(const weight_layer *l) {
+    if (!l->weight->parameter || !l->weights)
         return false;
     const tn_quantizer *q = l->weight->quantizer ? &l->weight->quantizer->settings : NULL;
-    return !q || (layer_has_channel_axis(l) && (q->channels == 1 || q->axis == l->weight_axis));
+    return !q || (layer_channel_axis(l) >= 0 && (q->channels == 1 || q->axis == l->output_axis));
 }
 
-static bool can_shift(const layer *l, const graph_map *map) {
+static bool can_shift(const weight_layer *l, const graph_map *map) {
     const edge *bias = node_input(l->node, 2);
-    int rank = node_is(l->node, "Gemm") ? 2 : 1;
-    return !bias || is_per_channel(map, bias, rank, rank - 1, l->channels);
+    int rank = layer_is_convolution(l) ? 1 : 2;
+    return !bias || is_per_channel(map, bias, rank, rank - 1, (size_t)l->outputs);
 }
 
 /* Folding drops the quantizers within a tail, so there must be another behind it. */
-static void find_tail(layer *l, const graph_map *map) {
-    edge *at = l->node->outputs[0];
-    int rank = map_shape(map, at)->rank, axis = node_is(l->node, "MatMul") ? rank - 1 : 1;
+static void follow_tail(layer_tail *t, const graph_map *map) {
+    const weight_layer *l = &t->layer;
+    edge *at = l->product;
+    int axis = map_shape(map, at)->rank - 1 - l->product_trailing;
     bool scales = false, quantized = false;
     for (const node *n; (n = map_sole_reader(map, at)); at = n->outputs[0]) {
         quantized = quantized || edge_is_quantized(at);
-        if (node_is(n, "Transpose")) {
-            int to = 0;
-            while (transposed_from(n, rank, to) != axis)
-                to++;
-            axis = to;
+        if (node_is(n, "Transpose"))
+            axis = axis_through(n, axis, map_shape(map, at), map_shape(map, n->outputs[0]));
+        if (node_is(n, "Transpose") || map_is_copy(map, n))
             continue;
-        }
-        if (map_is_copy(map, n))
-            continue;
-        if (!is_affine(map, n, at, axis, l->channels))
+        if (!is_affine(map, n, at, axis, (size_t)l->outputs))
             return;
         scales = scales || !(node_is(n, "Add") || (node_is(n, "Sub") && n->inputs[0] == at));
-        if (scales && !can_scale(l, map))
+        if (scales && !can_scale(l))
             return;
         if (!quantized || meets_quantizer(map, n->outputs[0])) {
-            l->tail_end = n->outputs[0];
-            l->tail_scales = scales;
+            t->end = n->outputs[0];
+            t->scales = scales;
         }
     }
 }
 
-bool layer_find(layer *out, const graph_map *map, node *n) {
-    edge *weight = node_input(n, 1);
-    if (!node_multiplies_matrices(n) || !node_first_output(n) || !map_is_float(map, weight) ||
-        map_from_data(map, weight) || !map_from_data(map, n->inputs[0]))
+bool map_runtime_layer(weight_layer *out, const graph_map *map, const node *n) {
+    return node_is_runtime_layer(n) && map_layer(out, map, n) && out->weight_input == 1 &&
+           out->is_matrix && out->output_axis >= 0;
+}
+
+bool tail_find(layer_tail *out, const graph_map *map, const node *n) {
+    const weight_layer *l = &out->layer;
+    if (!map_runtime_layer(&out->layer, map, n))
         return false;
-    const tn_shape *shape = map_shape(map, weight);
-    if (!tn_shape_count(shape) || (node_is(n, "MatMul") && shape->rank != 2))
-        return false;
-    int axis = !node_is(n, "Conv") && !node_int(n, "transB", 0);
-    size_t groups = (size_t)node_int(n, "group", 1);
-    *out = (layer){.node = n,
-                   .weight = weight,
-                   .channels = (size_t)shape->dims[axis] * (node_is(n, "Conv") ? 1 : groups),
-                   .weight_axis = axis,
-                   .groups = groups,
-                   .tail_end = n->outputs[0]};
-    if (!can_shift(out, map))
-        return true;
-    find_tail(out, map);
-    out->tail_scales |= node_float(n, "alpha", 1) != 1 && can_scale(out, map);
+    out->end = l->product;
+    out->scales = false;
+    if (can_shift(l, map)) {
+        follow_tail(out, map);
+        out->scales |= l->alpha != 1 && can_scale(l);
+    }
     return true;
 }
 
 edge *layer_result(const graph_map *map, node *n) {
-    layer l;
-    return layer_find(&l, map, n) && l.tail_scales ? l.tail_end : node_first_output(n);
+    layer_tail t;
+    return tail_find(&t, map, n) && t.scales ? t.end : node_first_output(n);
 }
 
 bool layer_needs_integer_result(const graph_map *map, node *n) {
+    if (!node_is_integer_layer(n))
+        return false;
     edge *result = layer_result(map, n);
-    if (node_is(n, "MatMul") && result == n->outputs[0] && map_shape(map, result)->rank == 2 &&
+    if (!node_takes_bias(n) && result == n->outputs[0] && map_shape(map, result)->rank == 2 &&
         node_is(map_sole_reader(map, result), "Add"))
         return true;
     while (node_copies_floats(map_sole_reader(map, result)))
         result = map_sole_reader(map, result)->outputs[0];
-    return node_is(n, "Conv") || (node_is_integer_layer(n) && skip_clamps(map, result) != result);
+    return node_is_convolution(n) || skip_clamps(map, result) != result;
 }
 
 bool layer_adds_pairs(const graph_map *map, node *n) {
-    layer l;
+    weight_layer l;
     return node_is_integer_layer(n) &&
-           !(layer_find(&l, map, n) && layer_is_depthwise(&l, map) && l.channels == l.groups);
+           !(map_layer(&l, map, n) && layer_is_depthwise(&l) && l.outputs == l.groups);
 }
