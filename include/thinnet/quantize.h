@@ -14,9 +14,10 @@ extern "C" {
 /* In place of a number of bits. */
 #define TN_STAY_FLOAT 32
 
-/* Moves into each Conv, ConvTranspose, Gemm and MatMul what scales and shifts its channels:
+/* Moves into each convolution and dense layer what scales and shifts its channels:
  * BatchNormalization, and Add, Sub, Mul and Div by constants, also behind Transposes. A MatMul of
- * two matrices becomes a Gemm to take its bias. Casts and Transposes that cancel go too.
+ * two matrices becomes a Gemm to take its bias. Casts and Transposes that cancel go too. A dense
+ * layer that is spelled otherwise, as MatMul(W, x) or an Einsum, becomes rows times a matrix.
  *
  * Outputs stay the same, up to rounding. Masks stay, and a quantized weight keeps its integers and
  * gets a scale for each channel. Batch norm that follows an activation stays where it is. */

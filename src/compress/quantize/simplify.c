@@ -257,6 +257,8 @@ static tn_status sink_transpose(const simplifier *s, node **at, const node *abov
 static tn_status simplify_node(const simplifier *s, node **at, bool idle) {
     node *n = *at;
     edge *y = node_first_output(n);
+    if (y && !is_inner(s, y) && is_per_tensor(y) && cancels(s, n)) /* For remove_last_copies(). */
+        node_become_identity(n, n->inputs[0]->producer->inputs[0]);
     if (!is_inner(s, y))
         return TN_OK;
     if (!y->quantizer && (idle || cancels(s, n))) {
