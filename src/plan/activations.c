@@ -1,9 +1,7 @@
-/* Older opsets have no Swish, HardSwish or Gelu, so exporters write x times a gate of x. As one
- * instruction that is a single pass over memory, and training keeps one tensor instead of several.
- */
+#include "plan/activations.h"
+
 #include <math.h>
 
-#include "ops/elementwise.h"
 #include "ops/reduce.h"
 #include "plan/compilation.h"
 
@@ -77,40 +75,48 @@ static value *added_to(const value *v, float number) {
     return NULL;
 }
 
+/* x, where `v` is clip(x + 3, 0, 6); else NULL. tf2onnx puts a Relu ahead of the Clip. */
+static value *ramp_input(const value *v) {
+    const unary_params *clip = unary_of(v, UNARY_CLAMP);
+    if (!clip || clip->alpha != 0 || clip->beta != 6)
+        return NULL;
+    v = v->producer->inputs[0];
+    const unary_params *relu = unary_of(v, UNARY_CLAMP);
+    return added_to(relu && relu->alpha == 0 && relu->beta >= 6 ? v->producer->inputs[0] : v, 3);
+}
+
 /* Whether constant * x * gate is an activation of x. */
 static bool match_gate(float constant, const value *x, const value *gate, unary_params *found) {
     if (unary_of(gate, UNARY_SIGMOID)) {
         *found = (unary_params){UNARY_SWISH, multiple_of(gate->producer->inputs[0], x)};
         return constant == 1 && !isnan(found->alpha);
     }
-    const unary_params *hard = unary_of(gate, UNARY_HARD_SIGMOID),
-                       *clamped = unary_of(gate, UNARY_CLAMP);
+    const unary_params *hard = unary_of(gate, UNARY_HARD_SIGMOID);
     *found = (unary_params){UNARY_HARD_SWISH};
     if (hard)
         return constant == 1 && gate->producer->inputs[0] == x && is_about(hard->alpha, 1 / 6.0f) &&
                hard->beta == 0.5f;
-    if (clamped)
-        return is_about(constant, 1 / 6.0f) && clamped->alpha == 0 && clamped->beta == 6 &&
-               added_to(gate->producer->inputs[0], 3) == x;
+    if (ramp_input(gate) == x)
+        return is_about(constant, 1 / 6.0f);
     const value *erf = added_to(gate, 1);
     *found = (unary_params){UNARY_GELU};
     return erf && unary_of(erf, UNARY_ERF) && constant == 0.5f &&
            is_about(multiple_of(erf->producer->inputs[0], x), (float)M_SQRT1_2);
 }
 
-/* What the activation was made of stays behind, for whatever else may read it. */
-static void recognize(instruction *self, builder *b) {
+value *activation_input(const instruction *self, unary_params *found) {
+    if (self->primitive != &prim_binary || self->outputs[0]->dtype != TN_FLOAT32)
+        return NULL;
     for (int depth = 1; depth <= DEEPEST_PRODUCT; depth++) {
         product p = product_of(self->outputs[0], NULL, depth);
-        for (int i = 0; p.count == 2 && i < 2; i++) {
-            unary_params found;
-            if (match_gate(p.constant, p.factors[i], p.factors[1 - i], &found)) {
-                builder_insert_before(b, self);
-                program_replace(b->program, self, EMIT_ALL(b, &prim_unary, &found, p.factors[i]));
-                return;
-            }
-        }
+        for (int i = 0; p.count == 2 && i < 2; i++)
+            if (match_gate(p.constant, p.factors[i], p.factors[1 - i], found))
+                return p.factors[i];
+        *found = (unary_params){UNARY_HARD_SIGMOID, 1 / 6.0f, 0.5f};
+        if (p.count == 1 && is_about(p.constant, 1 / 6.0f) && ramp_input(p.factors[0]))
+            return ramp_input(p.factors[0]);
     }
+    return NULL;
 }
 
 static bool is_all_zeros(const value *v) {
@@ -138,11 +144,17 @@ static void recognize_guarded_softmax(instruction *where, builder *b) {
         EMIT_ALL(b, &prim_softmax, &(softmax_params){.zeros_for_nan = true}, softmax->inputs[0]));
 }
 
+/* What an activation was made of stays behind, for whatever else may read it. */
 void pass_recognize_activations(builder *b, compilation *c) {
     (void)c;
-    FOR_EACH_INSTRUCTION (i, b->program)
-        if (i->primitive == &prim_binary && i->outputs[0]->dtype == TN_FLOAT32)
-            recognize(i, b);
-        else if (i->primitive == &prim_where && i->outputs[0]->dtype == TN_FLOAT32)
+    FOR_EACH_INSTRUCTION (i, b->program) {
+        unary_params found;
+        value *x = activation_input(i, &found);
+        if (x) {
+            builder_insert_before(b, i);
+            program_replace(b->program, i, EMIT_ALL(b, &prim_unary, &found, x));
+        } else if (i->primitive == &prim_where && i->outputs[0]->dtype == TN_FLOAT32) {
             recognize_guarded_softmax(i, b);
+        }
+    }
 }
