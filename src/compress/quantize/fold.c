@@ -1,23 +1,17 @@
 #include "compress/quantize/fold.h"
 
 #include <float.h>
+#include <math.h>
 
 #include <thinnet/quantize.h>
 
-#include "base/memory.h"
 #include "compress/quantize/dense_form.h"
 #include "compress/quantize/shaped_dropout.h"
 #include "compress/quantize/simplify.h"
 #include "compress/quantize/tail.h"
 #include "model/quantizers.h"
+#include "ops/layers/norm.h"
 #include "query/editor.h"
-
-enum {
-    GAMMA = 1,
-    BETA,
-    MEAN,
-    VARIANCE
-};
 
 typedef struct folder {
     graph_map *map;
@@ -25,7 +19,6 @@ typedef struct folder {
     region memory;
     layer_tail *tails; /* Those with something to fold. */
     size_t tail_count;
-    const float **constants; /* By edge index, for the operands of their tails. */
 } folder;
 
 /* What a tail comes to: y = scale * (the layer's product) + shift, for each channel. */
@@ -84,66 +77,37 @@ static tn_status list_tails(folder *f, bool keep_batch_norm) {
     return TN_OK;
 }
 
-static size_t list_constants(const folder *f, tap *taps) {
-    size_t count = 0;
-    for (const layer_tail *t = f->tails; t < f->tails + f->tail_count; t++)
-        for (const node *n = t->layer.node; n; n = next_in_tail(f, t, n))
-            for (int i = n == t->layer.node ? 2 : 0; i < n->input_count; i++)
-                if (n->inputs[i] && !map_from_data(f->map, n->inputs[i]) &&
-                    (n == t->layer.node || is_step(n))) {
-                    if (taps)
-                        taps[count] = (tap){.edge = n->inputs[i]};
-                    count++;
-                }
-    return count;
-}
-
-static tn_status copy_constants(folder *f, plan_cache *cache, const plan_spec *spec) {
-    plan *p;
-    TRY(plan_cache_get(&p, cache, f->map->inputs));
-    TRY(plan_forward(p, f->map->inputs, 0));
-    for (size_t i = 0; i < spec->tap_count; i++) {
-        const tn_tensor *values = plan_tap(p, i);
-        const float **copy = &f->constants[spec->taps[i].edge->index];
-        *copy =
-            region_copy(&f->memory, values->data, tn_shape_count(&values->shape), sizeof **copy);
-        if (!*copy)
-            return TN_ERROR_MEMORY;
+/* Computes all that depends on parameters alone, weights aside: the factors of each batch norm, and
+ * what exporters leave as arithmetic, such as gamma / sqrt(variance + epsilon). */
+static void evaluate_constants(builder *b, void *payload) {
+    (void)payload;
+    FOR_EACH_INSTRUCTION (self, b->program) {
+        for (int i = 0; i < self->input_count; i++) {
+            const parameter *p = self->inputs[i] ? self->inputs[i]->parameter : NULL;
+            if (p && !parameter_is_prunable(p))
+                self->inputs[i]->data = p->values;
+        }
+        b->origin = self->origin;
+        build_fold(b, self);
     }
-    return TN_OK;
 }
 
-/* Exporters leave some as arithmetic on parameters, such as gamma / sqrt(variance + epsilon). */
-static tn_status evaluate_constants(folder *f) {
-    tap *taps = region_alloc(&f->memory, list_constants(f, NULL), sizeof *taps);
-    f->constants = region_alloc(&f->memory, f->map->edge_count, sizeof *f->constants);
-    if (!taps || !f->constants)
-        return TN_ERROR_MEMORY;
-    plan_spec spec = {.graph = f->graph, .taps = taps, .tap_count = list_constants(f, taps)};
-    plan_cache *cache;
-    TRY(plan_cache_new(&cache, f->map->model->backend, &spec));
-    tn_status status = copy_constants(f, cache, &spec);
-    plan_cache_free(cache);
-    return status;
+/* NaN if it was not evaluated, which leaves its tail as it is. */
+static double constant_at(const value *v, size_t channel) {
+    return v->data ? ((const float *)v->data)[value_count(v) > 1 ? channel : 0] : NAN;
 }
 
-static double constant_at(const folder *f, const edge *e, size_t channel) {
-    return f->constants[e->index][tn_shape_count(map_shape(f->map, e)) > 1 ? channel : 0];
-}
-
-static void compose_step(const folder *f, const node *n, size_t c, affine *a) {
-    linear_step step;
-    if (node_is(n, "BatchNormalization")) {
-        step.scale = constant_at(f, n->inputs[GAMMA], c) /
-                     sqrt(constant_at(f, n->inputs[VARIANCE], c) + node_float(n, "epsilon", 1e-5f));
-        step.shift =
-            constant_at(f, n->inputs[BETA], c) - step.scale * constant_at(f, n->inputs[MEAN], c);
-    } else {
+/* A batch norm's scale and shift are the ones that its operator gives the float model. */
+static linear_step step_of(const folder *f, const node *n, size_t c) {
+    if (node_is_arithmetic(n)) {
         int side = !map_from_data(f->map, n->inputs[0]);
-        step = arithmetic_step(n, side, constant_at(f, n->inputs[1 - side], c));
+        return arithmetic_step(n, side, constant_at(f->map->values[n->inputs[1 - side]->index], c));
     }
-    a->scale[c] *= step.scale;
-    a->shift[c] = a->shift[c] * step.scale + step.shift;
+    const instruction *norm = f->map->values[n->outputs[0]->index]->producer;
+    while (norm->primitive != &prim_affine)
+        norm = norm->inputs[0]->producer;
+    return (linear_step){constant_at(norm->inputs[NORM_SCALE], c),
+                         constant_at(norm->inputs[NORM_SHIFT], c)};
 }
 
 static void offer_bias(const folder *f, const weight_layer *l, edge *e, affine *a) {
@@ -162,11 +126,14 @@ static tn_status compose(folder *f, const layer_tail *t, affine *a) {
     offer_bias(f, l, own, a);
     for (size_t c = 0; c < channels_of(l); c++) {
         a->scale[c] = t->scales ? l->alpha : 1;
-        a->shift[c] = own ? l->beta * constant_at(f, own, c) : 0;
+        a->shift[c] = own ? l->beta * constant_at(f->map->values[own->index], c) : 0;
     }
     for (const node *n = l->node; (n = next_in_tail(f, t, n));) {
-        for (size_t c = 0; is_step(n) && c < channels_of(l); c++)
-            compose_step(f, n, c, a);
+        for (size_t c = 0; is_step(n) && c < channels_of(l); c++) {
+            linear_step step = step_of(f, n, c);
+            a->scale[c] *= step.scale;
+            a->shift[c] = a->shift[c] * step.scale + step.shift;
+        }
         for (int i = 0; i < n->input_count; i++)
             offer_bias(f, l, n->inputs[i], a);
     }
@@ -286,8 +253,8 @@ static tn_status fold_all(folder *f, bool keep_batch_norm) {
     TRY(list_tails(f, keep_batch_norm));
     if (!f->tail_count)
         return TN_OK;
-    TRY(evaluate_constants(f));
-    tn_status status = TN_OK;
+    tn_status status =
+        builder_run(&(builder){.program = &f->map->program}, evaluate_constants, NULL);
     for (size_t i = 0; status == TN_OK && i < f->tail_count; i++)
         status = fold_layer(f, &f->tails[i]);
     TRY(map_renew(f->map));
