@@ -5,7 +5,6 @@
 #include <thinnet/quantize.h>
 
 #include "base/checked.h"
-#include "compress/search/phases.h"
 #include "compress/search/precision.h"
 #include "compress/search/tutor.h"
 
@@ -99,23 +98,13 @@ static tn_status try_int8(search *s, const tn_model *model) {
     return status;
 }
 
-static tn_status try_float(verdict *out, search *s, const tn_model *model) {
-    tn_model *filled;
-    TRY(tn_model_clone(&filled, model));
-    tn_status status = phases_fill_blocks(filled);
-    if (status == TN_OK)
-        status = try_model(out, s, filled);
-    tn_model_free(filled);
-    return status;
-}
-
 /* Folded, as not every runtime does that for every exporter's batch norm. */
 static tn_status finish_for_speed(verdict *out, search *s, const tn_model *model) {
     tn_model *folded;
     TRY(tn_model_clone(&folded, model));
     tn_status status = tn_model_fold_batch_norm(folded);
     if (status == TN_OK)
-        status = try_float(out, s, folded);
+        status = try_model(out, s, folded);
     if (status == TN_OK && out->trial.within_budget)
         status = try_int8(s, folded);
     tn_model_free(folded);
