@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "channels/importance.h"
+#include "collect/collector.h"
 #include "model/weight_layout.h"
 
 enum {
@@ -184,31 +185,17 @@ static void add_rows(reading *r, const tn_tensor *data, size_t quota) {
     }
 }
 
-static tn_status run_batches(moments *m, plan_cache *plans, tn_loader *loader) {
-    const edge *first_input = m->map->model->graph->inputs.items[0];
-    TRY(tn_loader_seek(loader, 0, 0));
-    size_t seen = 0;
-    for (size_t wanted = 1; seen < wanted;) {
-        const tn_batch *batch;
-        tn_status status = tn_loader_next_whole(loader, &batch);
-        if (status == TN_END)
-            break;
-        TRY(status);
-        plan *p;
-        TRY(plan_cache_get(&p, plans, batch));
-        TRY(plan_forward(p, batch, 0));
-        const tn_tensor *input = tn_batch_get(batch, first_input->name);
-        size_t samples = input && input->shape.rank ? MAX((size_t)input->shape.dims[0], 1) : 1;
-        size_t each = input ? MAX(tn_shape_count(&input->shape) / samples, 1) : 1;
-        wanted = MIN(MAX(SAMPLED_ELEMENTS / each, FEWEST_SAMPLES), MOST_SAMPLES);
-        wanted = MIN(wanted, MAX(tn_loader_sample_count(loader), 1));
-        for (size_t i = 0; i < m->reader_count; i++)
-            for (reading *r = m->readers[i].readings; r; r = r->next_of_reader)
-                add_rows(r, plan_tap(p, i), MOST_ROWS * MIN(samples, wanted) / wanted);
-        seen += samples;
-    }
-    return seen ? TN_OK
-                : FAIL(TN_ERROR_MISMATCH, "the calibration data has no samples that can be read");
+static tn_status add_batch(sample_pass *pass, const tn_tensor *inputs, void *payload) {
+    const moments *m = payload;
+    const tn_tensor *input = tn_batch_get(pass->batch, pass->model->graph->inputs.items[0]->name);
+    size_t each = input ? MAX(tn_shape_count(&input->shape) / pass->count, 1) : 1;
+    size_t wanted = MIN(MAX(SAMPLED_ELEMENTS / each, FEWEST_SAMPLES), MOST_SAMPLES);
+    wanted = MIN(wanted, MAX(tn_loader_sample_count(pass->loader), 1));
+    for (size_t i = 0; i < m->reader_count; i++)
+        for (reading *r = m->readers[i].readings; r; r = r->next_of_reader)
+            add_rows(r, &inputs[i], MOST_ROWS * MIN(pass->count, wanted) / wanted);
+    pass->stop = pass->seen >= wanted;
+    return TN_OK;
 }
 
 static void complete_sums(reading *r) {
@@ -242,15 +229,11 @@ static tn_status measure(moments *m, const bool *wanted, tn_loader *loader) {
     TRY(arrange(m, wanted));
     if (!m->reader_count)
         return TN_OK;
-    const tn_model *model = m->map->model;
-    plan_spec spec = {.graph = model->graph, .taps = m->taps, .tap_count = m->reader_count};
-    plan_cache *plans;
-    TRY(plan_cache_new(&plans, model->backend, &spec));
-    tn_status status = run_batches(m, plans, loader);
-    plan_cache_free(plans);
-    for (size_t i = 0; status == TN_OK && i < m->reader_count; i++)
-        status = complete_reader(m, &m->readers[i]);
-    return status;
+    sample_pass pass = {m->map->model, loader, .first_epoch = true};
+    TRY(collect_tensors(&pass, m->taps, m->reader_count, add_batch, m));
+    for (size_t i = 0; i < m->reader_count; i++)
+        TRY(complete_reader(m, &m->readers[i]));
+    return TN_OK;
 }
 
 tn_status moments_new(moments **out, const channel_map *map, const bool *wanted,

@@ -10,7 +10,7 @@
 #include "graph/dtype.h"
 #include "jobs/grades.h"
 #include "jobs/splits.h"
-#include "metrics/glance.h"
+#include "metrics/preview.h"
 
 enum {
     LARGEST_BATCH = 64,
@@ -68,16 +68,14 @@ static void find_graded(first_look *look, const answers *a) {
 
 static tn_status describe(first_look *look) {
     const tn_job *job = look->job;
-    glance first;
+    preview first;
     output_request request = {.loss = job->loss.kind,
                               .without_labels = job->options.without_labels};
-    tn_status status = glance_take(&first, job->model, look->loader, 1);
-    if (status == TN_OK)
-        status = outputs_describe(&look->outputs, job->model, first.answers.batch,
-                                  first.answers.original, &request);
+    tn_status status =
+        preview_outputs(&first, &look->outputs, job->model, look->loader, 1, &request);
     if (status == TN_OK)
         find_graded(look, &first.answers);
-    glance_release(&first);
+    preview_release(&first);
     return status;
 }
 

@@ -1,4 +1,5 @@
 #include "jobs/labels.h"
+#include "collect/pass.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -68,21 +69,16 @@ static bool has_seen_enough(const check *c) {
             (g->count >= FEWEST_SAMPLES / 2 || grades_show_training(g, &c->look->drawn)));
 }
 
-static tn_status grade_samples(check *c) {
-    const first_look *look = c->look;
-    size_t wanted = samples_wanted(look);
-    do {
-        const tn_batch *batch, *results;
-        tn_status status = tn_loader_next_whole(look->loader, &batch);
-        if (status == TN_END)
-            break;
-        TRY(status);
-        TRY(tn_model_run_as_runtime(c->job->model, batch, &results));
-        answers a = {batch, results, results, batch_samples(c->job->model, batch)};
-        tn_status graded = grades_add(&c->grades, look->graded, &a);
-        if (graded != TN_OK)
-            return FAIL_WITHIN(graded, "%s: the output \"%s\"", c->job->name, look->graded->name);
-    } while (c->grades.count < wanted && !has_seen_enough(c));
+static tn_status grade_batch(sample_pass *pass, void *payload) {
+    check *c = payload;
+    const output *graded = c->look->graded;
+    const tn_batch *results;
+    TRY(tn_model_run_as_runtime(c->job->model, pass->batch, &results));
+    answers a = {pass->batch, results, results, pass->count};
+    tn_status status = grades_add(&c->grades, graded, &a);
+    if (status != TN_OK)
+        return FAIL_WITHIN(status, "%s: the output \"%s\"", c->job->name, graded->name);
+    pass->stop = c->grades.count >= samples_wanted(c->look) || has_seen_enough(c);
     return TN_OK;
 }
 
@@ -198,11 +194,7 @@ static bool is_expected_to_fit(const check *c) {
 static tn_status judge(check *c) {
     first_look *look = c->look;
     tn_job *job = c->job;
-    uint64_t epoch;
-    tn_loader_position(look->loader, &epoch, NULL);
-    TRY(tn_loader_seek(look->loader, epoch, 0));
-    TRY(grade_samples(c));
-    TRY(tn_loader_seek(look->loader, epoch, 0));
+    TRY(pass_run(&(sample_pass){job->model, look->loader}, grade_batch, c));
     if (look->has_one_class)
         TRY(find_class_order(&c->order, &c->memory, &c->grades, class_count(look)));
     verdict found = verdict_of(c);

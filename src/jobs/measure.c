@@ -6,11 +6,11 @@
 #include "base/group.h"
 #include "data/loader.h"
 #include "jobs/splits.h"
-#include "metrics/glance.h"
+#include "metrics/preview.h"
 
 enum {
-    GLANCED_SAMPLES = 256,
-    GLANCED_BATCHES = 4,
+    PREVIEW_SAMPLES = 256,
+    PREVIEW_BATCHES = 4,
     MOST_CHECKED = 2000,
     TRAINED_PER_MEASURED = 8 /* So that measuring adds little to a short run. */
 };
@@ -36,22 +36,18 @@ static void keep_labelled(outputs *all, const tn_job *job) {
 }
 
 tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader) {
-    *all = (outputs){0};
     /* The caller's batches may come from a stream, which can give only its last one again. */
     size_t batch = loader_options(loader)->batch;
     size_t samples =
         loader_stored_form(loader, 0) == STORED_BATCHES
             ? 1
-            : MIN(GLANCED_SAMPLES, GLANCED_BATCHES * (job->haste > 1 ? batch : MAX(batch, 16)));
+            : MIN(PREVIEW_SAMPLES, PREVIEW_BATCHES * (job->haste > 1 ? batch : MAX(batch, 16)));
     bool is_custom = job->loss.function || job->loss.tensor || job->loss.target;
     output_request request = {job->options.metric, is_custom ? TN_LOSS_AUTO : job->loss.kind,
                               is_custom || job->options.without_labels || job->learns_no_labels};
-    glance first;
-    tn_status status = glance_take(&first, job->original, loader, samples);
-    if (status == TN_OK)
-        status = outputs_describe(all, job->original, first.answers.batch, first.answers.original,
-                                  &request);
-    glance_release(&first);
+    preview first;
+    tn_status status = preview_outputs(&first, all, job->original, loader, samples, &request);
+    preview_release(&first);
     if (status == TN_OK)
         keep_labelled(all, job);
     return status;
@@ -122,11 +118,7 @@ tn_status reference_compare(comparison *out, tn_job *job, reference *r, tn_model
                seconds_now() + seconds};
     TRY(job_begin_stage(job, TN_STAGE_WORKING, "measuring"));
     confidence sure = {REPORTED_Z, job->kind == JOB_COMPRESS};
-    uint64_t epoch;
-    size_t place;
-    tn_loader_position(b->loader, &epoch, &place);
-    TRY(baseline_compare(out, b, model, sure, watch_batch, &w));
-    return tn_loader_seek(b->loader, epoch, place); /* It may be the caller's. */
+    return baseline_compare(out, b, model, sure, watch_batch, &w);
 }
 
 static figures figures_of(const tn_model *model, const tn_metrics *metrics) {

@@ -5,11 +5,11 @@
 
 #include "base/group.h"
 #include "base/memory.h"
+#include "collect/batch_copy.h"
 #include "data/loader.h"
 #include "graph/dtype.h"
 #include "jobs/class_order.h"
 #include "jobs/nearest_mean.h"
-#include "metrics/stash.h"
 
 enum {
     FIRST_ROUND = 4,
@@ -48,7 +48,7 @@ typedef struct race {
     runner runners[MOST_CANDIDATES];
     standing now;
     size_t samples, most_samples;
-    stash prepared;
+    batch_copy prepared;
     region memory;
     int64_t *labels; /* For the features. */
     size_t label_capacity;
@@ -112,8 +112,8 @@ static tn_status run_round(race *r, size_t until) {
         const tn_batch *raw;
         TRY(tn_loader_next_whole(r->look->loader, &raw));
         size_t samples = batch_samples(r->look->job->model, raw);
-        stash_release(&r->prepared);
-        TRY(stash_append(&r->prepared, raw));
+        batch_copy_release(&r->prepared);
+        TRY(batch_copy_append(&r->prepared, raw));
         for (size_t i = 0; i < r->field->count; i++)
             if (!r->now.is_out[i])
                 TRY(run_candidate(r, i, raw, samples));
@@ -321,7 +321,7 @@ tn_status run_race(race_result *out, const first_look *look, const race_field *f
         grades_release(&r.runners[i].grades);
         feature_rows_release(&r.runners[i].features);
     }
-    stash_release(&r.prepared);
+    batch_copy_release(&r.prepared);
     region_release(&r.memory);
     mem_free(r.labels);
     tn_model_free(r.trunk);

@@ -4,6 +4,7 @@
 
 #include "base/group.h"
 #include "base/memory.h"
+#include "collect/pass.h"
 #include "data/loader.h"
 #include "jobs/columns.h"
 #include "jobs/splits.h"
@@ -41,13 +42,34 @@ typedef struct scaler {
 } scaler;
 
 static tn_status open_loader(scaler *s) {
+    if (s->loader)
+        return TN_OK;
     tn_shape shape;
     tn_loader_options options = loading_for(s->job, fitted_split(s->job), &shape);
     options.float64_targets = true;
-    if (s->loader)
-        return tn_loader_seek(s->loader, 0, 0);
     TRY(tn_loader_new(&s->loader, &s->job->data, s->job->model, &options));
     loader_keep_quiet(s->loader);
+    return TN_OK;
+}
+
+typedef struct measurement {
+    columns *found;
+    const char *name;
+    tn_model *model; /* Whose output that is, or NULL for a tensor of the batch. */
+    size_t most_samples;
+} measurement;
+
+static tn_status add_rows(sample_pass *pass, void *payload) {
+    const measurement *m = payload;
+    const tn_batch *batch = pass->batch;
+    if (m->model)
+        TRY(tn_model_run(m->model, pass->batch, &batch));
+    const tn_tensor *rows = tn_batch_get(batch, m->name);
+    bool fits = rows && tn_shape_count(&rows->shape) == pass->count * m->found->count;
+    if (fits)
+        columns_add(m->found, rows);
+    pass->stop = !fits || m->found->items->count >= (double)m->most_samples ||
+                 m->found->all.count >= MOST_ELEMENTS_READ;
     return TN_OK;
 }
 
@@ -58,22 +80,9 @@ static tn_status measure(columns *found, scaler *s, const char *name, size_t wid
     if (!found->items)
         return TN_ERROR_MEMORY;
     bool is_costly = is_answer || loader_stored_form(s->loader, 0) == STORED_PHOTOS;
-    while (found->items->count < (is_costly ? MOST_ANSWERS : MOST_SAMPLES) &&
-           found->all.count < MOST_ELEMENTS_READ) {
-        const tn_batch *batch;
-        tn_status status = tn_loader_next_whole(s->loader, &batch);
-        if (status == TN_END)
-            break;
-        TRY(status);
-        size_t samples = batch_samples(s->job->model, batch);
-        if (is_answer)
-            TRY(tn_model_run(s->job->model, batch, &batch));
-        const tn_tensor *rows = tn_batch_get(batch, name);
-        if (!rows || tn_shape_count(&rows->shape) != samples * width)
-            break;
-        columns_add(found, rows);
-    }
-    return TN_OK;
+    measurement m = {found, name, is_answer ? s->job->model : NULL,
+                     is_costly ? MOST_ANSWERS : MOST_SAMPLES};
+    return pass_run(&(sample_pass){s->job->model, s->loader}, add_rows, &m);
 }
 
 static bool is_far_from_standard(const column *c) {

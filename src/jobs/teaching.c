@@ -9,7 +9,7 @@
 enum {
     /* Fewer samples would give batch norm worse statistics than the original's. */
     ENOUGH_FOR_STATISTICS = 5000,
-    GLANCED_BATCH = 64
+    PREVIEW_BATCH = 64
 };
 
 /* Columns whose variances lie closer together than this train well as they are. */
@@ -119,7 +119,7 @@ static tn_status find_lessons(objective *goal, tn_job *job) {
     tn_loader *loader;
     uint64_t epoch;
     size_t place;
-    TRY(job_load_samples(&loader, job, TN_SPLIT_TRAIN, GLANCED_BATCH));
+    TRY(job_load_samples(&loader, job, TN_SPLIT_TRAIN, PREVIEW_BATCH));
     tn_loader_position(loader, &epoch, &place);
     if (place && loader_stored_form(loader, 0) == STORED_BATCHES)
         return TN_OK;

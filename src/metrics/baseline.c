@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/digest.h"
 #include "base/memory.h"
+#include "collect/pass.h"
 #include "graph/dtype.h"
 #include "metrics/losses.h"
 #include "metrics/margin.h"
@@ -15,12 +16,12 @@ static const size_t REMEMBERED_BYTES = (size_t)256 << 20;
 /* The digest is of the inputs, as a loader of the caller's may not repeat itself. */
 typedef struct remembered {
     uint32_t digest;
-    stash results;
+    batch_copy results;
 } remembered;
 
 void baseline_release(baseline *b) {
     for (size_t i = 0; i < b->batch_count; i++)
-        stash_release(&b->batches[i].results);
+        batch_copy_release(&b->batches[i].results);
     mem_free(b->batches);
     *b = (baseline){0};
 }
@@ -48,12 +49,14 @@ static tn_status ask_original(baseline *b, size_t index, answers *a, bool *ran) 
     remembered *kept = &b->batches[b->batch_count++];
     *kept = (remembered){digest};
     b->bytes += batch_bytes(a->original);
-    return stash_append(&kept->results, a->original);
+    return batch_copy_append(&kept->results, a->original);
 }
 
 typedef struct pass {
     baseline *baseline;
     tn_model *other;
+    batch_observer *observe;
+    void *payload;
     tn_batch *inputs, *results; /* The other model's, by its own names and by the original's. */
     region memory;
     void **states;
@@ -155,26 +158,17 @@ static tn_status add_batch(pass *p, size_t index, answers *a, bool *ran) {
     return b->custom.function ? add_custom(p, a) : TN_OK;
 }
 
-static tn_status read_samples(pass *p, batch_observer *observe, void *payload) {
+static tn_status compare_batch(sample_pass *reading, void *payload) {
+    pass *p = payload;
     baseline *b = p->baseline;
-    TRY(tn_loader_seek(b->loader, 0, 0));
-    for (size_t index = 0; p->after.samples < b->samples; index++) {
-        answers a = {0};
-        tn_status status = tn_loader_next_whole(b->loader, &a.batch);
-        if (status == TN_END)
-            break;
-        TRY(status);
-        a.samples = batch_samples(b->original, a.batch);
-        bool ran;
-        TRY(add_batch(p, index, &a, &ran));
-        status = observe ? observe(&a, ran, payload) : TN_OK;
-        if (status == TN_END)
-            b->samples = p->after.samples;
-        else
-            TRY(status);
-    }
-    return p->after.samples ? TN_OK
-                            : FAIL(TN_ERROR_MISMATCH, "the data has no samples that can be read");
+    answers a = {reading->batch, .samples = reading->count};
+    bool ran;
+    TRY(add_batch(p, reading->index, &a, &ran));
+    tn_status status = p->observe ? p->observe(&a, ran, p->payload) : TN_OK;
+    if (status == TN_END)
+        b->samples = reading->seen;
+    reading->stop = reading->seen >= b->samples;
+    return status == TN_END ? TN_OK : status;
 }
 
 static finding blank_finding(const pass *p, const output *o, tn_metric name) {
@@ -300,10 +294,11 @@ static void end_pass(pass *p) {
 tn_status baseline_compare(comparison *out, baseline *b, tn_model *other, confidence sure,
                            batch_observer *observe, void *payload) {
     *out = (comparison){0};
-    pass p = {b, other};
+    pass p = {b, other, observe, payload};
     tn_status status = begin_pass(&p);
     if (status == TN_OK)
-        status = read_samples(&p, observe, payload);
+        status = pass_run(&(sample_pass){b->original, b->loader, .first_epoch = true},
+                          compare_batch, &p);
     if (status == TN_OK)
         status = conclude(out, &p, sure);
     end_pass(&p);

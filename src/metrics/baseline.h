@@ -3,15 +3,15 @@
 #ifndef METRICS_BASELINE_H
 #define METRICS_BASELINE_H
 
+#include "collect/batch_copy.h"
 #include "metrics/metric.h"
-#include "metrics/stash.h"
 
 typedef struct custom_metric {
     tn_metric_function function; /* May be NULL. */
     void *payload;
 } custom_metric;
 
-/* Start with the first five set. Each pass reads the loader's first epoch, and moves it. */
+/* Start with the first five set. Each pass reads the loader's first epoch. */
 typedef struct baseline {
     tn_model *original;
     const outputs *outputs;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/store.h"
+#include "collect/padding.h"
 #include "graph/dtype.h"
 #include "query/facts.h"
 
@@ -67,9 +68,9 @@ void tokens_describe(output *o, const tn_model *model, const tn_batch *batch,
         const edge *input = g->inputs.items[i];
         if (!runs_along(model, o, shape, tn_batch_get(batch, input->name)))
             continue;
-        if (strcasestr(input->name, "mask")) {
-            /* PyTorch's key_padding_mask is true for the padding. */
-            o->padding = (padding){input->name, strcasestr(input->name, "padding") != NULL};
+        double pad;
+        if (input_is_mask(input, &pad)) {
+            o->padding = (padding){input->name, pad};
         } else if (!dtype_is_float(input->dtype)) {
             if (find_pad_token(g, input, &by_token.pad))
                 by_token.input = input->name;

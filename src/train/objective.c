@@ -5,6 +5,7 @@
 
 #include "base/group.h"
 #include "base/memory.h"
+#include "collect/pass.h"
 
 tn_status objective_init(objective *goal, tn_model *model, const tn_loss_options *first) {
     *goal = (objective){.model = model};
@@ -99,17 +100,20 @@ static size_t tap_of(const objective *goal, size_t index) {
     return taps;
 }
 
-tn_status objective_make_plans(const objective *goal, plan_spec mode, plan_cache **out) {
+tap *objective_taps(const objective *goal, bool training, size_t *count) {
     tap *taps = mem_alloc(goal->count, sizeof *taps);
-    if (!taps)
-        return TN_ERROR_MEMORY;
+    *count = 0;
+    for (size_t i = 0; taps && i < goal->count; i++)
+        if (first_with_same_scores(goal, i) == i)
+            taps[(*count)++] = (tap){goal->terms[i].scores, training};
+    return taps;
+}
+
+tn_status objective_make_plans(const objective *goal, plan_spec mode, plan_cache **out) {
+    tap *taps = objective_taps(goal, mode.training, &mode.tap_count);
     mode.graph = goal->model->graph;
     mode.taps = taps;
-    mode.tap_count = 0;
-    for (size_t i = 0; i < goal->count; i++)
-        if (first_with_same_scores(goal, i) == i)
-            taps[mode.tap_count++] = (tap){goal->terms[i].scores, mode.training};
-    tn_status status = plan_cache_new(out, goal->model->backend, &mode);
+    tn_status status = taps ? plan_cache_new(out, goal->model->backend, &mode) : TN_ERROR_MEMORY;
     mem_free(taps);
     return status;
 }
@@ -135,49 +139,15 @@ tn_status objective_compute(objective *goal, const plan *p, const tn_batch *batc
     return TN_OK;
 }
 
-typedef tn_status batch_source(tn_loader *loader, const tn_batch **batch);
-
-static tn_status visit_rest(tn_loader *loader, batch_source *next,
-                            tn_status (*visit)(const tn_batch *, void *), void *payload) {
-    const tn_batch *batch;
-    tn_status status;
-    bool empty = true;
-    for (; (status = next(loader, &batch)) == TN_OK; empty = false)
-        TRY(visit(batch, payload));
-    if (status != TN_END)
-        return status;
-    return empty ? FAIL(TN_ERROR_MISMATCH, "the data has no samples that can be read") : TN_OK;
-}
-
-static tn_status visit_from_start(tn_loader *loader, batch_source *next,
-                                  tn_status (*visit)(const tn_batch *, void *), void *payload) {
-    uint64_t epoch;
-    size_t place;
-    tn_loader_position(loader, &epoch, &place);
-    TRY(tn_loader_seek(loader, epoch, 0));
-    tn_status status = visit_rest(loader, next, visit, payload);
-    tn_status returned = tn_loader_seek(loader, epoch, place);
-    return status != TN_OK ? status : returned;
-}
-
-tn_status visit_epoch(tn_loader *loader, tn_status (*visit)(const tn_batch *, void *),
-                      void *payload) {
-    return visit_from_start(loader, tn_loader_next_whole, visit, payload);
-}
-
-tn_status visit_own_part(tn_loader *loader, tn_status (*visit)(const tn_batch *, void *),
-                         void *payload) {
-    return visit_from_start(loader, tn_loader_next, visit, payload);
-}
-
 typedef struct evaluation {
     objective *goal;
     plan_cache *plans;
     tally total;
 } evaluation;
 
-static tn_status evaluate_batch(const tn_batch *batch, void *payload) {
+static tn_status evaluate_batch(sample_pass *pass, void *payload) {
     evaluation *e = payload;
+    const tn_batch *batch = pass->batch;
     if (!e->plans) {
         TRY(objective_settle(e->goal, batch));
         TRY(objective_make_plans(e->goal, (plan_spec){0}, &e->plans));
@@ -204,7 +174,8 @@ static tn_status add_other_ranks(const tn_context *context, tn_status status, ta
 
 tn_status objective_evaluate(objective *goal, tn_loader *loader, tn_metrics *metrics) {
     evaluation e = {.goal = goal};
-    tn_status status = visit_own_part(loader, evaluate_batch, &e);
+    tn_status status =
+        pass_run(&(sample_pass){goal->model, loader, .own_part = true}, evaluate_batch, &e);
     plan_cache_free(e.plans);
     TRY(add_other_ranks(goal->model->context, status, &e.total));
     *metrics = tally_metrics(&e.total);

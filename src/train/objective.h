@@ -21,20 +21,15 @@ tn_status objective_add(objective *goal, const tn_loss_options *options);
 tn_status objective_settle(objective *goal, const tn_batch *batch);
 /* From a checkpoint: what an earlier first batch made of the automatic loss on `tensor`. */
 tn_status objective_recall(objective *goal, const edge *tensor, tn_loss_kind kind, bool guessed);
-/* Plans that serve the terms as they are now. `mode` has the spec's flags. */
+/* The tensors that the terms read as they are now, for mem_free(); NULL if memory runs out. */
+tap *objective_taps(const objective *goal, bool training, size_t *count);
+/* Plans with those taps. `mode` has the spec's flags. */
 tn_status objective_make_plans(const objective *goal, plan_spec mode, plan_cache **out);
 /* After the plan's forward pass. If `training`, it writes the gradients of the plan's taps. */
 tn_status objective_compute(objective *goal, const plan *p, const tn_batch *batch, bool training,
                             tally *result);
 
 tn_status objective_evaluate(objective *goal, tn_loader *loader, tn_metrics *metrics);
-
-/* Both visit an epoch, and leave the loader where it was. Where there are several ranks, the first
- * gives each of them all the data, and the second its own part. */
-tn_status visit_epoch(tn_loader *loader, tn_status (*visit)(const tn_batch *, void *),
-                      void *payload);
-tn_status visit_own_part(tn_loader *loader, tn_status (*visit)(const tn_batch *, void *),
-                         void *payload);
 
 /* See TN_FILLER. */
 static inline bool batch_is_filler(const tn_model *model, const tn_batch *batch) {

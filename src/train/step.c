@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/group.h"
 #include "base/random.h"
+#include "collect/pass.h"
 #include "graph/dtype.h"
 #include "train/budget.h"
 #include "train/rate.h"
@@ -302,12 +303,12 @@ typedef struct accumulation {
     double loss;
 } accumulation;
 
-static tn_status accumulate_batch(const tn_batch *batch, void *payload) {
+static tn_status accumulate_batch(sample_pass *pass, void *payload) {
     accumulation *sum = payload;
     tn_trainer *trainer = sum->trainer;
-    TRY(run_forward(trainer, batch));
+    TRY(run_forward(trainer, pass->batch));
     sum->loss += trainer->state.batch.loss * (double)trainer->state.batch.samples;
-    return explained(trainer, batch, run_backward(trainer, false));
+    return explained(trainer, pass->batch, run_backward(trainer, false));
 }
 
 tn_status tn_trainer_accumulate(tn_trainer *trainer, tn_loader *loader, double *loss) {
@@ -317,7 +318,8 @@ tn_status tn_trainer_accumulate(tn_trainer *trainer, tn_loader *loader, double *
     trainer_drop_gradients(trainer);
     accumulation sum = {.trainer = trainer};
     trainer->exchange.may_hold = true;
-    tn_status status = visit_own_part(loader, accumulate_batch, &sum);
+    sample_pass pass = {trainer->state.model, loader, .own_part = true};
+    tn_status status = pass_run(&pass, accumulate_batch, &sum);
     trainer->exchange.may_hold = false;
     if (status == TN_OK)
         status = complete_gradients(trainer);

@@ -1,7 +1,9 @@
-/* Weights are quantized first, so that activations are measured as they will be. */
+/* Calibration: finds the range of each quantizer, from the weights or from the activations of some
+ * samples. Weights are quantized first, so that activations are measured as they will be. */
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "collect/collector.h"
 #include "compress/quantize/search.h"
 #include "compress/quantize/site.h"
 #include "graph/dtype.h"
@@ -33,8 +35,7 @@ typedef struct calibrator {
     tap *taps;
     observer *observers;
     size_t tap_count, observer_count;
-    plan_cache *plans;
-    tn_batch *slice;
+    const tn_tensor *tensors; /* For each tap, of the last batch. */
 } calibrator;
 
 static tn_scheme scheme_of(const calibrator *c, const edge *e) {
@@ -173,17 +174,12 @@ static tn_status list_observers(calibrator *c) {
     return TN_OK;
 }
 
-typedef struct observation {
-    observer *observers;
-    const plan *plan;
-} observation;
-
 static void observe_one(void *payload, size_t index, int part) {
     (void)part;
-    const observation *all = payload;
-    observer *o = &all->observers[index];
+    const calibrator *c = payload;
+    observer *o = &c->observers[index];
     for (size_t k = 0; k < o->tap_count; k++) {
-        const tn_tensor *x = plan_tap(all->plan, o->first_tap + k);
+        const tn_tensor *x = &c->tensors[o->first_tap + k];
         if (o->scheme == TN_SCHEME_MIN_MAX)
             extremes_add(&o->seen.span, x->data, tn_shape_count(&x->shape));
         else
@@ -191,87 +187,44 @@ static void observe_one(void *payload, size_t index, int part) {
     }
 }
 
-static tn_status observe(calibrator *c, const tn_batch *inputs) {
-    plan *p;
-    TRY(plan_cache_get(&p, c->plans, inputs));
-    TRY(plan_forward(p, inputs, 0));
-    parallel_for_each(c->model->context->threads, c->observer_count, observe_one,
-                      &(observation){c->observers, p});
+static tn_status observe(sample_pass *pass, const tn_tensor *tensors, void *payload) {
+    (void)pass;
+    calibrator *c = payload;
+    c->tensors = tensors;
+    parallel_for_each(c->model->context->threads, c->observer_count, observe_one, c);
     return TN_OK;
-}
-
-static size_t rows_of(const graph *g, const tn_batch *batch) {
-    const tn_tensor *first = g->inputs.count ? tn_batch_get(batch, g->inputs.items[0]->name) : NULL;
-    return first && first->shape.rank > 0 ? (size_t)first->shape.dims[0] : 1;
 }
 
 /* A power of two, which divides the usual batches evenly. */
-static size_t rows_per_pass(const calibrator *c) {
-    size_t bytes = 1, rows = 1;
+static size_t samples_at_once(const calibrator *c) {
+    size_t bytes = 1, samples = 1;
     for (size_t i = 0; i < c->tap_count; i++)
         bytes += tensor_bytes(&c->map->tensors[c->taps[i].edge->index]);
-    bytes = bytes / MAX(rows_of(c->model->graph, c->map->inputs), 1) + 1;
-    while (2 * rows * bytes <= TAP_BYTES)
-        rows *= 2;
-    return rows;
-}
-
-static tn_status cut_rows(calibrator *c, const tn_batch *batch, size_t first, size_t count) {
-    const graph *g = c->model->graph;
-    for (size_t i = 0; i < g->inputs.count; i++) {
-        const char *name = g->inputs.items[i]->name;
-        const tn_tensor *whole = tn_batch_get(batch, name);
-        if (!whole)
-            return FAIL(TN_ERROR_MISMATCH, "the loader has no tensor for the input \"%s\"", name);
-        tn_tensor part = *whole;
-        if (part.shape.rank > 0 && (size_t)part.shape.dims[0] == rows_of(g, batch)) {
-            part.data = (char *)part.data + tensor_bytes(whole) / rows_of(g, batch) * first;
-            part.shape.dims[0] = (int64_t)count;
-        }
-        TRY(tn_batch_set(c->slice, name, &part));
-    }
-    return TN_OK;
-}
-
-static tn_status observe_epoch(calibrator *c, tn_loader *loader) {
-    size_t wanted = c->options->samples ? c->options->samples : SIZE_MAX, done = 0;
-    size_t most = rows_per_pass(c);
-    while (done < wanted) {
-        const tn_batch *batch;
-        tn_status status = tn_loader_next_whole(loader, &batch);
-        if (status == TN_END)
-            break;
-        TRY(status);
-        size_t rows = MIN(rows_of(c->model->graph, batch), wanted - done);
-        for (size_t first = 0; first < rows; first += most) {
-            TRY(cut_rows(c, batch, first, MIN(most, rows - first)));
-            TRY(observe(c, c->slice));
-        }
-        done += rows;
-    }
-    return done ? TN_OK : FAIL(TN_ERROR_MISMATCH, "there are no samples to calibrate on");
-}
-
-static tn_status observe_loader(calibrator *c, tn_loader *loader) {
-    uint64_t epoch;
-    size_t place;
-    tn_loader_position(loader, &epoch, &place);
-    TRY(tn_batch_new(&c->slice));
-    TRY(tn_loader_seek(loader, epoch, 0));
-    tn_status status = observe_epoch(c, loader);
-    TRY(tn_loader_seek(loader, epoch, place));
-    return status;
+    bytes = bytes / MAX(batch_samples(c->model, c->map->inputs), 1) + 1;
+    while (2 * samples * bytes <= TAP_BYTES)
+        samples *= 2;
+    return samples;
 }
 
 /* Weights that the graph computes are seen without data. */
+static tn_status observe_constants(calibrator *c) {
+    collector *run;
+    const tn_tensor *tensors;
+    TRY(collector_new(&run, c->model, c->taps, c->tap_count));
+    tn_status status = collector_run(&tensors, run, c->map->inputs);
+    if (status == TN_OK)
+        status = observe(NULL, tensors, c);
+    collector_free(run);
+    return status;
+}
+
 static tn_status observe_all(calibrator *c, tn_loader *loader) {
-    plan_spec spec = {.graph = c->model->graph, .taps = c->taps, .tap_count = c->tap_count};
-    TRY(plan_cache_new(&c->plans, c->model->backend, &spec));
+    sample_pass pass = {c->model, loader, c->options->samples, samples_at_once(c)};
     for (size_t i = 0; i < c->tap_count; i++)
         if (map_from_data(c->map, c->taps[i].edge))
-            return loader ? observe_loader(c, loader)
+            return loader ? collect_tensors(&pass, c->taps, c->tap_count, observe, c)
                           : FAIL(TN_ERROR_ARGUMENT, "calibrating activations needs data");
-    return observe(c, c->map->inputs);
+    return observe_constants(c);
 }
 
 static tn_status encode_observer(calibrator *c, observer *o) {
@@ -350,8 +303,6 @@ tn_status calibrate_sites(const site *sites, const graph_map *map, tn_loader *lo
                           const tn_calibration_options *options) {
     calibrator c = {.sites = sites, .map = map, .model = map->model, .options = options};
     tn_status status = calibrate(&c, loader);
-    plan_cache_free(c.plans);
-    tn_batch_free(c.slice);
     region_release(&c.memory);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", map->model->label);
 }

@@ -50,9 +50,6 @@ static tn_status measure_drop(double *drop, search *s, tn_model *candidate) {
     begin_pass(s);
     s->compared = 0;
     baseline *reference = s->request->reference;
-    uint64_t epoch;
-    size_t place;
-    tn_loader_position(reference->loader, &epoch, &place);
     comparison found;
     tn_status status = baseline_compare(&found, reference, candidate,
                                         (confidence){.by_noise = true}, report_batch, s);
@@ -61,8 +58,6 @@ static tn_status measure_drop(double *drop, search *s, tn_model *candidate) {
                                             worst->metric == TN_METRIC_BALANCED_ACCURACY);
     *drop = found.whole.expected * (is_estimate ? UNLABELLED_CAUTION : 1);
     comparison_release(&found);
-    if (status == TN_OK) /* The loader may be the caller's. */
-        status = tn_loader_seek(reference->loader, epoch, place);
     return group_follow(s->model->context, TOPIC_SCORE, status, drop, sizeof *drop);
 }
 

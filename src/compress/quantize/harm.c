@@ -37,7 +37,7 @@ typedef struct probe {
     size_t count;
     output *outputs; /* One for each tap. */
     size_t output_count;
-    plan_cache *plans;
+    collector *collector;
     tn_batch *results;
     uint64_t samples;
 } probe;
@@ -144,9 +144,7 @@ static tn_status tap_outputs(probe *p, const outputs *judged) {
         p->outputs[p->output_count++] =
             e == own ? *o : (output){.name = e->name, .variance = LOGIT_VARIANCE};
     }
-    plan_spec spec = {p->model->graph, taps, p->output_count, .training = true,
-                      .fixed_statistics = true};
-    return plan_cache_new(&p->plans, p->model->backend, &spec);
+    return collector_new(&p->collector, p->model, taps, p->output_count);
 }
 
 static float *box_gradient(const probe *p, const plan *pass, const output *o) {
@@ -182,8 +180,9 @@ static double value_of(const term *t) {
 
 static tn_status add_sample(const tn_batch *batch, void *payload) {
     probe *p = payload;
-    plan *pass;
-    TRY(refinement_run(&pass, p->plans, batch));
+    const tn_tensor *unpadded;
+    TRY(collector_run(&unpadded, p->collector, batch));
+    plan *pass = collector_plan(p->collector); /* Gradients have the shapes of its taps. */
     TRY(draw_directions(p, pass, batch));
     TRY(plan_backward(pass));
     for (probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++) {
@@ -242,7 +241,7 @@ tn_status harms_measure(double *harms, double *corrected, const graph_map *map,
     *corrected = harm_corrected(&p);
     conclude(harms, &p, *corrected > 0);
     tn_batch_free(p.results);
-    plan_cache_free(p.plans);
+    collector_free(p.collector);
     tn_model_free(p.model);
     region_release(&p.memory);
     return status;

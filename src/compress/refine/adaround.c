@@ -33,7 +33,7 @@ typedef struct rounder {
     size_t count, done;
     /* The jobs of the current pass are [done, end). */
     size_t end;
-    plan_cache *quantized_plans, *float_plans;
+    collector *quantized_inputs, *float_inputs;
 } rounder;
 
 /* Of a patch, with its float twin if it has one, and its targets. */
@@ -117,11 +117,11 @@ static void take_patches(layer_job *job, const tn_tensor *exact, const tn_tensor
 
 static tn_status take_batch(const tn_batch *batch, void *payload) {
     rounder *a = payload;
-    plan *exact, *quantized;
-    TRY(refinement_run(&exact, a->float_plans, batch));
-    TRY(refinement_run(&quantized, a->quantized_plans, batch));
+    const tn_tensor *exact, *quantized;
+    TRY(collector_run(&exact, a->float_inputs, batch));
+    TRY(collector_run(&quantized, a->quantized_inputs, batch));
     for (size_t i = 0; i < a->end - a->done; i++)
-        take_patches(&a->jobs[a->done + i], plan_tap(exact, i), i ? NULL : plan_tap(quantized, 0));
+        take_patches(&a->jobs[a->done + i], &exact[i], i ? NULL : quantized);
     return TN_OK;
 }
 
@@ -140,9 +140,9 @@ static tn_status watch_inputs(rounder *a, tap *taps) {
         taps[i - a->done].edge = a->jobs[i].problem.layer->input;
         TRY(make_room(&a->jobs[i], i == a->done));
     }
-    TRY(refinement_watch(&a->float_plans, a->twin, taps, a->end - a->done));
+    TRY(collector_new(&a->float_inputs, a->twin, taps, a->end - a->done));
     tap first = {.edge = graph_find_edge(a->model->graph, taps[0].edge->name)};
-    return refinement_watch(&a->quantized_plans, a->model, &first, 1);
+    return collector_new(&a->quantized_inputs, a->model, &first, 1);
 }
 
 static tn_status collect(rounder *a) {
@@ -151,9 +151,9 @@ static tn_status collect(rounder *a) {
     if (status == TN_OK)
         status = refinement_read(a->r, take_batch, a);
     mem_free(taps);
-    plan_cache_free(a->float_plans);
-    plan_cache_free(a->quantized_plans);
-    a->float_plans = a->quantized_plans = NULL;
+    collector_free(a->float_inputs);
+    collector_free(a->quantized_inputs);
+    a->float_inputs = a->quantized_inputs = NULL;
     return status;
 }
 

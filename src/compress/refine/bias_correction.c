@@ -18,20 +18,20 @@ struct bias_corrector {
     tn_model *twin;
     graph_map map;
     region memory;
-    plan_cache *plans;
+    collector *collector;
     input_sums *sums;
     size_t count;
 };
 
 static tn_status add_batch(const tn_batch *batch, void *payload) {
     bias_corrector *c = payload;
-    plan *p;
-    TRY(refinement_run(&p, c->plans, batch));
+    const tn_tensor *inputs;
+    TRY(collector_run(&inputs, c->collector, batch));
     for (size_t i = 0; i < c->count; i++) {
         input_sums *sums = &c->sums[i];
-        const float *x = plan_tap(p, i)->data;
+        const float *x = inputs[i].data;
         const weight_layer *l = sums->layer;
-        const tn_shape *shape = &plan_tap(p, i)->shape;
+        const tn_shape *shape = &inputs[i].shape;
         /* A dense layer has `run` rows side by side if other axes follow its channels. */
         size_t run = (size_t)(channel_run(shape, l->input_trailing) / l->pixels_in);
         size_t size = (size_t)(l->inputs * l->pixels_in), images = tn_shape_count(shape) / size;
@@ -60,7 +60,7 @@ static tn_status choose_layers(bias_corrector *c, const tn_model *model) {
         taps[c->count].edge = l->input;
         c->sums[c->count++] = (input_sums){l, of};
     }
-    return refinement_watch(&c->plans, c->twin, taps, c->count);
+    return collector_new(&c->collector, c->twin, taps, c->count);
 }
 
 /* `means` is by tap and channel, and arrives zeroed. */
@@ -103,8 +103,8 @@ static tn_status measure(bias_corrector *c, const refinement *r) {
     TRY(map_open(&c->map, c->twin, r->loader));
     TRY(choose_layers(c, r->model));
     tn_status status = c->count ? refinement_read(r, add_batch, c) : TN_OK;
-    plan_cache_free(c->plans);
-    c->plans = NULL;
+    collector_free(c->collector);
+    c->collector = NULL;
     return status;
 }
 
@@ -120,7 +120,7 @@ tn_status bias_corrector_new(bias_corrector **out, const refinement *r) {
 void bias_corrector_free(bias_corrector *c) {
     if (!c)
         return;
-    plan_cache_free(c->plans);
+    collector_free(c->collector);
     region_release(&c->memory);
     map_close(&c->map);
     tn_model_free(c->twin);

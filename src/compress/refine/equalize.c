@@ -9,7 +9,7 @@ typedef struct equalizer {
     tn_model *model;
     graph_map map;
     region memory;
-    plan_cache *plans;
+    collector *collector;
     coupling *couplings;
     size_t count, changed;
 } equalizer;
@@ -62,12 +62,12 @@ static tn_status find_couplings(equalizer *e, bool measured) {
 
 static tn_status widen_ranges(const tn_batch *batch, void *payload) {
     const equalizer *e = payload;
-    plan *p;
-    TRY(refinement_run(&p, e->plans, batch));
+    const tn_tensor *watched;
+    TRY(collector_run(&watched, e->collector, batch));
     for (size_t i = 0; i < e->count; i++) {
         const coupling *c = &e->couplings[i];
-        const float *x = plan_tap(p, i)->data, *end = x + tn_shape_count(&plan_tap(p, i)->shape);
-        int64_t run = channel_run(&plan_tap(p, i)->shape, c->from->result_trailing);
+        const float *x = watched[i].data, *end = x + tn_shape_count(&watched[i].shape);
+        int64_t run = channel_run(&watched[i].shape, c->from->result_trailing);
         for (int64_t channel = 0; end - x >= run; x += run) {
             float least = c->least[channel], most = c->most[channel], poison = 0;
 #pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : poison)
@@ -93,7 +93,7 @@ static tn_status measure(equalizer *e, const refinement *r) {
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < e->count; i++)
         taps[i].edge = e->couplings[i].from->result;
-    TRY(refinement_watch(&e->plans, e->model, taps, e->count));
+    TRY(collector_new(&e->collector, e->model, taps, e->count));
     return refinement_read(r, widen_ranges, e);
 }
 
@@ -192,7 +192,7 @@ tn_status tn_model_equalize(tn_model *model, tn_loader *loader, const tn_refine_
     tn_status status = equalize(&e, &r);
     if (layers)
         *layers = e.changed;
-    plan_cache_free(e.plans);
+    collector_free(e.collector);
     region_release(&e.memory);
     map_close(&e.map);
     return status;

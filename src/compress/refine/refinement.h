@@ -4,7 +4,7 @@
 
 #include <thinnet/refine.h>
 
-#include "model/model.h"
+#include "collect/collector.h"
 
 typedef struct refinement {
     const tn_model *model;
@@ -25,13 +25,9 @@ void refinement_stage(refinement *r, double share, const char *layer);
 tn_status refinement_report(const refinement *r, double fraction);
 
 /* Visits the samples, in batches small enough to keep every layer's input, and reports progress.
- * Each pass has the same batches. */
+ * Each pass has the same batches, in which a collector finds the padding. */
 typedef tn_status batch_visitor(const tn_batch *batch, void *payload);
 tn_status refinement_read(const refinement *r, batch_visitor *visit, void *payload);
-
-/* Plans that compute `taps` for inference. */
-tn_status refinement_watch(plan_cache **out, const tn_model *model, const tap *taps, size_t count);
-tn_status refinement_run(plan **out, plan_cache *plans, const tn_batch *batch);
 
 /* A clone without quantizers. Its nodes, edges and parameters have the same names. */
 tn_status float_twin_new(tn_model **out, const tn_model *model);

@@ -28,7 +28,7 @@ typedef struct analyzer {
     size_t exact_count, exact_capacity;
     double signal;
     /* Of the current pass. */
-    plan_cache *plans;
+    collector *collector;
     bool recording;
     size_t compared;
     double noise;
@@ -108,21 +108,27 @@ static tn_status compare(analyzer *a, const tn_tensor *scores, size_t samples) {
     return TN_OK;
 }
 
+static tn_status begin_pass(analyzer *a, const tn_batch *batch) {
+    a->labelled =
+        tn_batch_get(batch, TN_TARGET) || tn_batch_get(batch, a->goal.terms[0].tensor->name);
+    TRY(objective_settle(&a->goal, batch));
+    size_t count;
+    tap *taps = objective_taps(&a->goal, false, &count);
+    tn_status status = taps ? collector_new(&a->collector, a->model, taps, count) : TN_ERROR_MEMORY;
+    mem_free(taps);
+    return status;
+}
+
 static tn_status score_batch(const tn_batch *batch, void *payload) {
     analyzer *a = payload;
-    if (!a->plans) {
-        a->labelled =
-            tn_batch_get(batch, TN_TARGET) || tn_batch_get(batch, a->goal.terms[0].tensor->name);
-        TRY(objective_settle(&a->goal, batch));
-        TRY(objective_make_plans(&a->goal, (plan_spec){0}, &a->plans));
-    }
-    plan *p;
-    TRY(refinement_run(&p, a->plans, batch));
-    TRY(compare(a, plan_tap(p, 0), batch_samples(a->model, batch)));
+    const tn_tensor *scores;
+    TRY(a->collector ? TN_OK : begin_pass(a, batch));
+    TRY(collector_run(&scores, a->collector, batch));
+    TRY(compare(a, scores, batch_samples(a->model, batch)));
     if (!a->labelled)
         return TN_OK;
     tally part;
-    TRY(objective_compute(&a->goal, p, batch, false, &part));
+    TRY(objective_compute(&a->goal, collector_plan(a->collector), batch, false, &part));
     tally_add(&a->total, &part);
     return TN_OK;
 }
@@ -137,8 +143,8 @@ static tn_status run_chosen(analyzer *a, bool inverted) {
     a->noise = 0;
     a->total = (tally){0};
     tn_status status = refinement_read(a->r, score_batch, a);
-    plan_cache_free(a->plans);
-    a->plans = NULL;
+    collector_free(a->collector);
+    a->collector = NULL;
     return status;
 }
 

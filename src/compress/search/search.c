@@ -6,15 +6,15 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/group.h"
-#include "metrics/glance.h"
+#include "metrics/preview.h"
 
 /* The work of an effort of 1. */
 static const double USUAL_WORK = 400;
 /* Shares of it, within the bounds below: for telling the outputs apart, and for scoring the
  * original. */
-static const double GLANCE_SHARE = 0.005, VERDICT_SHARE = 0.02;
+static const double PREVIEW_SHARE = 0.005, VERDICT_SHARE = 0.02;
 enum {
-    MOST_GLANCED = 256,
+    MOST_PREVIEWED = 256,
     LEAST_JUDGED = 128,
     MOST_JUDGED = 50000,
     VIEWS_OF_A_SAMPLE = 2 /* Itself and its mirror image. */
@@ -60,17 +60,15 @@ static tn_status note_shapes(search *s, const tn_batch *batch) {
 }
 
 static tn_status describe_outputs(search *s) {
-    glance first;
+    preview first;
     output_request request = {s->options.metric, s->options.loss};
-    double affordable = GLANCE_SHARE * s->planned / s->original_cost.forward;
-    size_t samples = (size_t)fmin(fmax(affordable, 1), MOST_GLANCED);
-    tn_status status = glance_take(&first, s->original, s->training, samples);
-    if (status == TN_OK)
-        status = outputs_describe(&s->outputs, s->original, first.answers.batch,
-                                  first.answers.original, &request);
+    double affordable = PREVIEW_SHARE * s->planned / s->original_cost.forward;
+    size_t samples = (size_t)fmin(fmax(affordable, 1), MOST_PREVIEWED);
+    tn_status status =
+        preview_outputs(&first, &s->outputs, s->original, s->training, samples, &request);
     if (status == TN_OK)
         status = heads_find(&s->heads, s->original, &s->outputs, &first.answers);
-    glance_release(&first);
+    preview_release(&first);
     return status;
 }
 

@@ -1,4 +1,4 @@
-#include "metrics/stash.h"
+#include "collect/batch_copy.h"
 
 #include <string.h>
 
@@ -13,10 +13,10 @@ size_t batch_bytes(const tn_batch *batch) {
     return bytes;
 }
 
-bool stash_fits(const stash *s, const tn_batch *more) {
-    for (size_t i = 0; s->tensors && i < tn_batch_tensor_count(more); i++) {
+bool batch_copy_fits(const batch_copy *copy, const tn_batch *more) {
+    for (size_t i = 0; copy->tensors && i < tn_batch_tensor_count(more); i++) {
         const tn_tensor *added = tn_batch_tensor(more, i);
-        const tn_tensor *kept = tn_batch_get(s->tensors, tn_batch_name(more, i));
+        const tn_tensor *kept = tn_batch_get(copy->tensors, tn_batch_name(more, i));
         if (!kept || kept->dtype != added->dtype || kept->shape.rank != added->shape.rank ||
             !kept->shape.rank ||
             memcmp(kept->shape.dims + 1, added->shape.dims + 1,
@@ -26,8 +26,8 @@ bool stash_fits(const stash *s, const tn_batch *more) {
     return true;
 }
 
-static tn_status append(stash *s, const char *name, const tn_tensor *added) {
-    const tn_tensor *kept = tn_batch_get(s->tensors, name);
+static tn_status append(batch_copy *copy, const char *name, const tn_tensor *added) {
+    const tn_tensor *kept = tn_batch_get(copy->tensors, name);
     void *old = kept ? kept->data : NULL;
     size_t before = kept ? tensor_bytes(kept) : 0, bytes = tensor_bytes(added);
     tn_tensor whole = *added;
@@ -38,23 +38,23 @@ static tn_status append(stash *s, const char *name, const tn_tensor *added) {
         memcpy(whole.data, old, before);
     if (bytes)
         memcpy((char *)whole.data + before, added->data, bytes);
-    tn_status status = tn_batch_set(s->tensors, name, &whole);
+    tn_status status = tn_batch_set(copy->tensors, name, &whole);
     mem_free(status == TN_OK ? old : whole.data);
-    s->bytes += bytes;
+    copy->bytes += bytes;
     return status;
 }
 
-tn_status stash_append(stash *s, const tn_batch *more) {
-    if (!s->tensors)
-        TRY(tn_batch_new(&s->tensors));
+tn_status batch_copy_append(batch_copy *copy, const tn_batch *more) {
+    if (!copy->tensors)
+        TRY(tn_batch_new(&copy->tensors));
     for (size_t i = 0; i < tn_batch_tensor_count(more); i++)
-        TRY(append(s, tn_batch_name(more, i), tn_batch_tensor(more, i)));
+        TRY(append(copy, tn_batch_name(more, i), tn_batch_tensor(more, i)));
     return TN_OK;
 }
 
-void stash_release(stash *s) {
-    for (size_t i = 0; i < tn_batch_tensor_count(s->tensors); i++)
-        mem_free(tn_batch_tensor(s->tensors, i)->data);
-    tn_batch_free(s->tensors);
-    *s = (stash){0};
+void batch_copy_release(batch_copy *copy) {
+    for (size_t i = 0; i < tn_batch_tensor_count(copy->tensors); i++)
+        mem_free(tn_batch_tensor(copy->tensors, i)->data);
+    tn_batch_free(copy->tensors);
+    *copy = (batch_copy){0};
 }

@@ -1,20 +1,20 @@
 /* Copies of batches, which own their elements. */
-#ifndef METRICS_STASH_H
-#define METRICS_STASH_H
+#ifndef COLLECT_BATCH_COPY_H
+#define COLLECT_BATCH_COPY_H
 
 #include <thinnet/batch.h>
 
 /* Start with zeros. */
-typedef struct stash {
+typedef struct batch_copy {
     tn_batch *tensors;
     size_t bytes;
-} stash;
+} batch_copy;
 
 /* Whether `more` differs from what is there only along the first axis. */
-bool stash_fits(const stash *s, const tn_batch *more);
+bool batch_copy_fits(const batch_copy *copy, const tn_batch *more);
 /* Appends each tensor along that axis. */
-tn_status stash_append(stash *s, const tn_batch *more);
-void stash_release(stash *s);
+tn_status batch_copy_append(batch_copy *copy, const tn_batch *more);
+void batch_copy_release(batch_copy *copy);
 
 size_t batch_bytes(const tn_batch *batch);
 

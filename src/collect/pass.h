@@ -1,0 +1,33 @@
+/* One pass over a loader's samples. Whatever measures a model on data reads the data through this.
+ */
+#ifndef COLLECT_PASS_H
+#define COLLECT_PASS_H
+
+#include <thinnet/data.h>
+
+#include "model/model.h"
+
+typedef struct sample_pass {
+    const tn_model *model;
+    tn_loader *loader;
+    size_t most_samples;  /* 0 for all. */
+    size_t most_at_once;  /* Larger batches are cut up. 0 for no limit. */
+    size_t most_elements; /* Likewise, but a single sample may have more. */
+    bool first_epoch;     /* Reads that, and not the epoch that the loader is in. */
+    bool own_part;        /* Where there are several ranks, each reads its own part and not all. */
+    bool splits_padded;   /* Gives a batch that has padding sample by sample, for a collector. */
+
+    /* For the visitor. */
+    const tn_batch *batch;
+    size_t count, seen; /* The samples in this batch, and in all up to and with it. */
+    size_t index;       /* How many batches came before it. */
+    bool stop;          /* Set it to end the pass after this batch. */
+} sample_pass;
+
+typedef tn_status pass_visitor(sample_pass *pass, void *payload);
+
+/* Reads an epoch from its start, and leaves the loader where it was. Fails if there is no sample.
+ */
+tn_status pass_run(sample_pass *pass, pass_visitor *visit, void *payload);
+
+#endif
