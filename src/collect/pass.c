@@ -71,3 +71,19 @@ tn_status pass_run(sample_pass *pass, pass_visitor *visit, void *payload) {
     TRY(tn_loader_seek(pass->loader, epoch, place));
     return status;
 }
+
+tn_status batch_for_model(tn_batch **inputs, const tn_model *model, const tn_model *original,
+                          const tn_batch *batch) {
+    TRY(*inputs ? TN_OK : tn_batch_new(inputs));
+    for (size_t i = 0; i < tn_model_input_count(model); i++) {
+        const char *name = tn_model_input(model, i)->name;
+        const tn_tensor *t = tn_batch_get(batch, name);
+        if (!t && i < tn_model_input_count(original))
+            t = tn_batch_get(batch, tn_model_input(original, i)->name);
+        if (!t)
+            return FAIL(TN_ERROR_MISMATCH, "%s has the input \"%s\", which %s lacks", model->label,
+                        name, original->label);
+        TRY(tn_batch_set(*inputs, name, t));
+    }
+    return TN_OK;
+}

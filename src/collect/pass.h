@@ -30,4 +30,9 @@ typedef tn_status pass_visitor(sample_pass *pass, void *payload);
  */
 tn_status pass_run(sample_pass *pass, pass_visitor *visit, void *payload);
 
+/* Passes a batch of the model `original` on to another, whose inputs go by their names or else by
+ * their order. Makes `inputs` if that is NULL. */
+tn_status batch_for_model(tn_batch **inputs, const tn_model *model, const tn_model *original,
+                          const tn_batch *batch);
+
 #endif

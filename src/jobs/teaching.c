@@ -32,10 +32,6 @@ static bool has_unlike_columns(const output *o) {
     return most > UNLIKE_VARIANCE * least;
 }
 
-static bool has_labels_to_learn(const output *o) {
-    return o->target && o->kind != OUTPUT_BOXES;
-}
-
 /* A network fresh from tn_model_new() knows nothing, so training it fails for want of labels. */
 static bool has_nothing_to_teach(const tn_job *job) {
     return job->kind == JOB_TRAIN && job->drawn.all && model_was_built_here(job->original);
@@ -66,13 +62,13 @@ static lesson lesson_for(const tn_job *job, const output *o, bool is_alone) {
         l.options.label_smoothing = 0;
         l.options.tensor = o->name;
     }
-    if (!has_labels_to_learn(o)) {
+    if (!output_learns_labels(o)) {
         l.options.teacher = job->loss.teacher ? job->loss.teacher : job->original;
         l.options.kind = l.options.kind ? l.options.kind : o->loss;
         l.is_new = true;
     }
     bool has_own_rate = job->trainer->optimizer.options.learning_rate > 0;
-    if (has_labels_to_learn(o) && (has_own_rate || o->loss != TN_LOSS_MEAN_SQUARED_ERROR))
+    if (output_learns_labels(o) && (has_own_rate || o->loss != TN_LOSS_MEAN_SQUARED_ERROR))
         return l;
     if (!is_alone) {
         l.options.weight *= scaled.weight;
@@ -95,23 +91,18 @@ static tn_status compose(objective *goal, const tn_job *job, const outputs *all)
     bool has_labels = false, is_new = false;
     size_t count = 0;
     for (const output *o = all->items; o < all->items + all->count; o++) {
-        has_labels |= has_labels_to_learn(o) && !o->reconstructs;
+        has_labels |= output_learns_labels(o) && !o->reconstructs;
         count += !o->reconstructs;
     }
     for (const output *o = all->items; o < all->items + all->count; o++) {
-        if (o->reconstructs || !(has_labels_to_learn(o) || can_be_taught(job, o, has_labels)))
+        if (o->reconstructs || !(output_learns_labels(o) || can_be_taught(job, o, has_labels)))
             continue;
         lesson l = lesson_for(job, o, count == 1);
         is_new |= l.is_new;
-        TRY(objective_add(goal, &l.options));
-        term *added = &goal->terms[goal->count - 1];
-        added->ignores_labels = !has_labels_to_learn(o);
-        if (l.is_new && added->class_axis == ANY_AXIS)
-            added->class_axis = output_class_axis(o);
+        TRY(objective_add_output(goal, o, &l.options));
     }
     if (!is_new)
         objective_release(goal);
-    goal->outputs_settled = true;
     return TN_OK;
 }
 

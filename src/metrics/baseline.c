@@ -70,16 +70,7 @@ typedef struct pass {
 
 static tn_status ask_other(pass *p, answers *a) {
     const tn_model *original = p->baseline->original;
-    for (size_t i = 0; i < tn_model_input_count(p->other); i++) {
-        const char *name = tn_model_input(p->other, i)->name;
-        const tn_tensor *t = tn_batch_get(a->batch, name);
-        if (!t && i < tn_model_input_count(original))
-            t = tn_batch_get(a->batch, tn_model_input(original, i)->name);
-        if (!t)
-            return FAIL(TN_ERROR_MISMATCH, "%s has the input \"%s\", which %s lacks",
-                        p->other->label, name, original->label);
-        TRY(tn_batch_set(p->inputs, name, t));
-    }
+    TRY(batch_for_model(&p->inputs, p->other, original, a->batch));
     const tn_batch *given;
     TRY(tn_model_run_as_runtime(p->other, p->inputs, &given));
     for (size_t i = 0; i < tn_model_output_count(original); i++) {
@@ -276,7 +267,6 @@ static tn_status begin_pass(pass *p) {
         if (!(p->states[i] =
                   region_alloc(&p->memory, 1, metric_for(all->items[i].metric)->state_size)))
             return TN_ERROR_MEMORY;
-    TRY(tn_batch_new(&p->inputs));
     return tn_batch_new(&p->results);
 }
 

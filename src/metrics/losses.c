@@ -29,20 +29,12 @@ static tn_status prepare(scoring *job, const output *o, const tn_batch *results,
     return labels ? targets_check(&job->targets, o->loss, IGNORED_LABEL) : TN_OK;
 }
 
-static tn_loss_options plain_options(const output *o) {
-    return (tn_loss_options){.size = sizeof(tn_loss_options),
-                             .kind = o->loss,
-                             .weight = 1,
-                             .ignored_label = IGNORED_LABEL,
-                             .teacher_share = 0.5,
-                             .temperature = 2};
-}
-
 tn_status output_add_loss(const output *o, const answers *a, const tn_batch *results, bool counts,
                           tally *total) {
     if (!o->target || o->kind == OUTPUT_BOXES || o->kind == OUTPUT_INDICES)
         return TN_OK;
-    tn_loss_options options = plain_options(o);
+    tn_loss_options options = LOSS_DEFAULTS;
+    options.kind = o->loss;
     scoring job = {&options};
     region memory = {0};
     tn_status status = prepare(&job, o, results, tn_batch_get(a->batch, o->target), &memory);
@@ -53,27 +45,19 @@ tn_status output_add_loss(const output *o, const answers *a, const tn_batch *res
 }
 
 void output_loss_options(const output *o, tn_loss_options *options) {
-    *options = plain_options(o);
+    *options = LOSS_DEFAULTS;
+    options->kind = o->loss;
     options->weight = 1 / o->variance;
     options->class_weights = o->weights;
     options->class_count = o->weight_count;
 }
 
-void output_fit_loss_options(tn_loss_options *options, const targets *t) {
-    if (options->class_count == t->classes)
-        return;
-    options->class_weights = NULL;
-    options->class_count = 0;
-}
-
-tn_status output_distance(const output *o, const answers *a, double temperature, double *distance) {
+tn_status output_distance(const output *o, const answers *a, double *distance) {
     tn_loss_options options;
     output_loss_options(o, &options);
-    options.temperature = temperature;
     scoring job = {&options};
     region memory = {0};
     tn_status status = prepare(&job, o, a->other, NULL, &memory);
-    output_fit_loss_options(&options, &job.targets);
     if (status == TN_OK && !(job.teacher = scores_of(o, a->original, &memory)))
         status = TN_ERROR_MEMORY;
     *distance = status == TN_OK ? score(&job, &(tally){0}) : 0;

@@ -11,11 +11,9 @@ tn_status output_add_loss(const output *o, const answers *a, const tn_batch *res
                           tally *total);
 
 /* The loss that the original, as a teacher, would give the other model for the batch. */
-tn_status output_distance(const output *o, const answers *a, double temperature, double *distance);
+tn_status output_distance(const output *o, const answers *a, double *distance);
 
 /* For learning: each target is weighed by its variance, so that all count alike. */
 void output_loss_options(const output *o, tn_loss_options *options);
-/* Drops those weights for a batch whose rows are of another length. */
-void output_fit_loss_options(tn_loss_options *options, const targets *t);
 
 #endif

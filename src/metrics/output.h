@@ -98,6 +98,11 @@ static inline bool output_is_labelled(const output *o) {
     return o->target && !o->ignores_target;
 }
 
+/* Boxes are judged against labels, but no loss learns from those. */
+static inline bool output_learns_labels(const output *o) {
+    return o->target && o->kind != OUTPUT_BOXES;
+}
+
 static inline bool output_has_scores(const output *o) {
     return o->kind == OUTPUT_CLASSES || o->kind == OUTPUT_TAGS || o->kind == OUTPUT_TOKENS;
 }

@@ -2,7 +2,15 @@
 
 #include <math.h>
 
+#include "base/random.h"
 #include "metrics/criterion.h"
+#include "metrics/sample.h"
+
+const tn_loss_options LOSS_DEFAULTS = {.size = sizeof LOSS_DEFAULTS,
+                                       .weight = 1,
+                                       .ignored_label = IGNORED_LABEL,
+                                       .teacher_share = 0.5,
+                                       .temperature = 2};
 
 void tally_add(tally *total, const tally *part) {
     total->samples += part->samples;
@@ -57,20 +65,16 @@ static void add_gradient(const row *r, float *tensor, float scale) {
             tensor[r->start + c * r->stride] += scale * r->gradient[c];
 }
 
-static size_t argmax(const float *numbers, size_t count) {
-    size_t best = 0;
-    for (size_t c = 1; c < count; c++)
-        if (numbers[c] > numbers[best])
-            best = c;
-    return best;
+static const float *class_weights(const scoring *job) {
+    return job->options->class_count == job->targets.classes ? job->options->class_weights : NULL;
 }
 
 static void judge_classes(const row *r, tally *counts) {
-    size_t wanted = argmax(r->wanted, r->count);
+    size_t wanted = best_of(r->wanted, r->count);
     if (r->wanted[wanted] == 0) /* Padding. */
         return;
     counts->judged++;
-    counts->correct += argmax(r->scores, r->count) == wanted;
+    counts->correct += best_of(r->scores, r->count) == wanted;
 }
 
 static void judge_elements(const row *r, const criterion *rule, tally *counts) {
@@ -98,7 +102,7 @@ static bool is_ignored(const scoring *job, size_t index) {
 /* As in PyTorch, class weights enter the divisor only for cross-entropy with class indices. */
 static double divisor(const scoring *job, const criterion *rule) {
     const targets *t = &job->targets;
-    const float *weights = job->options->class_weights;
+    const float *weights = class_weights(job);
     bool weighted = weights && t->labels && !rule->mean_over_classes;
     double rows = 0;
     for (size_t i = 0; i < t->rows; i++)
@@ -128,7 +132,7 @@ static double score_targets(const scoring *job, const criterion *rule, double we
             judge_elements(&r, rule, counts);
         if (job->options->label_smoothing > 0 && rule->activate)
             smooth(&r, rule, (float)job->options->label_smoothing);
-        loss += rule->loss(r.scores, r.wanted, job->options->class_weights, r.count, r.gradient);
+        loss += rule->loss(r.scores, r.wanted, class_weights(job), r.count, r.gradient);
         add_gradient(&r, job->gradient, (float)scale);
     }
     return scale * loss;
@@ -149,16 +153,45 @@ static double score_teacher(const scoring *job, const criterion *rule, double we
             loss -= rule->loss(r.spare, r.wanted, NULL, r.count, r.gradient);
         }
         gather(&r, job->scores, (float)(1 / temperature), r.scores);
-        const float *weights = rule->activate ? NULL : job->options->class_weights;
+        const float *weights = rule->activate ? NULL : class_weights(job);
         loss += rule->loss(r.scores, r.wanted, weights, r.count, r.gradient);
         add_gradient(&r, job->gradient, (float)(scale * temperature));
     }
     return scale * temperature * temperature * loss;
 }
 
+/* Hutchinson's estimator: random signs times a square root of each row's Hessian, which is 2 I for
+ * squared error, diag(p (1 - p)) behind a sigmoid, and diag(p) - p p' behind a softmax. */
+static void probe_hessian(const scoring *job, const criterion *rule) {
+    const targets *t = &job->targets;
+    size_t terms = t->rows * (rule->mean_over_classes ? t->classes : 1);
+    float scale = (float)sqrt(job->probe_ranks * job->options->weight / (double)terms);
+    for (size_t i = 0; i < t->rows; i++) {
+        row r = row_at(job, i);
+        float *p = r.spare, sum = 0;
+        gather(&r, job->scores, (float)(1 / job->options->temperature), r.scores);
+        if (rule->activate)
+            rule->activate(r.scores, r.count, p);
+        for (size_t c = 0; c < r.count; c++) {
+            float variance = !rule->activate           ? 2
+                             : rule->mean_over_classes ? p[c] * (1 - p[c])
+                                                       : p[c];
+            float sign = random_bits(job->probe_key, i * r.count + c) >> 63 ? 1 : -1;
+            sum += r.gradient[c] = sqrtf(variance) * sign;
+        }
+        for (size_t c = 0; !rule->mean_over_classes && c < r.count; c++)
+            r.gradient[c] -= p[c] * sum;
+        add_gradient(&r, job->gradient, scale);
+    }
+}
+
 double score(const scoring *job, tally *counts) {
     const criterion *rule = criterion_for(job->options->kind);
     double weight = job->options->weight;
+    if (job->probe_key) {
+        probe_hessian(job, rule);
+        return 0;
+    }
     if (!job->teacher)
         return score_targets(job, rule, weight, counts);
     if (!job->targets.tensor)

@@ -1,4 +1,5 @@
-/* A built-in loss over a whole tensor, with its gradient and the metrics. */
+/* A built-in loss over a whole tensor, against targets and a teacher's scores, with its gradient
+ * and the metrics. */
 #ifndef METRICS_SCORE_H
 #define METRICS_SCORE_H
 
@@ -17,17 +18,24 @@ typedef struct tally {
 void tally_add(tally *total, const tally *part);
 tn_metrics tally_metrics(const tally *total);
 
+extern const tn_loss_options LOSS_DEFAULTS;
+
 enum {
     SCORE_SCRATCH_ROWS = 4
 };
 
 typedef struct scoring {
-    const tn_loss_options *options; /* With a built-in kind. */
+    /* With a built-in kind. Class weights count only if there is one for each class. */
+    const tn_loss_options *options;
     targets targets;
     const float *scores;
     const float *teacher; /* Its scores, or NULL. */
     float *gradient;      /* Is added to; may be NULL. */
     float *scratch;       /* SCORE_SCRATCH_ROWS rows. */
+    /* Unless this is 0, there is no loss, and the gradient is a random vector whose covariance is
+     * the Hessian of the teacher's loss. So is the mean of `probe_ranks` such vectors. */
+    uint64_t probe_key;
+    int probe_ranks;
 } scoring;
 
 /* Gives the weighted loss. Adds to all of `counts` but its samples and loss. */

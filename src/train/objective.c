@@ -6,6 +6,7 @@
 #include "base/group.h"
 #include "base/memory.h"
 #include "collect/pass.h"
+#include "metrics/output.h"
 
 tn_status objective_init(objective *goal, tn_model *model, const tn_loss_options *first) {
     *goal = (objective){.model = model};
@@ -23,10 +24,34 @@ void objective_release(objective *goal) {
     *goal = (objective){0};
 }
 
+static teacher *find_teacher(const objective *goal, const tn_model *model) {
+    for (size_t i = 0; i < goal->count; i++)
+        if (goal->terms[i].options.teacher == model)
+            return goal->terms[i].teacher;
+    return goal->lent_teacher && goal->lent_teacher->model == model ? goal->lent_teacher : NULL;
+}
+
 tn_status objective_add(objective *goal, const tn_loss_options *options) {
     TRY(mem_reserve(&goal->terms, &goal->capacity, goal->count + 1, sizeof *goal->terms));
-    TRY(term_init(&goal->terms[goal->count], goal->model, options));
-    goal->count++;
+    term *added = &goal->terms[goal->count];
+    TRY(term_init(added, goal->model, options));
+    const tn_model *taught_by = added->options.teacher;
+    tn_status status = taught_by ? term_take_teacher(added, find_teacher(goal, taught_by)) : TN_OK;
+    if (status == TN_OK)
+        goal->count++;
+    else
+        term_release(added);
+    return status;
+}
+
+tn_status objective_add_output(objective *goal, const output *o, const tn_loss_options *options) {
+    TRY(objective_add(goal, options));
+    term *added = &goal->terms[goal->count - 1];
+    added->ignores_labels = !output_learns_labels(o);
+    added->has_column_weights = options->class_weights == o->weights;
+    if (added->class_axis == ANY_AXIS)
+        added->class_axis = output_class_axis(o);
+    goal->outputs_settled = true;
     return TN_OK;
 }
 
@@ -67,11 +92,11 @@ tn_status objective_recall(objective *goal, const edge *tensor, tn_loss_kind kin
 tn_status objective_settle(objective *goal, const tn_batch *batch) {
     if (goal->outputs_settled || goal->terms[0].named)
         return TN_OK;
-    const edge_list *outputs = &goal->model->graph->outputs;
+    const edge_list *all = &goal->model->graph->outputs;
     const tn_model *taught_by = goal->terms[0].options.teacher;
-    bool teaches_all = taught_by && tn_model_output_count(taught_by) == outputs->count;
-    for (size_t i = 0; i < outputs->count; i++) {
-        const edge *e = outputs->items[i];
+    bool teaches_all = taught_by && tn_model_output_count(taught_by) == all->count;
+    for (size_t i = 0; i < all->count; i++) {
+        const edge *e = all->items[i];
         bool has_targets = tn_batch_get(batch, e->name);
         if (has_term(goal, e) || !(has_targets || (teaches_all && e->dtype == TN_FLOAT32)))
             continue;
@@ -122,6 +147,9 @@ tn_status objective_compute(objective *goal, const plan *p, const tn_batch *batc
                             tally *result) {
     *result = (tally){.samples = batch_samples(goal->model, batch)};
     double loss = 0;
+    for (size_t i = 0; i < goal->count; i++)
+        if (goal->terms[i].teacher)
+            goal->terms[i].teacher->scores = NULL;
     for (size_t i = 0; i < goal->count; i++) {
         size_t index = tap_of(goal, i);
         const tn_tensor *scores = plan_tap(p, index);

@@ -4,18 +4,24 @@
 
 #include "train/term.h"
 
+struct output;
+
 /* The first term gives the accuracy and the errors. */
 typedef struct objective {
     tn_model *model;
     term *terms;
     size_t count, capacity;
-    bool outputs_settled; /* Whether a batch has shown which outputs have targets. */
+    teacher *lent_teacher; /* One that outlives the objective, for the terms that name its model. */
+    bool outputs_settled;  /* Whether a batch has shown which outputs have targets. */
 } objective;
 
 /* On failure there is nothing to release. */
 tn_status objective_init(objective *goal, tn_model *model, const tn_loss_options *first);
 void objective_release(objective *goal);
 tn_status objective_add(objective *goal, const tn_loss_options *options);
+/* The same for an output that has been described. It learns from labels only if it has any. */
+tn_status objective_add_output(objective *goal, const struct output *o,
+                               const tn_loss_options *options);
 
 /* To be called with the first batch, before plans are made: it may add terms. */
 tn_status objective_settle(objective *goal, const tn_batch *batch);

@@ -1,5 +1,7 @@
 #include "train/teacher.h"
 
+#include "base/memory.h"
+#include "collect/pass.h"
 #include "metrics/targets.h"
 
 /* An output goes by its name among the teacher's outputs, or else by its role or place. */
@@ -17,67 +19,82 @@ static const edge *counterpart(const tn_model *student, const edge *tensor, cons
     return named;
 }
 
-tn_status teacher_init(teacher *t, tn_model *model, const tn_model *student, const edge *tensor,
-                       bool logits) {
-    *t = (teacher){.model = model, .revision = model->revision};
-    if (model == student)
-        return FAIL(TN_ERROR_ARGUMENT, "a model cannot be its own teacher: use a clone of it");
+tn_status teacher_new(teacher **out, tn_model *model) {
     TRY(tn_model_check(model));
-    tap source = {counterpart(student, tensor, model), false};
-    if (!source.edge)
-        return FAIL(TN_ERROR_MISMATCH, "the teacher %s has no tensor \"%s\"", model->label,
-                    tensor->name);
-    final_activation activation;
-    if (logits)
-        source.edge = model_logits(source.edge, &activation);
-    plan_spec spec = {.graph = model->graph, .taps = &source, .tap_count = 1};
-    tn_status status = tn_batch_new(&t->inputs);
-    if (status == TN_OK)
-        status = plan_cache_new(&t->plans, model->backend, &spec);
-    if (status != TN_OK)
-        teacher_release(t);
-    return status;
+    if (!(*out = mem_alloc(1, sizeof **out)))
+        return TN_ERROR_MEMORY;
+    **out = (teacher){model, model->revision, .users = 1};
+    return TN_OK;
 }
 
 void teacher_release(teacher *t) {
+    if (!t || --t->users)
+        return;
     plan_cache_free(t->plans);
     tn_batch_free(t->inputs);
-    *t = (teacher){0};
+    teacher_cache_release(&t->cache);
+    mem_free(t->taps);
+    mem_free(t->computed);
+    mem_free(t);
 }
 
-static tn_status pass_inputs(teacher *t, const edge_list *taught, const tn_batch *batch) {
-    const edge_list *wanted = &t->model->graph->inputs;
-    for (size_t i = 0; i < wanted->count; i++) {
-        const char *name = wanted->items[i]->name;
-        const tn_tensor *input = tn_batch_get(batch, name);
-        if (!input && i < taught->count)
-            input = tn_batch_get(batch, taught->items[i]->name);
-        if (!input)
-            return FAIL(TN_ERROR_MISMATCH, "the batch has nothing for its input \"%s\"", name);
-        TRY(tn_batch_set(t->inputs, name, input));
-    }
+tn_status teacher_add_tensor(size_t *index, teacher *t, const tn_model *student, const edge *tensor,
+                             bool logits) {
+    if (t->model == student)
+        return FAIL(TN_ERROR_ARGUMENT, "a model cannot be its own teacher: use a clone of it");
+    const edge *source = counterpart(student, tensor, t->model);
+    if (!source)
+        return FAIL(TN_ERROR_MISMATCH, "the teacher %s has no tensor \"%s\"", t->model->label,
+                    tensor->name);
+    final_activation activation;
+    source = logits ? model_logits(source, &activation) : source;
+    for (*index = 0; *index < t->tap_count; ++*index)
+        if (t->taps[*index].edge == source)
+            return TN_OK;
+    TRY(mem_reserve(&t->taps, &t->tap_capacity, t->tap_count + 1, sizeof *t->taps));
+    t->taps[t->tap_count++] = (tap){source};
+    plan_cache_free(t->plans);
+    t->plans = NULL;
     return TN_OK;
 }
 
-static tn_status run(teacher *t, const tn_model *student, const tn_batch *batch,
-                     const tn_shape *shape, const float **scores) {
+static tn_status make_plans(teacher *t) {
+    mem_free(t->computed);
+    if (!(t->computed = mem_alloc(t->tap_count, sizeof *t->computed)))
+        return TN_ERROR_MEMORY;
+    plan_spec spec = {.graph = t->model->graph, .taps = t->taps, .tap_count = t->tap_count};
+    return plan_cache_new(&t->plans, t->model->backend, &spec);
+}
+
+static tn_status run(teacher *t, const tn_model *student, const tn_batch *batch) {
     if (t->model->revision != t->revision)
         return FAIL(TN_ERROR_ARGUMENT, "its graph was edited after the loss was made");
+    TRY(batch_for_model(&t->inputs, t->model, student, batch));
+    size_t samples = batch_samples(t->model, t->inputs);
+    TRY(teacher_cache_recall(&t->scores, &t->cache, t->inputs, samples));
+    t->ran = !t->scores;
+    if (t->scores)
+        return TN_OK;
     plan *p;
-    TRY(pass_inputs(t, &student->graph->inputs, batch));
+    TRY(t->plans ? TN_OK : make_plans(t));
     TRY(plan_cache_get(&p, t->plans, t->inputs));
     TRY(plan_forward(p, t->inputs, 0));
-    const tn_tensor *result = plan_tap(p, 0);
+    for (size_t i = 0; i < t->tap_count; i++)
+        t->computed[i] = *plan_tap(p, i);
+    t->scores = t->computed;
+    return teacher_cache_add(&t->cache, t->inputs, samples, t->scores, t->tap_count);
+}
+
+tn_status teacher_scores(const float **scores, teacher *t, size_t index, const tn_model *student,
+                         const tn_batch *batch, const tn_shape *shape) {
+    tn_status status = t->scores ? TN_OK : run(t, student, batch);
+    if (status != TN_OK)
+        return FAIL_WITHIN(status, "the teacher %s", t->model->label);
+    const tn_tensor *result = &t->scores[index];
     if (result->dtype != TN_FLOAT32 || !targets_cover(shape, result))
-        return FAIL(TN_ERROR_MISMATCH, "it gives %s %s, but the student float32 %s",
-                    tn_dtype_name(result->dtype), shape_text(&result->shape).text,
+        return FAIL(TN_ERROR_MISMATCH, "the teacher %s: it gives %s %s, but the student float32 %s",
+                    t->model->label, tn_dtype_name(result->dtype), shape_text(&result->shape).text,
                     shape_text(shape).text);
     *scores = result->data;
     return TN_OK;
-}
-
-tn_status teacher_run(teacher *t, const tn_model *student, const tn_batch *batch,
-                      const tn_shape *shape, const float **scores) {
-    tn_status status = run(t, student, batch, shape, scores);
-    return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "the teacher %s", t->model->label);
 }

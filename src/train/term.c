@@ -11,14 +11,8 @@
 #include "metrics/criterion.h"
 #include "metrics/sample.h"
 
-static const tn_loss_options DEFAULTS = {.size = sizeof DEFAULTS,
-                                         .weight = 1,
-                                         .ignored_label = IGNORED_LABEL,
-                                         .teacher_share = 0.5,
-                                         .temperature = 2};
-
 void tn_loss_options_init(tn_loss_options *options, size_t size) {
-    options_write_defaults(options, size, &DEFAULTS, sizeof DEFAULTS);
+    options_write_defaults(options, size, &LOSS_DEFAULTS, sizeof LOSS_DEFAULTS);
 }
 
 static tn_status check_options(const tn_loss_options *o) {
@@ -59,11 +53,16 @@ static tn_status own_options(term *t) {
     return lost ? TN_ERROR_MEMORY : TN_OK;
 }
 
-int softmax_axis(const edge *activated, const edge *logits) {
+/* The axis of `logits` along which a softmax makes `activated` of them, or ANY_AXIS. */
+static int softmax_axis(const edge *activated, const edge *logits) {
     for (const edge *e = activated; e != logits && e->producer; e = e->producer->inputs[0])
         if (strstr(e->producer->op_type, "Softmax"))
             return (int)node_int(e->producer, "axis", -1);
     return ANY_AXIS;
+}
+
+static bool reads_logits(const term *t) {
+    return t->options.kind != TN_LOSS_MEAN_SQUARED_ERROR && t->options.kind != TN_LOSS_CUSTOM;
 }
 
 static tn_status bind(term *t) {
@@ -87,16 +86,23 @@ static tn_status bind(term *t) {
             TN_ERROR_MISMATCH,
             "%s: \"%s\" ends in a softmax, which takes cross-entropy and not the binary one",
             t->model->label, o->tensor);
-    bool on_logits = o->kind != TN_LOSS_MEAN_SQUARED_ERROR && o->kind != TN_LOSS_CUSTOM;
-    t->scores = on_logits ? logits : t->tensor;
-    t->undone = on_logits ? t->undone : FINAL_NONE;
+    t->scores = reads_logits(t) ? logits : t->tensor;
+    t->undone = reads_logits(t) ? t->undone : FINAL_NONE;
     t->class_axis = softmax ? softmax_axis(t->tensor, logits) : ANY_AXIS;
-    return o->teacher ? teacher_init(&t->teacher, o->teacher, t->model, t->tensor, on_logits)
-                      : TN_OK;
+    return TN_OK;
+}
+
+tn_status term_take_teacher(term *t, teacher *shared) {
+    t->teacher = shared;
+    if (shared)
+        shared->users++;
+    else
+        TRY(teacher_new(&t->teacher, t->options.teacher));
+    return teacher_add_tensor(&t->teacher_tensor, t->teacher, t->model, t->tensor, reads_logits(t));
 }
 
 tn_status term_init(term *t, tn_model *model, const tn_loss_options *options) {
-    *t = (term){.model = model, .options = DEFAULTS};
+    *t = (term){.model = model, .options = LOSS_DEFAULTS};
     TRY(options_read(&t->options, sizeof t->options, options, "tn_loss_options"));
     if (t->options.kind == TN_LOSS_AUTO && t->options.function)
         t->options.kind = TN_LOSS_CUSTOM;
@@ -111,7 +117,7 @@ tn_status term_init(term *t, tn_model *model, const tn_loss_options *options) {
 }
 
 void term_release(term *t) {
-    teacher_release(&t->teacher);
+    teacher_release(t->teacher);
     region_release(&t->memory);
     mem_free(t->scratch);
     *t = (term){0};
@@ -167,9 +173,9 @@ static tn_status find_targets(term *t, const tn_shape *scores, const tn_batch *b
                               const tn_tensor **found) {
     const char *name = t->options.target;
     *found = term_targets(t, batch);
-    if (!*found && !name && !t->teacher.model)
+    if (!*found && !name && !t->teacher)
         *found = reconstructed_input(t, scores, batch);
-    if (*found || (!name && t->teacher.model))
+    if (*found || (!name && t->teacher))
         return TN_OK;
     if (name)
         return FAIL(TN_ERROR_MISMATCH, "the data has no labels: a batch needs a tensor \"%s\"",
@@ -182,7 +188,7 @@ static tn_status find_targets(term *t, const tn_shape *scores, const tn_batch *b
 
 static tn_status check_targets(term *t, const targets *given) {
     tn_loss_options *o = &t->options;
-    if (o->class_count && o->class_count != given->classes)
+    if (o->class_count && o->class_count != given->classes && !t->has_column_weights)
         return FAIL(TN_ERROR_MISMATCH, "there are %zu class weights for %zu classes",
                     o->class_count, given->classes);
     tn_loss_kind kind = o->kind == TN_LOSS_AUTO ? targets_guess_loss(given) : o->kind;
@@ -228,13 +234,18 @@ static tn_status compute(term *t, const tn_tensor *scores, const tn_batch *batch
                          double *loss, tally *counts) {
     if (t->options.kind == TN_LOSS_CUSTOM)
         return compute_custom(t, scores, batch, gradient, loss);
-    scoring job = {.options = &t->options, .scores = scores->data, .gradient = gradient};
+    scoring job = {.options = &t->options,
+                   .scores = scores->data,
+                   .gradient = gradient,
+                   .probe_key = t->probe_key,
+                   .probe_ranks = t->model->context->ranks.count};
     const tn_tensor *given;
     TRY(find_targets(t, &scores->shape, batch, &given));
     TRY(targets_match(&job.targets, &scores->shape, given, t->class_axis));
     TRY(check_targets(t, &job.targets));
-    if (t->teacher.model && (gradient || !given))
-        TRY(teacher_run(&t->teacher, t->model, batch, &scores->shape, &job.teacher));
+    if (t->teacher && !t->probe_key && (gradient || !given))
+        TRY(teacher_scores(&job.teacher, t->teacher, t->teacher_tensor, t->model, batch,
+                           &scores->shape));
     size_t count = t->undone ? tn_shape_count(&scores->shape) : 0;
     TRY(reserve_scratch(t, SCORE_SCRATCH_ROWS * job.targets.classes + 3 * count));
     job.scratch = t->scratch;

@@ -20,7 +20,11 @@ typedef struct term {
     final_activation undone;
     int class_axis;
     bool told_of_autoencoder;
-    teacher teacher;
+    bool
+        has_column_weights; /* Its class weights hold only for rows as long as the first batch's. */
+    teacher *teacher;       /* Or NULL. */
+    size_t teacher_tensor;
+    uint64_t probe_key; /* See `scoring`. */
     region memory;
     float *scratch;
     size_t scratch_capacity;
@@ -30,8 +34,8 @@ typedef struct term {
 tn_status term_init(term *t, tn_model *model, const tn_loss_options *options);
 void term_release(term *t);
 
-/* The axis of `logits` along which a softmax makes `output` of them, or ANY_AXIS. */
-int softmax_axis(const edge *activated, const edge *logits);
+/* For a term whose options name a teacher. It uses `shared`, or a new one if that is NULL. */
+tn_status term_take_teacher(term *t, teacher *shared);
 
 /* NULL if the batch has none for it. */
 const tn_tensor *term_targets(const term *t, const tn_batch *batch);

@@ -3,15 +3,15 @@
 #include "base/checked.h"
 #include "base/memory.h"
 
-static tn_status list_weights(curvature *c, const tutor *t) {
-    const store *all = &t->student->store;
+static tn_status list_weights(curvature *c, const distiller *d) {
+    const store *all = &d->student->store;
     c->items = region_alloc(&c->memory, all->count, sizeof *c->items);
     if (!c->items)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < all->count; i++) {
         parameter *p = all->items[i];
         if (!parameter_is_prunable(p) || !p->info.survivors || p->info.shape.rank < 1 ||
-            !tn_trainer_has_gradient(t->trainer, p->info.name))
+            !tn_trainer_has_gradient(d->trainer, p->info.name))
             continue;
         size_t rows = (size_t)p->info.shape.dims[0], columns = p->info.count / rows;
         double *sums = region_alloc(&c->memory, rows + columns, sizeof *sums);
@@ -55,18 +55,18 @@ static tn_status settle(weight_curvature *w, double batches, double samples) {
     return TN_OK;
 }
 
-tn_status curvature_measure(curvature *out, tutor *t, int64_t batches) {
+tn_status curvature_measure(curvature *out, distiller *d, int64_t batches) {
     *out = (curvature){0};
     for (int64_t batch = 0; batch < batches; batch++) {
-        TRY(tutor_probe(t));
+        TRY(distiller_probe(d));
         if (batch == 0)
-            TRY(list_weights(out, t));
+            TRY(list_weights(out, d));
         for (size_t i = 0; i < out->count; i++)
             add_squares(&out->items[i], out->items[i].weight->gradient);
     }
     for (size_t i = 0; i < out->count; i++)
-        TRY(settle(&out->items[i], (double)batches, (double)batches * (double)t->search->batch));
-    return tn_trainer_clear_gradients(t->trainer);
+        TRY(settle(&out->items[i], (double)batches, (double)batches * (double)d->search->batch));
+    return tn_trainer_clear_gradients(d->trainer);
 }
 
 void curvature_release(curvature *c) {

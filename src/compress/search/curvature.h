@@ -3,7 +3,7 @@
 #ifndef SEARCH_CURVATURE_H
 #define SEARCH_CURVATURE_H
 
-#include "compress/search/tutor.h"
+#include "compress/search/distiller.h"
 
 /* A weight is taken as a matrix whose rows lie along its first axis. An element's curvature is a
  * factor for its row times one for its column, which a few batches suffice to estimate. */
@@ -21,7 +21,7 @@ typedef struct curvature {
 } curvature;
 
 /* Release the result whatever the outcome. */
-tn_status curvature_measure(curvature *out, tutor *t, int64_t batches);
+tn_status curvature_measure(curvature *out, distiller *d, int64_t batches);
 void curvature_release(curvature *c);
 
 static inline size_t survivor_position(const parameter *p, size_t survivor) {

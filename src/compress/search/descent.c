@@ -54,9 +54,8 @@ static tn_status steps_for(double *steps, search *s, const tn_model *model, doub
     double step = batch * price.backward + price.update;
     double teaching = batch * s->original_cost.forward;
     /* The teacher's scores are known after one epoch, unless the samples keep changing. */
-    double unknown = s->teacher.row_count == s->teacher.most_rows
-                         ? INFINITY
-                         : fmax(batches - (double)s->result.steps, 0);
+    double unknown =
+        s->teacher->cache.is_full ? INFINITY : fmax(batches - (double)s->result.steps, 0);
     *steps = fmax(work / (step + teaching), (work - unknown * teaching) / step);
     *steps = fmin(*steps, fmax(most_epochs * batches, AMPLE_STEPS) * fmax(s->options.effort, 1));
     return TN_OK;

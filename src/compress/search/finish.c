@@ -5,8 +5,8 @@
 #include <thinnet/quantize.h>
 
 #include "base/checked.h"
+#include "compress/search/distiller.h"
 #include "compress/search/precision.h"
-#include "compress/search/tutor.h"
 
 /* Rounding may add this share to a model's distance from the teacher. Beyond it, a bit less costs
  * more than pruning the same bytes would. */
@@ -44,7 +44,7 @@ static tn_status try_rounding(verdict *out, search *s, const precision *p, int64
     tn_model *rounded = NULL;
     tn_status status = precision_apply(&rounded, p);
     if (status == TN_OK)
-        status = tutor_run(s, rounded, steps, rate);
+        status = distill(s, rounded, steps, rate);
     if (status == TN_OK)
         status = try_model(out, s, rounded);
     tn_model_free(rounded);
@@ -73,7 +73,7 @@ static tn_status try_calibrated(search *s, tn_model *model, const cost *price) {
     double steps = fmin(fmin(INT8_SHARE * s->planned, search_work_left(s)) / step, MOST_INT8_STEPS);
     if (v.trial.within_budget || steps < LEAST_INT8_STEPS || s->lacks_classes)
         return TN_OK;
-    TRY(tutor_run(s, model, (int64_t)steps, INT8_RATE));
+    TRY(distill(s, model, (int64_t)steps, INT8_RATE));
     return try_model(&v, s, model);
 }
 

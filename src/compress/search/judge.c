@@ -35,9 +35,9 @@ static tn_status account_for_batch(const answers *a, bool ran, void *payload) {
     pass *p = payload;
     search *s = p->search;
     double samples = (double)a->samples;
-    for (const head *h = s->heads.items; h < s->heads.items + s->heads.count; h++) {
+    for (size_t i = 0; i < s->taught_count; i++) {
         double distance;
-        TRY(output_distance(h->output, a, TEMPERATURE, &distance));
+        TRY(output_distance(s->taught[i], a, &distance));
         p->distance += samples * distance;
     }
     p->samples += samples;

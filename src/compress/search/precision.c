@@ -75,15 +75,15 @@ tn_status precision_init(precision *p, search *s, const tn_model *model, int64_t
     TRY(place_quantizers(p->model));
     if (s->lacks_classes)
         return list_tensors_evenly(p);
-    tutor t;
+    distiller d;
     curvature c = {0};
-    tn_status status = tutor_init(&t, s, p->model, 0, 0);
+    tn_status status = distiller_init(&d, s, p->model, 0, 0);
     if (status == TN_OK)
-        status = curvature_measure(&c, &t, probes);
+        status = curvature_measure(&c, &d, probes);
     if (status == TN_OK)
         status = list_tensors(p, &c);
     curvature_release(&c);
-    tutor_release(&t);
+    distiller_release(&d);
     return status;
 }
 

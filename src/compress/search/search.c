@@ -59,6 +59,24 @@ static tn_status note_shapes(search *s, const tn_batch *batch) {
     return TN_OK;
 }
 
+/* The float outputs with a row for each sample. A denoiser looks like an autoencoder, and must not
+ * learn to copy its input. */
+static tn_status find_taught(search *s, const answers *a) {
+    outputs *all = &s->outputs;
+    if (!(s->taught = region_alloc(&all->memory, all->count, sizeof *s->taught)))
+        return TN_ERROR_MEMORY;
+    for (const output *o = all->items; o < all->items + all->count; o++) {
+        const tn_tensor *t = tn_batch_get(a->original, o->name);
+        if (!o->reconstructs && t->dtype == TN_FLOAT32 && tn_shape_count(&t->shape) &&
+            t->shape.rank && (size_t)t->shape.dims[0] == a->samples)
+            s->taught[s->taught_count++] = o;
+    }
+    if (!s->taught_count)
+        return FAIL(TN_ERROR_UNSUPPORTED, "%s has no output with a row of floats for each sample",
+                    s->original->label);
+    return TN_OK;
+}
+
 static tn_status describe_outputs(search *s) {
     preview first;
     output_request request = {s->options.metric, s->options.loss};
@@ -67,7 +85,7 @@ static tn_status describe_outputs(search *s) {
     tn_status status =
         preview_outputs(&first, &s->outputs, s->original, s->training, samples, &request);
     if (status == TN_OK)
-        status = heads_find(&s->heads, s->original, &s->outputs, &first.answers);
+        status = find_taught(s, &first.answers);
     preview_release(&first);
     return status;
 }
@@ -80,7 +98,7 @@ tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_
     TRY(tn_model_clone(&s->original, model));
     const tn_batch *batch;
     TRY(search_reshuffle(s));
-    /* All ranks must find the same heads and shapes. */
+    /* All ranks must find the same outputs and shapes. */
     TRY(demand_samples(tn_loader_next_whole(training, &batch)));
     TRY(note_shapes(s, batch));
     TRY(cost_of(&s->original_cost, s->original, s->shapes));
@@ -92,16 +110,16 @@ tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_
     custom_metric custom = {options->metric_function, options->metric_payload};
     s->held_out = (baseline){s->original, &s->outputs, validation, judged, custom};
     s->trained_on = (baseline){s->original, &s->outputs, training, judged, custom};
-    size_t samples = VIEWS_OF_A_SAMPLE * tn_loader_sample_count(training);
-    return oracle_init(&s->teacher, s->original, &s->heads, samples);
+    TRY(teacher_new(&s->teacher, s->original));
+    s->teacher->cache.most_rows = VIEWS_OF_A_SAMPLE * tn_loader_sample_count(training);
+    return TN_OK;
 }
 
 void search_release(search *s) {
     baseline_release(&s->held_out);
     baseline_release(&s->trained_on);
     outputs_release(&s->outputs);
-    oracle_release(&s->teacher);
-    heads_release(&s->heads);
+    teacher_release(s->teacher);
     tn_batch_free(s->shapes);
     tn_model_free(s->best);
     tn_model_free(s->original);

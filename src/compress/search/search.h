@@ -5,11 +5,8 @@
 #include <thinnet/compress.h>
 
 #include "compress/search/cost.h"
-#include "compress/search/oracle.h"
 #include "metrics/baseline.h"
-
-/* Of the teacher's scores, wherever a model is held against them. */
-static const double TEMPERATURE = 2;
+#include "train/teacher.h"
 
 /* Surer than a report's margin, as the search picks the luckiest of its trials. */
 static const confidence SEARCH_CONFIDENCE = {2.5, true};
@@ -24,8 +21,9 @@ typedef struct search {
     size_t batch;
     uint64_t epoch; /* The next that training will draw from. */
     outputs outputs;
-    heads heads;
-    oracle teacher;
+    const output **taught; /* Those that its models learn from the original. */
+    size_t taught_count;
+    teacher *teacher;
     baseline held_out, trained_on;
     /* Nothing may then be fitted to the data, which would cost the classes that it lacks. */
     bool lacks_classes;

@@ -86,35 +86,35 @@ static tn_status remove_least(tn_model *model, const curvature *c, double excess
     return status;
 }
 
-static tn_status cut(tutor *t, double survivors) {
-    double excess = t->price.survivors - survivors;
+static tn_status cut(distiller *d, double survivors) {
+    double excess = d->price.survivors - survivors;
     if (excess < 1)
         return TN_OK;
     curvature c;
-    int64_t probes = MIN(MAX(t->steps / STEPS_PER_PROBE, LEAST_PROBES), MOST_PROBES);
-    tn_status status = curvature_measure(&c, t, probes);
+    int64_t probes = MIN(MAX(d->steps / STEPS_PER_PROBE, LEAST_PROBES), MOST_PROBES);
+    tn_status status = curvature_measure(&c, d, probes);
     if (status == TN_OK)
-        status = remove_least(t->student, &c, excess);
+        status = remove_least(d->student, &c, excess);
     curvature_release(&c);
     return status;
 }
 
-static tn_status follow_schedule(tutor *t, double survivors) {
-    double first = t->price.survivors;
-    int64_t cuts = MIN(MAX(t->steps / STEPS_PER_CUT, 1), MOST_CUTS);
+static tn_status follow_schedule(distiller *d, double survivors) {
+    double first = d->price.survivors;
+    int64_t cuts = MIN(MAX(d->steps / STEPS_PER_CUT, 1), MOST_CUTS);
     for (int64_t i = 0; i < cuts && survivors < first; i++) {
-        double span = PRUNING_SHARE * (double)t->steps, to_go = 1 - (double)(i + 1) / (double)cuts;
-        TRY(tutor_train_until(t, (int64_t)(span * (double)i / (double)cuts)));
-        TRY(cut(t, survivors * pow(first / survivors, to_go * to_go)));
+        double span = PRUNING_SHARE * (double)d->steps, to_go = 1 - (double)(i + 1) / (double)cuts;
+        TRY(distiller_train_until(d, (int64_t)(span * (double)i / (double)cuts)));
+        TRY(cut(d, survivors * pow(first / survivors, to_go * to_go)));
     }
-    return tutor_train_until(t, t->steps);
+    return distiller_train_until(d, d->steps);
 }
 
 tn_status thin_weights(search *s, tn_model *model, double survivors, int64_t steps, double rate) {
-    tutor t;
-    tn_status status = tutor_init(&t, s, model, steps, rate);
+    distiller d;
+    tn_status status = distiller_init(&d, s, model, steps, rate);
     if (status == TN_OK)
-        status = follow_schedule(&t, fmax(survivors, 1));
-    tutor_release(&t);
+        status = follow_schedule(&d, fmax(survivors, 1));
+    distiller_release(&d);
     return status;
 }

@@ -190,3 +190,20 @@ def test_distillation_without_labels_finds_the_teacher():
     losses = [trainer.step({"input": NUMBERS}) for _ in range(60)]
     assert losses[0] > 0.1 and abs(losses[-1]) < 1e-4
     np.testing.assert_allclose(student.values("offset"), [1, 0, -1], atol=0.01)
+
+
+def test_a_teacher_runs_once_for_all_the_losses_of_a_batch():
+    """A loss between the other two changes it, which shows only at the next batch."""
+    teacher = two_heads()
+
+    @ffi.callback("tn_loss_function")
+    def shift_teacher(*_):
+        teacher.set_values("size_offset", [3, 3, 3])
+        return lib.TN_OK
+
+    taught = {"kind": lib.TN_LOSS_MEAN_SQUARED_ERROR, "teacher": teacher}
+    trainer = Trainer(two_heads(), loss={"tensor": "kind", **taught})
+    trainer.add_loss(tensor="kind", function=shift_teacher)
+    trainer.add_loss(tensor="size", **taught)
+    losses = [trainer.forward({"input": NUMBERS}) for _ in range(2)]
+    assert losses == pytest.approx([0, 9])
