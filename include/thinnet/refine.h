@@ -25,7 +25,8 @@ typedef struct tn_refine_options {
 
     /* For AdaRound. */
     int64_t iterations;  /* For each layer. Default 1,000. */
-    size_t memory_bytes; /* The most that is kept of the layers' inputs. Default 512 MiB. */
+    size_t memory_bytes; /* The most that is kept of the layers' inputs, by sensitivity too. Default
+                            512 MiB. */
     uint64_t seed;
 
     /* For sensitivity: score the model without each layer's quantizers, not with them alone. */

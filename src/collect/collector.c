@@ -6,11 +6,12 @@
 
 struct collector {
     const tn_model *model;
+    activation_cache *cache; /* May be NULL. */
     region memory;
-    size_t count;
+    size_t count, kept_count; /* The caller's taps, and after them the cache's. */
     /* For batches without padding, and with. To take that out, axes must be in the file's order. */
     tap *taps[2];
-    plan_cache *plans[2];
+    plan_cache *plans[2][2]; /* Likewise, and then from the inputs or from the cache. */
     plan *last;
     tn_tensor *tensors;
     padding_map padding;
@@ -18,45 +19,74 @@ struct collector {
     size_t unpadded_capacity;
 };
 
-tn_status collector_new(collector **out, const tn_model *model, const tap *taps, size_t count) {
+static tn_status list_taps(collector *c, const tap *taps) {
+    size_t all = c->count + c->kept_count;
+    tap *given = c->taps[false] = region_alloc(&c->memory, all, sizeof *taps);
+    tap *ordered = c->taps[true] = region_alloc(&c->memory, all, sizeof *taps);
+    c->tensors = region_alloc(&c->memory, c->count, sizeof *c->tensors);
+    if (!given || !ordered || !c->tensors)
+        return TN_ERROR_MEMORY;
+    for (size_t i = 0; i < all; i++) {
+        ordered[i] = given[i] = i < c->count ? taps[i] : (tap){c->cache->kept.items[i - c->count]};
+        ordered[i].any_order = false;
+    }
+    return TN_OK;
+}
+
+tn_status collector_new_cached(collector **out, const tn_model *model, const tap *taps,
+                               size_t count, activation_cache *cache) {
     collector *c = *out = mem_alloc(1, sizeof *c);
     if (!c)
         return TN_ERROR_MEMORY;
-    *c = (collector){model, .count = count, .padding = {model->graph}};
-    c->taps[false] = region_copy(&c->memory, taps, count, sizeof *taps);
-    c->taps[true] = region_copy(&c->memory, taps, count, sizeof *taps);
-    c->tensors = region_alloc(&c->memory, count, sizeof *c->tensors);
-    if (!c->taps[false] || !c->taps[true] || !c->tensors) {
+    *c = (collector){model, cache, .count = count, .kept_count = cache ? cache->kept.count : 0,
+                     .padding = {model->graph}};
+    tn_status status = list_taps(c, taps);
+    if (status != TN_OK) {
         collector_free(c);
         *out = NULL;
-        return TN_ERROR_MEMORY;
     }
-    for (size_t i = 0; i < count; i++)
-        c->taps[true][i].any_order = false;
-    return TN_OK;
+    return status;
+}
+
+tn_status collector_new(collector **out, const tn_model *model, const tap *taps, size_t count) {
+    return collector_new_cached(out, model, taps, count, NULL);
 }
 
 void collector_free(collector *c) {
     if (!c)
         return;
-    plan_cache_free(c->plans[false]);
-    plan_cache_free(c->plans[true]);
+    for (int has_padding = 0; has_padding < 2; has_padding++) {
+        plan_cache_free(c->plans[has_padding][false]);
+        plan_cache_free(c->plans[has_padding][true]);
+    }
     padding_map_release(&c->padding);
     region_release(&c->memory);
     mem_free(c->unpadded);
     mem_free(c);
 }
 
-static tn_status forward(collector *c, const tn_batch *batch, bool has_padding) {
-    plan_cache **plans = &c->plans[has_padding];
-    if (!*plans) {
-        plan_spec spec = {c->model->graph, c->taps[has_padding], c->count};
-        for (size_t i = 0; i < c->count; i++)
-            spec.fixed_statistics = spec.training |= spec.taps[i].differentiated;
-        TRY(plan_cache_new(plans, c->model->backend, &spec));
+static tn_status make_plans(collector *c, bool has_padding, bool is_cached) {
+    plan_spec spec = {c->model->graph, c->taps[has_padding], c->count + c->kept_count};
+    for (size_t i = 0; i < c->count; i++)
+        spec.training |= spec.taps[i].differentiated;
+    spec.fixed_statistics = spec.training;
+    if (is_cached) {
+        spec.starts = (const edge *const *)c->cache->starts.items;
+        spec.start_count = c->cache->starts.count;
     }
-    TRY(plan_cache_get(&c->last, *plans, batch));
-    return plan_forward(c->last, batch, 0);
+    return plan_cache_new(&c->plans[has_padding][is_cached], c->model->backend, &spec);
+}
+
+static tn_status forward(collector *c, const tn_batch *batch, bool has_padding) {
+    const tn_batch *extended = NULL;
+    if (c->cache)
+        TRY(activation_cache_recall(&extended, c->cache, c->model, batch));
+    bool is_cached = extended != NULL;
+    if (!c->plans[has_padding][is_cached])
+        TRY(make_plans(c, has_padding, is_cached));
+    TRY(plan_cache_get(&c->last, c->plans[has_padding][is_cached], is_cached ? extended : batch));
+    TRY(plan_forward(c->last, is_cached ? extended : batch, 0));
+    return c->cache ? activation_cache_keep(c->cache, c->last, c->count) : TN_OK;
 }
 
 static size_t room_for(const tn_tensor *t) {

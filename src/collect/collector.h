@@ -3,6 +3,7 @@
 #ifndef COLLECT_COLLECTOR_H
 #define COLLECT_COLLECTOR_H
 
+#include "collect/activation_cache.h"
 #include "collect/pass.h"
 
 typedef struct collector collector;
@@ -10,6 +11,9 @@ typedef struct collector collector;
 /* Copies the taps. If one is differentiated, the plan also has a backward pass. The model's
  * parameters and quantizers may change while the collector lives, but not its graph. */
 tn_status collector_new(collector **out, const tn_model *model, const tap *taps, size_t count);
+/* For the one pass that `cache` has begun, which it starts at the cached tensors. */
+tn_status collector_new_cached(collector **out, const tn_model *model, const tap *taps,
+                               size_t count, activation_cache *cache);
 void collector_free(collector *c);
 
 /* `tensors` gets one for each tap, which last until the next run. A tap of `any_order` loses all

@@ -4,52 +4,27 @@
 
 #include "base/callback.h"
 #include "base/checked.h"
-#include "base/digest.h"
 #include "base/memory.h"
 #include "collect/pass.h"
-#include "graph/dtype.h"
 #include "metrics/losses.h"
 #include "metrics/margin.h"
 
 static const size_t REMEMBERED_BYTES = (size_t)256 << 20;
 
-/* The digest is of the inputs, as a loader of the caller's may not repeat itself. */
-typedef struct remembered {
-    uint32_t digest;
-    batch_copy results;
-} remembered;
-
 void baseline_release(baseline *b) {
-    for (size_t i = 0; i < b->batch_count; i++)
-        batch_copy_release(&b->batches[i].results);
-    mem_free(b->batches);
+    batch_cache_release(&b->results);
     *b = (baseline){0};
-}
-
-static uint32_t digest_inputs(const tn_model *model, const tn_batch *batch) {
-    uint32_t digest = 0;
-    for (size_t i = 0; i < tn_model_input_count(model); i++) {
-        const tn_tensor *t = tn_batch_get(batch, tn_model_input(model, i)->name);
-        digest = t ? digest_bytes(digest, t->data, tensor_bytes(t)) : digest;
-    }
-    return digest;
 }
 
 static tn_status ask_original(baseline *b, size_t index, answers *a, bool *ran) {
     uint32_t digest = digest_inputs(b->original, a->batch);
-    *ran = index >= b->batch_count || b->batches[index].digest != digest;
-    if (!*ran) {
-        a->original = b->batches[index].results.tensors;
+    a->original = batch_cache_find(&b->results, index, digest);
+    *ran = !a->original;
+    if (a->original)
         return TN_OK;
-    }
     TRY(tn_model_run_as_runtime(b->original, a->batch, &a->original));
-    if (index != b->batch_count || b->bytes + batch_bytes(a->original) > REMEMBERED_BYTES)
-        return TN_OK;
-    TRY(mem_reserve(&b->batches, &b->batch_capacity, index + 1, sizeof *b->batches));
-    remembered *kept = &b->batches[b->batch_count++];
-    *kept = (remembered){digest};
-    b->bytes += batch_bytes(a->original);
-    return batch_copy_append(&kept->results, a->original);
+    b->results.most_bytes = REMEMBERED_BYTES;
+    return batch_cache_put(&b->results, index, digest, a->original);
 }
 
 typedef struct pass {

@@ -3,7 +3,7 @@
 #ifndef METRICS_BASELINE_H
 #define METRICS_BASELINE_H
 
-#include "collect/batch_copy.h"
+#include "collect/batch_cache.h"
 #include "metrics/metric.h"
 
 typedef struct custom_metric {
@@ -19,8 +19,7 @@ typedef struct baseline {
     size_t samples; /* The most that are read, rounded up to whole batches. */
     custom_metric custom;
 
-    struct remembered *batches; /* The original's results, as far as memory allows. */
-    size_t batch_count, batch_capacity, bytes;
+    batch_cache results; /* The original's. */
 } baseline;
 
 void baseline_release(baseline *b);

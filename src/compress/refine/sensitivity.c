@@ -1,11 +1,13 @@
+/* Sensitivity analysis: scores a model with the quantizers of one layer at a time, as AIMET's
+ * QuantAnalyzer does. */
 #include "base/memory.h"
 #include "compress/refine/refinement.h"
+#include "metrics/sqnr.h"
 #include "model/quantizers.h"
 #include "query/usage.h"
 #include "train/objective.h"
 
 enum {
-    MOST_COMPARED = 4096, /* Elements of one sample's output. */
     TOTALS = 4
 };
 
@@ -24,14 +26,11 @@ typedef struct analyzer {
     size_t count;
     objective goal;
     bool labelled;
-    float *exact; /* The float model's outputs. */
-    size_t exact_count, exact_capacity;
-    double signal;
+    sqnr noise;
+    activation_cache cache; /* Of what is ahead of the current layer. */
     /* Of the current pass. */
     collector *collector;
-    bool recording;
-    size_t compared;
-    double noise;
+    bool recording, is_of_layer;
     tally total;
 } analyzer;
 
@@ -91,20 +90,9 @@ static tn_status compare(analyzer *a, const tn_tensor *scores, size_t samples) {
     if (scores->dtype != TN_FLOAT32)
         return FAIL(TN_ERROR_UNSUPPORTED, "%s: sensitivity needs a main output of floats, not %s",
                     a->model->label, tn_dtype_name(scores->dtype));
-    const float *y = scores->data;
-    size_t count = tn_shape_count(&scores->shape), stride = count / (samples * MOST_COMPARED) | 1;
     if (a->recording)
-        TRY(mem_reserve(&a->exact, &a->exact_capacity, a->exact_count + count / stride + 1,
-                        sizeof *a->exact));
-    for (size_t i = 0; i < count; i += stride) {
-        if (a->recording) {
-            a->exact[a->exact_count++] = y[i];
-            a->signal += (double)y[i] * y[i];
-        } else if (a->compared < a->exact_count) {
-            double error = (double)y[i] - a->exact[a->compared++];
-            a->noise += error * error;
-        }
-    }
+        return sqnr_record(&a->noise, scores, samples);
+    sqnr_compare(&a->noise, scores, samples);
     return TN_OK;
 }
 
@@ -114,7 +102,9 @@ static tn_status begin_pass(analyzer *a, const tn_batch *batch) {
     TRY(objective_settle(&a->goal, batch));
     size_t count;
     tap *taps = objective_taps(&a->goal, false, &count);
-    tn_status status = taps ? collector_new(&a->collector, a->model, taps, count) : TN_ERROR_MEMORY;
+    activation_cache *cache = a->is_of_layer ? &a->cache : NULL;
+    tn_status status =
+        taps ? collector_new_cached(&a->collector, a->model, taps, count, cache) : TN_ERROR_MEMORY;
     mem_free(taps);
     return status;
 }
@@ -139,8 +129,6 @@ static tn_status run_chosen(analyzer *a, bool inverted) {
         q.enabled = a->chosen[i] != inverted;
         TRY(model_set_quantizer(a->model, a->edges[i], &q));
     }
-    a->compared = 0;
-    a->noise = 0;
     a->total = (tally){0};
     tn_status status = refinement_read(a->r, score_batch, a);
     collector_free(a->collector);
@@ -165,7 +153,7 @@ static tn_status measure(const tn_sensitivity_score **out, analyzer *a, const ch
     *metrics = tally_metrics(&a->total);
     score->tensors = tensors;
     score->metrics = a->labelled ? metrics : NULL;
-    score->sqnr = a->noise == 0 ? INFINITY : 10 * log10(a->signal / a->noise);
+    score->sqnr = sqnr_conclude(&a->noise);
     *out = score;
     return TN_OK;
 }
@@ -191,7 +179,8 @@ static tn_status analyze(analyzer *a) {
         result->layer_count += begins_layer(a, i);
     const tn_sensitivity_score **layers =
         region_alloc(&a->study->memory, result->layer_count, sizeof *layers);
-    if (!layers)
+    const edge **changing = region_alloc(&a->study->memory, a->count, sizeof *changing);
+    if (!layers || !changing)
         return TN_ERROR_MEMORY;
     result->layers = layers;
 
@@ -203,11 +192,15 @@ static tn_status analyze(analyzer *a) {
         choose_kinds(a, kinds & 1, kinds & 2);
         TRY(measure(totals[kinds], a, names[kinds], false));
     }
+    a->is_of_layer = true;
     for (size_t first = 0; first < a->count; first++) {
         if (!begins_layer(a, first))
             continue;
+        size_t count = 0;
         for (size_t i = 0; i < a->count; i++)
-            a->chosen[i] = a->owners[i] == a->owners[first];
+            if ((a->chosen[i] = a->owners[i] == a->owners[first]))
+                changing[count++] = a->edges[i];
+        TRY(activation_cache_begin_pass(&a->cache, a->model->graph, changing, count));
         TRY(measure(layers++, a, a->owners[first], a->r->options.leave_out));
     }
     return TN_OK;
@@ -228,13 +221,16 @@ tn_status tn_sensitivity_new(tn_sensitivity **out, const tn_model *model, tn_loa
     REQUIRE_ARGUMENT(loader);
     refinement r;
     TRY(refinement_begin(&r, model, loader, options));
-    analyzer a = {.study = mem_alloc(1, sizeof *a.study), .r = &r};
+    analyzer a = {.study = mem_alloc(1, sizeof *a.study),
+                  .r = &r,
+                  .cache.batches.most_bytes = r.options.memory_bytes};
     if (!a.study)
         return TN_ERROR_MEMORY;
     tn_status status = analyze(&a);
     objective_release(&a.goal);
     tn_model_free(a.model);
-    mem_free(a.exact);
+    sqnr_release(&a.noise);
+    activation_cache_release(&a.cache);
     if (status == TN_OK)
         *out = &a.study->result;
     else
