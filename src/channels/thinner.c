@@ -24,23 +24,23 @@ static const channel_group *find_group(const channel_map *map, const char *name)
 }
 
 /* A group's own name outranks any pattern, and stands for no other group. */
-static verdict judge(const channel_map *map, const channel_group *group,
-                     const tn_prune_options *options) {
-    verdict v = {0};
+static best_matches match_group(const channel_map *map, const channel_group *group,
+                                const tn_prune_options *options) {
+    best_matches v = {0};
     for (size_t i = 0; i < group->weight_count; i++)
-        verdict_add(&v, group->weights[i], options);
+        best_matches_add(&v, group->weights[i], options);
     if (v.target && find_group(map, v.target->glob))
-        v = (verdict){v.included, v.excluded};
+        v = (best_matches){v.included, v.excluded};
     for (size_t i = 0; i < options->target_count; i++)
         if (strcmp(options->targets[i].glob, group->name) == 0)
-            return (verdict){.targeted = 1, .target = &options->targets[i]};
+            return (best_matches){.targeted = 1, .target = &options->targets[i]};
     return v;
 }
 
 static quota find_quota(const channel_map *map, const channel_group *group,
                         const tn_prune_options *options) {
-    verdict v = judge(map, group, options);
-    quota q = {.spared = group->pinned ? group->pinned : verdict_reason(&v, NULL),
+    best_matches v = match_group(map, group, options);
+    quota q = {.spared = group->pinned ? group->pinned : best_matches_reason(&v, NULL),
                .step = 1,
                .target = v.target ? v.target->sparsity : options->sparsity,
                .pooled = !v.target && options->scope == TN_PRUNE_GLOBAL};

@@ -1,4 +1,5 @@
-/* The first centroids of a tensor. */
+/* Chooses the first centroids of a clustered tensor: by k-means (Lloyd's algorithm from k-means++
+ * seeds), by k-means++ alone, evenly spaced, by density or at random. */
 #ifndef CONSTRAIN_CENTROIDS_H
 #define CONSTRAIN_CENTROIDS_H
 

@@ -1,4 +1,4 @@
-/* Masks that keep the weights of greatest magnitude. */
+/* Magnitude pruning: masks that keep the largest weights, of each tensor or of all together. */
 #ifndef CONSTRAIN_MAGNITUDE_H
 #define CONSTRAIN_MAGNITUDE_H
 

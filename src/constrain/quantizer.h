@@ -1,4 +1,5 @@
-/* A quantizer's state, and the arithmetic of encodings. */
+/* The state of a quantizer on a tensor, and the checks of its settings. Quantization is uniform and
+ * affine: real = scale * (integer - zero point). */
 #ifndef CONSTRAIN_QUANTIZER_H
 #define CONSTRAIN_QUANTIZER_H
 

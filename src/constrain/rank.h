@@ -1,4 +1,4 @@
-/* Choosing the largest of many keys, in linear time. */
+/* Finds the k largest of many keys in linear time, by radix selection. */
 #ifndef CONSTRAIN_RANK_H
 #define CONSTRAIN_RANK_H
 

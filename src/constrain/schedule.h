@@ -1,4 +1,5 @@
-/* How sparse a model must be at each step. */
+/* Says how sparse a model must be at each step: at once, or by gradual pruning along a polynomial
+ * (Zhu and Gupta, 2017). */
 #ifndef CONSTRAIN_SCHEDULE_H
 #define CONSTRAIN_SCHEDULE_H
 

@@ -29,36 +29,36 @@ static int exactness(const char *glob, bool matches) {
     return matches ? 1 + literal_characters(glob) : 0;
 }
 
-void verdict_add(verdict *v, const parameter *p, const tn_prune_options *options) {
+void best_matches_add(best_matches *m, const parameter *p, const tn_prune_options *options) {
     const char *const *include = options->include, *const *exclude = options->exclude;
     for (size_t i = 0; i < options->include_count; i++)
-        v->included = MAX(v->included, exactness(include[i], pattern_takes(include[i], p)));
+        m->included = MAX(m->included, exactness(include[i], pattern_takes(include[i], p)));
     for (size_t i = 0; i < options->exclude_count; i++)
-        v->excluded = MAX(v->excluded, exactness(exclude[i], parameter_matches(p, exclude[i])));
+        m->excluded = MAX(m->excluded, exactness(exclude[i], parameter_matches(p, exclude[i])));
     for (size_t i = 0; i < options->target_count; i++) {
         const char *glob = options->targets[i].glob;
         int match = exactness(glob, pattern_takes(glob, p));
-        if (match > v->targeted) {
-            v->targeted = match;
-            v->target = &options->targets[i];
+        if (match > m->targeted) {
+            m->targeted = match;
+            m->target = &options->targets[i];
         }
     }
 }
 
-const char *verdict_reason(const verdict *v, const char *otherwise) {
-    if (MAX(v->included, v->targeted) > v->excluded)
+const char *best_matches_reason(const best_matches *m, const char *otherwise) {
+    if (MAX(m->included, m->targeted) > m->excluded)
         return NULL;
-    return v->excluded ? "excluded" : otherwise;
+    return m->excluded ? "excluded" : otherwise;
 }
 
 static const char UNASKED[] = "an embedding table, whose zeros save no time";
 
 const char *selection_dense_reason(const parameter *p, const tn_prune_options *options) {
-    verdict v = {0};
-    verdict_add(&v, p, options);
+    best_matches m = {0};
+    best_matches_add(&m, p, options);
     bool is_unasked = p->info.kind == TN_PARAMETER_EMBEDDING && !options->embeddings;
     const char *own = p->info.dense_reason;
-    return verdict_reason(&v, !own && is_unasked ? UNASKED : own);
+    return best_matches_reason(&m, !own && is_unasked ? UNASKED : own);
 }
 
 bool selection_lacks_embedding(const parameter *p, const tn_prune_options *options) {

@@ -1,4 +1,5 @@
-/* Which parameters a constraint applies to. */
+/* Selects the parameters that a constraint applies to, from the include, exclude and target
+ * patterns of its options. */
 #ifndef CONSTRAIN_SELECTION_H
 #define CONSTRAIN_SELECTION_H
 
@@ -24,15 +25,15 @@ bool pattern_takes(const char *glob, const parameter *p);
 /* The error for a pattern that matches `p` and takes nothing. */
 tn_status refuse_wildcard(const char *glob, const parameter *p);
 
-/* What the options' patterns say of some parameters. It starts zeroed. */
-typedef struct verdict {
+/* How the options' patterns match some parameters. It starts zeroed. */
+typedef struct best_matches {
     int included, excluded, targeted; /* How exact the best match of each kind is; 0 for none. */
     const tn_prune_target *target;
-} verdict;
+} best_matches;
 
-void verdict_add(verdict *v, const parameter *p, const tn_prune_options *options);
+void best_matches_add(best_matches *m, const parameter *p, const tn_prune_options *options);
 /* Why the patterns leave the parameters alone, or `otherwise` if they say nothing. */
-const char *verdict_reason(const verdict *v, const char *otherwise);
+const char *best_matches_reason(const best_matches *m, const char *otherwise);
 
 /* Fails for a pattern that matches nothing. */
 tn_status selection_check(const store *s, const tn_prune_options *options);

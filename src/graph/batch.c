@@ -1,3 +1,4 @@
+/* A tn_batch: a list of named tensors, which borrows their elements. */
 #include <thinnet/batch.h>
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Makes a deep copy of a graph. */
 #include "graph/attribute.h"
 #include "graph/graph.h"
 

@@ -23,7 +23,7 @@ const char *tn_dtype_name(tn_dtype dtype) {
     return tn_dtype_size(dtype) ? types[dtype].name : "unknown";
 }
 
-float half_to_float(uint16_t half) {
+static float half_to_float(uint16_t half) {
     int exponent = (half >> 10) & 31, fraction = half & 1023;
     float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
                       : exponent == 0 ? (float)fraction * 0x1p-24f
@@ -31,7 +31,8 @@ float half_to_float(uint16_t half) {
     return half & 0x8000 ? -magnitude : magnitude;
 }
 
-uint16_t float_to_half(float number) {
+/* Rounds to nearest, ties to even. */
+static uint16_t float_to_half(float number) {
     unsigned sign = signbit(number) ? 0x8000 : 0;
     float magnitude = fabsf(number);
     if (isnan(number))

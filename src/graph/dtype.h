@@ -21,8 +21,4 @@ void element_set_integer(tn_dtype dtype, void *data, size_t index, int64_t numbe
 void elements_convert(tn_dtype to_type, void *to, tn_dtype from_type, const void *from,
                       size_t count);
 
-float half_to_float(uint16_t half);
-/* Rounds to nearest, ties to even. */
-uint16_t float_to_half(float number);
-
 #endif

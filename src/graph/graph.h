@@ -118,6 +118,8 @@ tn_status graph_add_node(node **out, graph *g, node *before, const char *op_type
                          int output_count);
 /* The node's `next` and `previous` stay as they were, so a loop may remove its current node. */
 void graph_remove_node(graph *g, node *n);
+/* Puts producers before their consumers, moving as little as it can. Refuses a cycle. */
+tn_status graph_sort(graph *g);
 /* Lengthens the input list if it has to. */
 tn_status node_set_input(graph *g, node *n, int position, edge *e);
 

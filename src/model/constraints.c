@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include <jansson.h>
 #include <thinnet/cluster.h>
 
 #include "base/memory.h"
@@ -12,12 +11,12 @@
 #include "model/classify.h"
 #include "model/fixed.h"
 #include "model/quantizers.h"
+#include "onnx/metadata.h"
 
 enum {
     FORMAT_VERSION = 1,
     PRUNED_ABOVE_PERCENT = 5,
-    ZERO_SAMPLES = 1024,
-    FLOAT_DIGITS = 9
+    ZERO_SAMPLES = 1024
 };
 
 /* One that was thawed may have trained, so the next reader judges it by its values. */
@@ -93,19 +92,6 @@ static tn_status infer_masks(tn_model *model) {
     return TN_OK;
 }
 
-/* Names that are no longer parameters are passed over: another tool may have edited the graph. */
-static tn_status read_masks(store *s, const json_t *names) {
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        if (!name)
-            return FAIL(TN_ERROR_FORMAT, "\"masked\" must be a list of names");
-        parameter *p = store_find(s, name);
-        if (p && !p->positions)
-            TRY(mask_zeros(s, p, true));
-    }
-    return TN_OK;
-}
-
 static tn_status read_penalties(store *s, json_t *penalties) {
     for (void *at = json_object_iter(penalties); at; at = json_object_iter_next(penalties, at)) {
         const char *name = json_object_iter_key(at);
@@ -139,68 +125,56 @@ static tn_status read_clusters(tn_model *model, json_t *clusters) {
     return TN_OK;
 }
 
-/* Folding or rounding may have taken away the signs that these were recognized by. */
-static tn_status read_fixed(tn_model *model, const json_t *names) {
-    TRY(model_find_fixed(model, true));
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        if (!name)
-            return FAIL(TN_ERROR_FORMAT, "\"fixed\" must be a list of names");
-        parameter *p = store_find(&model->store, name);
-        if (p && !p->info.fixed_reason)
-            parameter_fix(p, "a tensor that the file lists as fixed");
-    }
+static tn_status read_masked(tn_model *model, const char *name) {
+    parameter *p = store_find(&model->store, name);
+    return p && !p->positions ? mask_zeros(&model->store, p, true) : TN_OK;
+}
+
+/* Folding or rounding may have taken away the signs that it was recognized by. */
+static tn_status read_fixed(tn_model *model, const char *name) {
+    parameter *p = store_find(&model->store, name);
+    if (p && !p->info.fixed_reason)
+        parameter_fix(p, "a tensor that the file lists as fixed");
     return TN_OK;
 }
 
-static tn_status read_locked(store *s, const json_t *names) {
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        if (!name)
-            return FAIL(TN_ERROR_FORMAT, "\"locked\" must be a list of names");
-        parameter *p = store_find(s, name);
-        if (p)
-            parameter_lock(p);
-    }
+static tn_status read_locked(tn_model *model, const char *name) {
+    parameter *p = store_find(&model->store, name);
+    if (p)
+        parameter_lock(p);
     return TN_OK;
 }
 
-static tn_status read_learned(tn_model *model, const json_t *names) {
-    for (size_t i = 0; i < json_array_size(names); i++) {
+static tn_status read_learned(tn_model *model, const char *name) {
+    edge *e = graph_find_edge(model->graph, name);
+    return e ? model_mark_learned(model, e) : TN_OK;
+}
+
+/* Names that are no longer parameters are passed over: another tool may have edited the graph. */
+static tn_status read_list(tn_model *model, const json_t *entry, const char *key,
+                           tn_status (*read_name)(tn_model *model, const char *name)) {
+    const json_t *names = json_object_get(entry, key);
+    for (size_t i = 0; i < json_array_size(names) || (names && !json_is_array(names)); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         if (!name)
-            return FAIL(TN_ERROR_FORMAT, "\"learned\" must be a list of names");
-        edge *e = graph_find_edge(model->graph, name);
-        if (e)
-            TRY(model_mark_learned(model, e));
+            return FAIL(TN_ERROR_FORMAT, "\"%s\" must be a list of names", key);
+        TRY(read_name(model, name));
     }
     return TN_OK;
 }
 
 static tn_status read_entry(tn_model *model, const json_t *entry) {
-    store *s = &model->store;
-    json_int_t version = json_integer_value(json_object_get(entry, "version"));
-    if (version > FORMAT_VERSION)
-        return FAIL(TN_ERROR_UNSUPPORTED,
-                    "has version %lld, and thinnet %s reads up to %d: use a newer thinnet",
-                    (long long)version, tn_version(), FORMAT_VERSION);
-    json_t *masked = json_object_get(entry, "masked");
     json_t *penalties = json_object_get(entry, "penalties");
     json_t *clusters = json_object_get(entry, "clusters");
-    json_t *fixed = json_object_get(entry, "fixed"), *locked = json_object_get(entry, "locked");
-    json_t *learned = json_object_get(entry, "learned");
-    if (version < 1 || (masked && !json_is_array(masked)) || (fixed && !json_is_array(fixed)) ||
-        (locked && !json_is_array(locked)) || (learned && !json_is_array(learned)) ||
-        (penalties && !json_is_object(penalties)) || (clusters && !json_is_object(clusters)))
-        return FAIL(TN_ERROR_FORMAT,
-                    "must be an object with a \"version\", lists \"masked\", \"fixed\", \"locked\" "
-                    "and \"learned\", and objects \"penalties\" and \"clusters\"");
-    TRY(read_masks(s, masked));
+    if ((penalties && !json_is_object(penalties)) || (clusters && !json_is_object(clusters)))
+        return FAIL(TN_ERROR_FORMAT, "\"penalties\" and \"clusters\" must be objects");
+    TRY(read_list(model, entry, "masked", read_masked));
     TRY(read_clusters(model, clusters));
-    TRY(read_fixed(model, fixed));
-    TRY(read_learned(model, learned));
-    TRY(read_locked(s, locked));
-    return read_penalties(s, penalties);
+    TRY(model_find_fixed(model, true));
+    TRY(read_list(model, entry, "fixed", read_fixed));
+    TRY(read_list(model, entry, "learned", read_learned));
+    TRY(read_list(model, entry, "locked", read_locked));
+    return read_penalties(&model->store, penalties);
 }
 
 /* JSON could not hold such a name, which must not come to light only when the model is saved. */
@@ -222,10 +196,10 @@ tn_status model_read_constraints(tn_model *model) {
         TRY(model_find_fixed(model, false));
         return infer_masks(model);
     }
-    json_error_t error;
-    json_t *entry = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-    tn_status status =
-        entry ? read_entry(model, entry) : FAIL(TN_ERROR_FORMAT, "is not JSON: %s", error.text);
+    json_t *entry;
+    tn_status status = metadata_parse(&entry, text, FORMAT_VERSION);
+    if (status == TN_OK)
+        status = read_entry(model, entry);
     json_decref(entry);
     if (status != TN_OK)
         return FAIL_WITHIN(status, "%s: metadata \"%s\"", model->label, CONSTRAINTS_KEY);
@@ -260,17 +234,6 @@ static bool describe(const store *s, json_t *entry) {
     return true;
 }
 
-static tn_status dump(char **text, const json_t *entry) {
-    size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS);
-    size_t length = json_dumpb(entry, NULL, 0, flags);
-    *text = mem_alloc(length + 1, 1);
-    if (*text && length && json_dumpb(entry, *text, length, flags) == length)
-        return TN_OK;
-    mem_free(*text);
-    *text = NULL;
-    return FAIL(TN_ERROR_MEMORY, "out of memory while writing metadata");
-}
-
 static void drop_empty_members(json_t *entry) {
     const char *key;
     json_t *member;
@@ -291,7 +254,7 @@ tn_status model_write_constraints(char **text, const tn_model *model) {
     if (!described)
         status = FAIL(TN_ERROR_MEMORY, "out of memory while writing metadata");
     else if (json_object_size(entry) > 1 || model_looks_pruned(model))
-        status = dump(text, entry);
+        status = metadata_format(text, entry);
     json_decref(entry);
     return status;
 }

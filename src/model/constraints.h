@@ -4,8 +4,6 @@
 
 #include "model/model.h"
 
-#define CONSTRAINTS_KEY "thinnet.parameters"
-
 /* For a model just read. Takes the entry out of the graph's metadata and applies it; with no entry,
  * weights that look pruned get masks. */
 tn_status model_read_constraints(tn_model *model);

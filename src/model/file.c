@@ -4,7 +4,7 @@
 #include "base/shared_file.h"
 #include "model/constraints.h"
 #include "model/quantizers.h"
-#include "onnx/notes.h"
+#include "onnx/metadata.h"
 #include "onnx/onnx.h"
 
 static tn_status read_constraints(tn_model *model) {

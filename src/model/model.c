@@ -6,11 +6,9 @@
 #include "cpu/cpu.h"
 #include "model/classify.h"
 #include "model/computed.h"
-#include "model/constraints.h"
 #include "model/quantizers.h"
-#include "onnx/export.h"
-#include "onnx/names.h"
-#include "onnx/notes.h"
+#include "onnx/metadata.h"
+#include "query/facts.h"
 
 void tn_model_free(tn_model *model) {
     if (!model)

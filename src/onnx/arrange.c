@@ -1,5 +1,6 @@
-/* A runtime uses an integer kernel for a convolution only if its bias is its own input and a
- * QuantizeLinear comes right after it. Exporters put all sorts of things in between. */
+/* Rearranges a quantized graph into the patterns that runtimes fuse. A runtime uses an integer
+ * kernel for a convolution only if its bias is its own input and a QuantizeLinear comes right after
+ * it. Exporters put all sorts of things in between. */
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "graph/nibbles.h"

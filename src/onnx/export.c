@@ -1,6 +1,7 @@
 #include "onnx/export.h"
 
 #include "graph/dtype.h"
+#include "onnx/metadata.h"
 #include "onnx/names.h"
 #include "onnx/notes.h"
 

@@ -7,9 +7,6 @@
 
 #include "query/editor.h"
 
-#define PACKED_KEY "thinnet.packed"
-#define PACKED_VERSION "1"
-
 /* Gives NULL if the graph can be written as it is. */
 tn_status onnx_export(graph **out, const graph *g, const tn_save_options *options);
 

@@ -1,4 +1,4 @@
-/* Files that people take for ONNX models. */
+/* Recognizes, by their first bytes, the files that people take for ONNX models. */
 #include <string.h>
 
 #include "base/checked.h"

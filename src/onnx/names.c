@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "constrain/quantizer.h"
 #include "onnx/deflated.h"
+#include "onnx/metadata.h"
 #include "onnx/reader.h"
 #include "query/editor.h"
 

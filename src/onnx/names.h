@@ -1,10 +1,9 @@
-/* The names in a packed file. Some exporters' names outweigh a small model's pruned weights. */
+/* Shortens and restores the names in a packed file. Some exporters' names outweigh a small model's
+ * pruned weights. */
 #ifndef ONNX_NAMES_H
 #define ONNX_NAMES_H
 
 #include "graph/graph.h"
-
-#define NAMES_KEY "thinnet.names"
 
 /* `g` is the exported clone of `original`. Its map of names is stale afterwards. */
 tn_status names_shorten(graph *g, const graph *original);

@@ -3,13 +3,11 @@
 #include <float.h>
 #include <string.h>
 
-#include <jansson.h>
-
 #include "base/memory.h"
+#include "onnx/metadata.h"
 
 enum {
-    FORMAT_VERSION = 1,
-    FLOAT_DIGITS = 9
+    FORMAT_VERSION = 1
 };
 
 /* In the order of tn_symmetry and tn_range. The first of each is left out of a file. */
@@ -72,13 +70,13 @@ static bool describe(const graph *g, json_t *entry, json_t *groups, json_t *memb
 tn_status notes_write(graph *g) {
     json_t *entry = json_pack("{si}", "version", FORMAT_VERSION);
     json_t *groups = json_array(), *members = json_array();
-    size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS);
-    size_t length = describe(g, entry, groups, members) ? json_dumpb(entry, NULL, 0, flags) : 0;
-    char *text = length ? mem_alloc(length + 1, 1) : NULL;
+    char *text = NULL;
     tn_status status =
-        text && json_dumpb(entry, text, length, flags) == length
-            ? graph_set_metadata(g, QUANTIZERS_KEY, text)
+        describe(g, entry, groups, members)
+            ? metadata_format(&text, entry)
             : FAIL(TN_ERROR_MEMORY, "out of memory, or a quantized tensor's name is not UTF-8");
+    if (status == TN_OK)
+        status = graph_set_metadata(g, QUANTIZERS_KEY, text);
     mem_free(text);
     json_decref(entry);
     json_decref(groups);
@@ -136,14 +134,9 @@ static tn_status read_group(name_map *notes, region *memory, json_t *group) {
 }
 
 static tn_status read_entry(name_map *notes, region *memory, const json_t *entry) {
-    json_int_t version = json_integer_value(json_object_get(entry, "version"));
-    if (version > FORMAT_VERSION)
-        return FAIL(TN_ERROR_UNSUPPORTED,
-                    "has version %lld, and thinnet %s reads up to %d: use a newer thinnet",
-                    (long long)version, tn_version(), FORMAT_VERSION);
     json_t *groups = json_object_get(entry, "groups");
-    if (version < 1 || (groups && !json_is_array(groups)))
-        return FAIL(TN_ERROR_FORMAT, "must be an object with a \"version\" and a list \"groups\"");
+    if (groups && !json_is_array(groups))
+        return FAIL(TN_ERROR_FORMAT, "\"groups\" must be a list");
     for (size_t i = 0; i < json_array_size(groups); i++) {
         tn_status status = read_group(notes, memory, json_array_get(groups, i));
         if (status != TN_OK)
@@ -156,10 +149,10 @@ tn_status notes_read(name_map *notes, region *memory, const graph *g) {
     const char *text = graph_metadata(g, QUANTIZERS_KEY);
     if (!text)
         return TN_OK;
-    json_error_t error;
-    json_t *entry = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-    tn_status status = entry ? read_entry(notes, memory, entry)
-                             : FAIL(TN_ERROR_FORMAT, "is not JSON: %s", error.text);
+    json_t *entry;
+    tn_status status = metadata_parse(&entry, text, FORMAT_VERSION);
+    if (status == TN_OK)
+        status = read_entry(notes, memory, entry);
     json_decref(entry);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "metadata \"%s\"", QUANTIZERS_KEY);
 }

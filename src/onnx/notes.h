@@ -1,11 +1,9 @@
-/* What Q/DQ pairs cannot say about their quantizers, in a file's metadata. docs/formats.md has the
- * format. */
+/* Writes and reads a note for each quantizer in a file's metadata: what its Q/DQ pair cannot say,
+ * such as the number of bits and whether the range is learned. */
 #ifndef ONNX_NOTES_H
 #define ONNX_NOTES_H
 
 #include "constrain/quantizer.h"
-
-#define QUANTIZERS_KEY "thinnet.quantizers"
 
 typedef struct note {
     tn_quantizer settings; /* The bits, symmetry, kind of range and integers. */

@@ -1,4 +1,4 @@
-/* ONNX files, to and from graphs. */
+/* Reads an ONNX file into a graph, and writes a graph as one. */
 #ifndef ONNX_ONNX_H
 #define ONNX_ONNX_H
 

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "graph/nibbles.h"
-#include "onnx/rewrites.h"
+#include "onnx/opset_rewrites.h"
 #include "query/facts.h"
 
 typedef enum change_kind {

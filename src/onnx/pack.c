@@ -1,5 +1,6 @@
-/* The nodes that rebuild a tensor take some hundreds of bytes, so small tensors that are alike are
- * packed as one, and cut apart afterwards. */
+/* Replaces the initializers of a packed file by the nodes that rebuild them. The nodes that rebuild
+ * a tensor take some hundreds of bytes, so small tensors that are alike are packed as one, and cut
+ * apart afterwards. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* Exporters spell out every default, which is most of a convolution's node. */
+/* Drops from a packed file the attributes that repeat their defaults. Exporters spell them all out,
+ * which is most of a convolution's node. */
 #include <string.h>
 
 #include "base/checked.h"

@@ -1,4 +1,5 @@
-/* Weights that survive pruning have few exponents, so 26 or 27 bits hold each of them exactly. */
+/* Packs floats without loss, in fewer than 32 bits. Weights that survive pruning have few
+ * exponents, so 26 or 27 bits hold each of them exactly. */
 #ifndef ONNX_PACK_FLOATS_H
 #define ONNX_PACK_FLOATS_H
 

@@ -10,7 +10,6 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "graph/nibbles.h"
-#include "onnx/constants.h"
 #include "onnx/names.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
@@ -220,7 +219,7 @@ static tn_status read_model(reader *r, const Onnx__ModelProto *model) {
         TRY(blame_node(r, n, n->inputs, n->input_count));
         TRY(blame_node(r, n, n->outputs, n->output_count));
     }
-    TRY(sort_nodes(r->graph));
+    TRY(graph_sort(r->graph));
     return opset_upgrade(r->graph, opset);
 }
 
@@ -240,10 +239,10 @@ static tn_status complete_outputs(graph *g) {
 
 static tn_status interpret(graph *g) {
     TRY(complete_outputs(g));
-    TRY(graph_unpack(g));
+    TRY(read_packed(g));
     TRY(read_pairs(g));
     TRY(names_restore(g));
-    return tidy_graph(g);
+    return undo_exporters_habits(g);
 }
 
 /* `path` is where external data is looked for, or NULL. The caller frees the graph, even on

@@ -1,5 +1,6 @@
-/* Other tools drop a Relu or Relu6 and let a grid that starts at zero do its work. Whatever then
- * moved, widened or removed that quantizer would take the activation away too. */
+/* Restores the activations that a quantized file only implies. Other tools drop a Relu or Relu6 and
+ * let a grid that starts at zero do its work. Whatever then moved, widened or removed that
+ * quantizer would take the activation away too. */
 #include <math.h>
 
 #include "constrain/quantizer.h"

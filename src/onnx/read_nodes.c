@@ -1,3 +1,4 @@
+/* Reads a file's nodes and their attributes, and inlines the calls of its functions. */
 #include <string.h>
 
 #include "base/memory.h"

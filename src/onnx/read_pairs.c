@@ -4,9 +4,10 @@
 #include "graph/dtype.h"
 #include "graph/nibbles.h"
 #include "ir/builder.h"
-#include "onnx/constants.h"
+#include "onnx/metadata.h"
 #include "onnx/notes.h"
 #include "onnx/reader.h"
+#include "query/constant_folding.h"
 #include "query/editor.h"
 #include "query/grids.h"
 

@@ -48,8 +48,8 @@ tn_status define_edge(edge **out, reader *r, const char *name);
 /* Adds the graph's nodes in the file's order, with calls of the model's functions inlined. */
 tn_status read_nodes(reader *r, const Onnx__ModelProto *model);
 
-/* Puts producers before their consumers, moving as little as it can. Refuses a cycle. */
-tn_status sort_nodes(graph *g);
+/* Rebuilds the tensors of a packed file, and takes its entry out of the metadata. */
+tn_status read_packed(graph *g);
 
 /* Puts quantizers in the place of Q/DQ pairs. Learned ranges have no parameters yet. */
 tn_status read_pairs(graph *g);
@@ -58,6 +58,6 @@ tn_status read_pairs(graph *g);
 tn_status restore_clamps(graph *g);
 
 /* Undoes exporters' habits that would change what trains. thinnet itself merges no tensors. */
-tn_status tidy_graph(graph *g);
+tn_status undo_exporters_habits(graph *g);
 
 #endif

@@ -34,8 +34,8 @@ static double assign_targets(pruner *p) {
     double highest = 0;
     for (size_t i = 0; i < p->chosen.count; i++) {
         parameter *item = items[i];
-        verdict v = {0};
-        verdict_add(&v, item, o);
+        best_matches v = {0};
+        best_matches_add(&v, item, o);
         size_t place = !v.target && o->scope == TN_PRUNE_GLOBAL ? p->pooled++ : i;
         memmove(items + place + 1, items + place, (i - place) * sizeof *items);
         memmove(p->targets + place + 1, p->targets + place, (i - place) * sizeof *p->targets);

@@ -1,6 +1,6 @@
-/* The upgrades that take more than a row of the table in opset.c. */
-#ifndef ONNX_REWRITES_H
-#define ONNX_REWRITES_H
+/* Upgrades the nodes of older opsets for which a row of the table in opset.c is not enough. */
+#ifndef ONNX_OPSET_REWRITES_H
+#define ONNX_OPSET_REWRITES_H
 
 #include "graph/graph.h"
 

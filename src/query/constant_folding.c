@@ -1,14 +1,9 @@
-#include "onnx/constants.h"
+#include "query/constant_folding.h"
 
 #include "base/memory.h"
 #include "graph/nibbles.h"
-#include "onnx/export.h"
 #include "ops/operator.h"
-
-enum {
-    /* A weight of which one in a thousand is left is rebuilt in a few passes over all of it. */
-    WORK_PER_PACKED_ELEMENT = 8192
-};
+#include "query/facts.h"
 
 /* NULL unless it can be worked out. */
 static const op_def *foldable(const node *n) {
@@ -70,25 +65,4 @@ tn_status graph_fold(graph *g, const bool *wanted, double growth) {
     mem_free(uses);
     mem_free(dtypes);
     return status;
-}
-
-tn_status graph_unpack(graph *g) {
-    const char *version = graph_metadata(g, PACKED_KEY);
-    if (!version)
-        return TN_OK;
-    if (strcmp(version, PACKED_VERSION) != 0)
-        return FAIL(
-            TN_ERROR_UNSUPPORTED,
-            "metadata \"%s\" has version %.20s, and thinnet %s reads %s: use a newer thinnet",
-            PACKED_KEY, version, tn_version(), PACKED_VERSION);
-    bool *wanted = mem_alloc(g->edges.count, sizeof *wanted);
-    if (!wanted)
-        return TN_ERROR_MEMORY;
-    FOR_EACH_NODE (n, g)
-        if (node_input(n, 0) && node_first_output(n))
-            wanted[n->outputs[0]->index] = n->inputs[0]->name[0] == PACKED_MARK;
-    tn_status status = graph_fold(g, wanted, WORK_PER_PACKED_ELEMENT);
-    mem_free(wanted);
-    TRY(status);
-    return graph_set_metadata(g, PACKED_KEY, NULL);
 }

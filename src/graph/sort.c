@@ -1,5 +1,7 @@
+/* Sorts the nodes of a graph topologically, by depth-first search. */
+#include "base/error.h"
 #include "base/memory.h"
-#include "onnx/reader.h"
+#include "graph/graph.h"
 
 typedef enum progress {
     UNSEEN,
@@ -72,7 +74,7 @@ static tn_status sort_with(sorter *s, graph *g) {
     return TN_OK;
 }
 
-tn_status sort_nodes(graph *g) {
+tn_status graph_sort(graph *g) {
     size_t count = 0;
     FOR_EACH_NODE (n, g)
         count++;

@@ -1,3 +1,5 @@
+/* Undoes what exporters do to a network's tensors that would change how it trains: it parts those
+ * that were merged for being equal, and makes initializers of weights in Constant nodes. */
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "onnx/reader.h"
@@ -135,7 +137,7 @@ static tn_status tidy_with(tidier *t) {
     return t->may_hide_merges ? unmerge_uniform_tensors(t) : TN_OK;
 }
 
-tn_status tidy_graph(graph *g) {
+tn_status undo_exporters_habits(graph *g) {
     drop_training_modes(g);
     tidier t = {g, graph_count_uses(g), g->edges.count, SMALL_ALLOWANCE,
                 .may_hide_merges = !g->is_own_file};

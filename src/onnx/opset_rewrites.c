@@ -1,4 +1,4 @@
-#include "onnx/rewrites.h"
+#include "onnx/opset_rewrites.h"
 
 #include "graph/dtype.h"
 #include "query/facts.h"
