@@ -1,5 +1,5 @@
-/* A tn_batch: a list of named tensors, which borrows their elements. */
-#include <thinnet/batch.h>
+/* A tn_batch: a list of named tensors, which borrows their elements or has copies of them. */
+#include "graph/batch.h"
 
 #include <string.h>
 
@@ -8,8 +8,10 @@
 #include "graph/shape.h"
 
 typedef struct named_tensor {
+    tn_tensor tensor; /* First, so that its address is the item's. */
     char *name;
-    tn_tensor tensor;
+    char *copy;
+    size_t copy_capacity;
 } named_tensor;
 
 struct tn_batch {
@@ -26,8 +28,10 @@ tn_status tn_batch_new(tn_batch **out) {
 void tn_batch_free(tn_batch *batch) {
     if (!batch)
         return;
-    for (size_t i = 0; i < batch->count; i++)
+    for (size_t i = 0; i < batch->count; i++) {
         mem_free(batch->items[i].name);
+        mem_free(batch->items[i].copy);
+    }
     mem_free(batch->items);
     mem_free(batch);
 }
@@ -70,6 +74,16 @@ tn_status tn_batch_set(tn_batch *batch, const char *name, const tn_tensor *tenso
     if (!item.name)
         return TN_ERROR_MEMORY;
     batch->items[batch->count++] = item;
+    return TN_OK;
+}
+
+tn_status batch_set_copy(tn_batch *batch, const char *name, const tn_tensor *tensor) {
+    TRY(tn_batch_set(batch, name, tensor));
+    named_tensor *item = (named_tensor *)find(batch, name);
+    size_t bytes = tn_shape_count(&tensor->shape) * tn_dtype_size(tensor->dtype);
+    item->tensor.data = NULL;
+    TRY(mem_reserve(&item->copy, &item->copy_capacity, bytes + 1, 1));
+    item->tensor.data = bytes ? memcpy(item->copy, tensor->data, bytes) : item->copy;
     return TN_OK;
 }
 

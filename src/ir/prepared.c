@@ -32,10 +32,13 @@ uint64_t identity_new(void) {
 
 /* Four chains, so that the multiplications overlap. */
 uint64_t identity_of_bytes(const void *data, size_t bytes) {
-    uint64_t chains[4] = {1, 2, 3, 4}, identity = bytes;
-    for (size_t at = 0; at < bytes; at += sizeof chains) {
-        uint64_t words[COUNT_OF(chains)] = {0};
-        memcpy(words, (const char *)data + at, MIN(sizeof words, bytes - at));
+    uint64_t chains[4] = {1, 2, 3, 4}, words[COUNT_OF(chains)], identity = bytes;
+    for (size_t at = 0; at < bytes; at += sizeof words) {
+        if (bytes - at >= sizeof words)
+            memcpy(words, (const char *)data + at, sizeof words);
+        else
+            memcpy(memset(words, 0, sizeof words), (const char *)data + at, bytes - at);
+#pragma GCC unroll 4
         for (size_t i = 0; i < COUNT_OF(chains); i++)
             chains[i] = random_mix(chains[i]) + words[i];
     }

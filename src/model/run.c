@@ -1,5 +1,6 @@
 /* Inference. It changes nothing of the model but its caches, so threads may share one. */
 #include "base/memory.h"
+#include "graph/batch.h"
 #include "model/survey.h"
 
 /* `mode` is a spec without its graph and taps. */
@@ -70,7 +71,7 @@ static tn_status forward(const graph *g, plan_cache *plans, const tn_batch *inpu
     TRY(plan_cache_borrow(&p, plans, inputs));
     tn_status status = plan_forward(p, inputs, 0);
     for (size_t i = 0; i < g->outputs.count && status == TN_OK; i++)
-        status = tn_batch_set(outputs, g->outputs.items[i]->name, plan_tap(p, i));
+        status = batch_set_copy(outputs, g->outputs.items[i]->name, plan_tap(p, i));
     plan_give_back(p);
     return status;
 }

@@ -3,6 +3,10 @@
 
 #include "plan/schedule.h"
 
+enum {
+    MOST_SPARE_BYTES = 64 << 20
+};
+
 static void *address_of(const plan *p, const location *at) {
     switch (at->kind) {
     case IN_ARENA: return p->arena + at->offset;
@@ -77,13 +81,14 @@ static tn_status run_stage(plan *p, stage wanted, gradient_watcher *watch, void 
     return status;
 }
 
-/* Growing it costs a page fault for every page, so inference leaves room for longer inputs. */
+/* A new arena costs a page fault for each page that is used, and nothing for the others. So
+ * inference leaves room for longer inputs. */
 static tn_status reserve_arena(plan *p) {
     size_t bytes = p->schedule->arena_bytes;
     if (p->arena && p->arena_bytes >= bytes)
         return TN_OK;
-    if (p->arena && !p->schedule->spec->training)
-        bytes = MAX(bytes, p->arena_bytes + p->arena_bytes / 2);
+    if (!p->schedule->spec->training)
+        bytes += MIN(3 * bytes, (size_t)MOST_SPARE_BYTES);
     p->backend->release(p->backend, p->arena);
     p->arena = p->backend->allocate(p->backend, bytes);
     p->arena_bytes = bytes;

@@ -1,0 +1,10 @@
+/* A batch that owns the elements of its tensors. */
+#ifndef GRAPH_BATCH_H
+#define GRAPH_BATCH_H
+
+#include <thinnet/batch.h>
+
+/* As tn_batch_set(), with a copy of the elements. Its memory serves the next copy of that name. */
+tn_status batch_set_copy(tn_batch *batch, const char *name, const tn_tensor *tensor);
+
+#endif
