@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import numpy as np
+import onnxruntime
 import pytest
 from binding import ROOT
 
 import thinnet as tn
-from thinnet import _claims, _native
+from thinnet import _claims, _native, _network
 
 LAYERS = "dense:64,bn,relu,dense:32,relu,dense:4"
 CONTEXT = tn.Context(threads=1)
@@ -354,3 +355,38 @@ def test_lent_memory_cannot_be_read_without_a_claim():
     model = fresh()
     with pytest.raises(AssertionError, match="inside a claim"):
         _native.lib.tn_model_input(model._handle, 0)
+
+
+def test_four_threads_get_onnx_runtimes_answers_and_the_bytes_of_one(start, tmp_path):
+    model = fresh()
+    tn.prune(model, 0.9)
+    model.save(tmp_path / "net.onnx")
+    runtime = onnxruntime.InferenceSession(tmp_path / "net.onnx")
+    inputs = [X[i : i + 1 + i % 7] for i in range(100)]
+    expected = [model(x) for x in inputs]
+    for x, y in zip(inputs, expected, strict=True):
+        np.testing.assert_allclose(y, runtime.run(None, {model.inputs[0].name: x})[0], atol=1e-5)
+
+    def answer(run):
+        return [run(x).tobytes() for x in inputs * 3]
+
+    ways = model, model, lambda x: tn.predict(model, x), lambda x: tn.predict(model, [x])
+    for answers in [start(answer, way) for way in ways]:
+        assert answers.result(LIMIT) == [y.tobytes() for y in expected * 3]
+
+
+@pytest.mark.parametrize(
+    "run", [lambda model, x: model(x), lambda model, x: tn.predict(model, [x])]
+)
+def test_runs_overlap(run, start, monkeypatch):
+    """No thread copies its outputs until all four have run."""
+    model, inputs, all_four = fresh(), np.split(X, 4), threading.Barrier(4)
+    expected, copy_batch = [model(x) for x in inputs], _network.copy_batch
+
+    def copy_late(batch):
+        all_four.wait(LIMIT)
+        return copy_batch(batch)
+
+    monkeypatch.setattr(_network, "copy_batch", copy_late)
+    answers = [start(run, model, x) for x in inputs]
+    np.testing.assert_array_equal([answer.result(LIMIT) for answer in answers], expected)
