@@ -3,7 +3,9 @@
 file(GLOB fuzz_support CONFIGURE_DEPENDS tests/fuzz/support/*.c)
 if(THINNET_FUZZ)
   list(FILTER fuzz_support EXCLUDE REGEX "/replay\\.c$")
-  target_compile_options(thinnet_common PRIVATE -fsanitize=fuzzer-no-link)
+  foreach(part IN LISTS parts)
+    target_compile_options(${part} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
   # Counting the kernels' branches would slow the targets down, and lead them away from the parsers.
   file(GLOB_RECURSE kernels src/cpu/*.c)
   set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)

@@ -23,6 +23,13 @@ list(JOIN private_libraries " " private_flags)
 configure_file(cmake/thinnet.pc.in thinnet.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/thinnet.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
+if(TARGET thinnet_core)
+  install(TARGETS thinnet_core thinnet_core_static EXPORT thinnet
+          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  configure_file(cmake/thinnet-core.pc.in thinnet-core.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/thinnet-core.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()
+
 if(NOT CMAKE_CROSSCOMPILING AND NOT THINNET_SANITIZE)
   add_custom_command(
     OUTPUT thinnet.1

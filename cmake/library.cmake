@@ -12,18 +12,17 @@ target_include_directories(thinnet_internals SYSTEM INTERFACE ${generated})
 target_compile_definitions(thinnet_internals INTERFACE THINNET_VERSION="${PROJECT_VERSION}")
 target_link_libraries(thinnet_internals INTERFACE thinnet_dependencies)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.c)
 # An optional part is a folder, whose absent.c refuses what the rest would do.
 macro(choose_part folder wanted)
-  set(stand_in ${PROJECT_SOURCE_DIR}/src/${folder}/absent.c)
+  set(stand_in src/${folder}/absent.c)
   if(${wanted})
     list(REMOVE_ITEM sources ${stand_in})
   else()
-    list(FILTER sources EXCLUDE REGEX "/src/${folder}/[^/]+$")
+    list(FILTER sources EXCLUDE REGEX "^src/${folder}/[^/]+$")
     list(APPEND sources ${stand_in})
   endif()
 endmacro()
-choose_part(cpu/dnnl ON)
 choose_part(data/photo THINNET_PHOTOS)
 choose_part(data/table THINNET_CSV)
 
@@ -31,17 +30,34 @@ set(isa_sources ${sources})
 list(FILTER sources EXCLUDE REGEX "\\.isa\\.c$")
 list(FILTER isa_sources INCLUDE REGEX "\\.isa\\.c$")
 
-# The library hides these, so the command line links them too.
-set(text_files "/src/(text/[^/]+|base/plain_text\\.c)$")
-set(text_sources ${sources})
-list(FILTER text_sources INCLUDE REGEX ${text_files})
-list(FILTER sources EXCLUDE REGEX ${text_files})
-add_library(thinnet_text OBJECT ${text_sources})
-target_link_libraries(thinnet_text PRIVATE thinnet_internals)
+# Each source is compiled once, in the first part whose pattern matches its path under src/.
+# `group` names the list that gains the part's objects.
+macro(add_part name group pattern)
+  set(own ${sources})
+  list(FILTER own INCLUDE REGEX "^src/(${pattern})")
+  list(REMOVE_ITEM sources ${own})
+  add_library(thinnet_${name} OBJECT ${own} ${ARGN})
+  target_link_libraries(thinnet_${name} PRIVATE thinnet_internals)
+  list(APPEND ${group} $<TARGET_OBJECTS:thinnet_${name}>)
+  list(APPEND parts thinnet_${name})
+endmacro()
 
-add_library(thinnet_common OBJECT ${sources} ${generated}/schema.pb-c.c)
-target_link_libraries(thinnet_common PRIVATE thinnet_internals)
-set(objects $<TARGET_OBJECTS:thinnet_common> $<TARGET_OBJECTS:thinnet_text>)
+# The engine runs a graph. With the stand-in for oneDNN it needs nothing but libc and libm.
+add_part(no_onednn stand_in_objects "cpu/dnnl/absent")
+add_part(onednn other_objects "cpu/dnnl/")
+add_part(system loading_objects "base/(context|group|launcher|shared_file|atomic_file|file_lock)")
+add_part(engine engine_objects "(base|graph|ir|ops|backend|cpu|constrain|query|plan)/")
+# With these, it loads a model from a file.
+add_part(text loading_objects "text/")
+add_part(onnx loading_objects "onnx/" ${generated}/schema.pb-c.c)
+add_part(model loading_objects "model/")
+add_part(workflows other_objects ".")
+list(REMOVE_ITEM parts thinnet_no_onednn)
+
+# The inference core takes only some of the functions in these.
+foreach(part system text onnx model)
+  target_compile_options(thinnet_${part} PRIVATE -ffunction-sections -fdata-sections)
+endforeach()
 
 # See src/cpu/isa.h. `kinds` matches the end of the files' names, before .isa.c.
 function(add_instruction_set name kinds)
@@ -54,7 +70,7 @@ function(add_instruction_set name kinds)
   target_compile_definitions(thinnet_${name} PRIVATE ISA=${name})
   target_compile_options(thinnet_${name} PRIVATE
     -ffp-contract=fast -fno-math-errno -Wno-psabi ${ARGN})
-  set(objects ${objects} $<TARGET_OBJECTS:thinnet_${name}> PARENT_SCOPE)
+  set(engine_objects ${engine_objects} $<TARGET_OBJECTS:thinnet_${name}> PARENT_SCOPE)
 endfunction()
 
 add_instruction_set(portable "")
@@ -72,6 +88,7 @@ endif()
 list(FILTER isa_sources INCLUDE REGEX "/cpu/integer/")
 set_source_files_properties(${isa_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
+set(objects ${engine_objects} ${loading_objects} ${other_objects})
 add_library(thinnet_shared SHARED ${objects})
 set_target_properties(thinnet_shared PROPERTIES
   OUTPUT_NAME thinnet VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -32,17 +32,26 @@ if(TARGET test_allocation)
   endforeach()
 endif()
 
+# This fails to link if the engine needs the reader, or any library but libc and libm.
+if(TARGET thinnet_core)
+  add_library(test_engine_alone MODULE ${engine_objects} ${stand_in_objects})
+  target_link_libraries(test_engine_alone PRIVATE ${libc_and_libm})
+  target_link_options(test_engine_alone PRIVATE LINKER:-z,defs)
+endif()
+
 # ThreadSanitizer needs a build of its own. This one is quick: it is not optimized, and of the
 # kernels it compiles only the portable ones, which scripts/check-threads then selects.
 if(TARGET test_threads AND NOT THINNET_SANITIZE)
+  set(sanitized ${parts} thinnet_portable)
   set(other_kernels ${objects})
-  list(FILTER other_kernels EXCLUDE REGEX "thinnet_(common|portable)")
+  list(JOIN sanitized "|" pattern)
+  list(FILTER other_kernels EXCLUDE REGEX ":(${pattern})>")
+  list(TRANSFORM sanitized REPLACE ".+" "$<TARGET_PROPERTY:\\0,SOURCES>")
   add_executable(test_threads_sanitized EXCLUDE_FROM_ALL tests/c/test_threads.c ${jobs}
-    $<TARGET_PROPERTY:thinnet_common,SOURCES> $<TARGET_PROPERTY:thinnet_portable,SOURCES>
-    ${other_kernels})
+    ${sanitized} ${other_kernels})
   # Keeps the linters, which read compile_commands.json, from doing each file twice.
   set_target_properties(test_threads_sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  add_dependencies(test_threads_sanitized thinnet_common)
+  add_dependencies(test_threads_sanitized thinnet_onnx)
   target_include_directories(test_threads_sanitized PRIVATE tests/c)
   target_compile_definitions(test_threads_sanitized PRIVATE ISA=portable)
   target_compile_options(test_threads_sanitized PRIVATE -fsanitize=thread -O0 -w)

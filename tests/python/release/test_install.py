@@ -20,12 +20,27 @@ int main(void) {
     printf("%d", (int)tn_model_parameter_count(model));
 }
 """
+CORE_PROGRAM = """
+#include <stdio.h>
+#include <thinnet/thinnet.h>
+int main(void) {
+    tn_context *context;
+    tn_model *model;
+    if (tn_context_new(&context, NULL) || !tn_model_load_memory(&model, context, "<html>", 6))
+        return 1;
+    puts(tn_last_error());
+}
+"""
 PROJECT = """
 cmake_minimum_required(VERSION 3.18)
 project(user C)
 find_package(thinnet 0.1 REQUIRED)
 foreach(kind thinnet static)
   add_executable(with_${kind} main.c)
+  target_link_libraries(with_${kind} thinnet::${kind})
+endforeach()
+foreach(kind core core_static)
+  add_executable(with_${kind} core.c)
   target_link_libraries(with_${kind} thinnet::${kind})
 endforeach()
 """
@@ -43,6 +58,7 @@ def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
     run("cmake", "--install", BUILD, "--prefix", folder)
     (folder / "main.c").write_text(PROGRAM)
+    (folder / "core.c").write_text(CORE_PROGRAM)
     return folder
 
 
@@ -54,11 +70,20 @@ def test_pkg_config(prefix, tmp_path, compiler):
     assert run(tmp_path / "a", LD_LIBRARY_PATH=str(description.parents[1])) == "6"
 
 
+def test_pkg_config_of_the_core(prefix, tmp_path):
+    (description,) = prefix.rglob("thinnet-core.pc")
+    flags = run("pkg-config", "--cflags", "--libs", description).split()
+    run("cc", prefix / "core.c", *flags, "-o", tmp_path / "a")
+    assert "web page" in run(tmp_path / "a", LD_LIBRARY_PATH=str(description.parents[1]))
+
+
 def test_find_package(prefix, tmp_path):
     (prefix / "CMakeLists.txt").write_text(PROJECT)
     run("cmake", "-S", prefix, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path)
     assert run(tmp_path / "with_thinnet") == run(tmp_path / "with_static") == "6"
+    assert "web page" in run(tmp_path / "with_core")
+    assert "web page" in run(tmp_path / "with_core_static")
 
 
 def test_the_man_page_has_every_flag(prefix):
