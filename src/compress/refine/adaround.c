@@ -19,7 +19,7 @@ enum {
 
 typedef struct layer_job {
     rounding_problem problem;
-    size_t capacity;          /* In patches. */
+    size_t capacity, drawn;   /* In patches. */
     uint64_t available, seen; /* Output pixels in all the samples, and in those so far. */
     uint64_t key;
     double pass_work; /* Multiply-adds, for all samples, up to and with this layer. */
@@ -34,6 +34,7 @@ typedef struct rounder {
     /* The jobs of the current pass are [done, end). */
     size_t end;
     collector *quantized_inputs, *float_inputs;
+    activation_cache quantized_cache, float_cache;
 } rounder;
 
 /* Of a patch, with its float twin if it has one, and its targets. */
@@ -83,13 +84,18 @@ static size_t layers_per_pass(const rounder *a) {
     return (size_t)fmin(ceil(passes / learning), (double)a->count);
 }
 
+static size_t pass_bytes(const rounder *a, size_t first, size_t end) {
+    size_t bytes = 0;
+    for (size_t i = first; i < end; i++)
+        bytes += a->jobs[i].capacity * patch_bytes(a->jobs[i].problem.layer, i == first);
+    return bytes;
+}
+
 static size_t end_of_pass(const rounder *a, size_t first, size_t most) {
-    size_t end = first, bytes = 0;
-    for (; end < MIN(a->count, first + most); end++) {
-        bytes += a->jobs[end].capacity * patch_bytes(a->jobs[end].problem.layer, end == first);
-        if (end > first && bytes > a->r->options.memory_bytes)
-            break;
-    }
+    size_t end = first + 1;
+    while (end < MIN(a->count, first + most) &&
+           pass_bytes(a, first, end + 1) <= a->r->options.memory_bytes)
+        end++;
     return end;
 }
 
@@ -100,18 +106,25 @@ static uint64_t pixel_to_take(const layer_job *job, size_t patch) {
     return first + random_below(~job->key, patch, length + (patch < longer));
 }
 
-/* `quantized` may be NULL. */
-static void take_patches(layer_job *job, const tn_tensor *exact, const tn_tensor *quantized) {
+/* `quantized` may be NULL. Samples that have another number of rows than the layer's table, as
+ * sentences do, keep their share of the patches, but give no row twice. */
+static void take_patches(layer_job *job, size_t samples, const tn_tensor *exact,
+                         const tn_tensor *quantized) {
     rounding_problem *p = &job->problem;
     const weight_layer *l = p->layer;
     uint64_t images = tn_shape_count(&exact->shape) / (uint64_t)(l->inputs * l->pixels_in);
+    uint64_t rows = images * (uint64_t)l->pixels_out, expected = samples * (uint64_t)l->rows;
     uint64_t first = job->seen;
-    job->seen += images * (uint64_t)l->pixels_out;
-    for (; p->count < job->capacity && pixel_to_take(job, p->count) < job->seen; p->count++) {
-        int64_t pixel = (int64_t)(pixel_to_take(job, p->count) - first);
-        layer_copy_row(l, exact, pixel, p->float_patches + p->count * patch_size(l));
+    job->seen += expected;
+    int64_t last = -1;
+    for (; job->drawn < job->capacity && pixel_to_take(job, job->drawn) < job->seen; job->drawn++) {
+        int64_t row = (int64_t)((pixel_to_take(job, job->drawn) - first) * rows / expected);
+        if (row == last || !rows)
+            continue;
+        layer_copy_row(l, exact, last = row, p->float_patches + p->count * patch_size(l));
         if (quantized)
-            layer_copy_row(l, quantized, pixel, p->patches + p->count * patch_size(l));
+            layer_copy_row(l, quantized, row, p->patches + p->count * patch_size(l));
+        p->count++;
     }
 }
 
@@ -121,7 +134,8 @@ static tn_status take_batch(const tn_batch *batch, void *payload) {
     TRY(collector_run(&exact, a->float_inputs, batch));
     TRY(collector_run(&quantized, a->quantized_inputs, batch));
     for (size_t i = 0; i < a->end - a->done; i++)
-        take_patches(&a->jobs[a->done + i], &exact[i], i ? NULL : quantized);
+        take_patches(&a->jobs[a->done + i], batch_samples(a->model, batch), &exact[i],
+                     i ? NULL : quantized);
     return TN_OK;
 }
 
@@ -135,14 +149,23 @@ static tn_status make_room(layer_job *job, bool with_twin) {
     return TN_OK;
 }
 
+/* The next pass can start at the first layer of this one, as nothing ahead of that will change. */
+static tn_status watch_from(collector **out, activation_cache *cache, const tn_model *model,
+                            const weight_layer *first, const tap *taps, size_t count) {
+    const edge *weight = graph_find_edge(model->graph, first->weights->info.name);
+    TRY(activation_cache_begin_pass(cache, model->graph, &weight, 1));
+    return collector_new_cached(out, model, taps, count, cache);
+}
+
 static tn_status watch_inputs(rounder *a, tap *taps) {
     for (size_t i = a->done; i < a->end; i++) {
         taps[i - a->done].edge = a->jobs[i].problem.layer->input;
         TRY(make_room(&a->jobs[i], i == a->done));
     }
-    TRY(collector_new(&a->float_inputs, a->twin, taps, a->end - a->done));
+    const weight_layer *l = a->jobs[a->done].problem.layer;
+    TRY(watch_from(&a->float_inputs, &a->float_cache, a->twin, l, taps, a->end - a->done));
     tap first = {.edge = graph_find_edge(a->model->graph, taps[0].edge->name)};
-    return collector_new(&a->quantized_inputs, a->model, &first, 1);
+    return watch_from(&a->quantized_inputs, &a->quantized_cache, a->model, l, &first, 1);
 }
 
 static tn_status collect(rounder *a) {
@@ -175,8 +198,13 @@ static tn_status round_layer(rounder *a, layer_job *job) {
 static tn_status round_all(rounder *a) {
     size_t most = layers_per_pass(a);
     double total = 0;
-    for (size_t first = 0; first < a->count; first = end_of_pass(a, first, most))
-        total += pass_work(a, first, end_of_pass(a, first, most));
+    size_t memory = a->r->options.memory_bytes, spare = memory;
+    for (size_t first = 0, end; first < a->count; first = end) {
+        end = end_of_pass(a, first, most);
+        total += pass_work(a, first, end);
+        spare = MIN(spare, memory - MIN(pass_bytes(a, first, end), memory));
+    }
+    a->float_cache.batches.most_bytes = a->quantized_cache.batches.most_bytes = spare / 2;
     for (size_t i = 0; i < a->count; i++)
         total += learning_work(a, &a->jobs[i]);
     for (; a->done < a->count; a->done++) {
@@ -232,6 +260,8 @@ tn_status tn_model_adaround(tn_model *model, tn_loader *loader, const tn_refine_
     for (size_t i = 0; i < a.count; i++)
         mem_free(a.jobs[i].problem.float_patches);
     mem_free(a.jobs);
+    activation_cache_release(&a.float_cache);
+    activation_cache_release(&a.quantized_cache);
     map_close(&a.map);
     tn_model_free(a.twin);
     if (layers)

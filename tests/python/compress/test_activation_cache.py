@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from binding import Model
 from onnx_files import normal, parse
-from refining import loader_of, quantize, sensitivity
+from refining import loader_of, quantize, refine, sensitivity
 
 # The shortcut and the shape cross several cuts, and `tied` is read again at the end.
 GRAPH = """(float[n,4,6,6] x) => (float[n,4] y, float[n,8,6,6] early) {
@@ -44,3 +44,16 @@ def test_sensitivity(memory, leave_out):
 
     assert len(ratios(0)) > 6
     assert ratios(memory) == pytest.approx(ratios(0), abs=0.01)
+
+
+def test_adaround():
+    """A file that fixes its batch size gets no cache."""
+
+    def rounded(batch):
+        graph = GRAPH.replace("[n,", f"[{batch},")
+        model = Model(parse(graph, rest=np.int64([-1]), **WEIGHTS), threads=1)
+        loader = loader_of(model, normal(64, 4, 6, 6), batch=16)
+        assert refine("adaround", quantize(model, weight_bits=3), loader, iterations=50) == 6
+        return np.concatenate([model.values(name).ravel() for name in WEIGHTS])
+
+    np.testing.assert_array_equal(rounded("n"), rounded(16))
