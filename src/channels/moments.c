@@ -1,4 +1,7 @@
-/* The worth of channels, from data. With S the second moments of a layer's input channels, keeping
+/* Ranks channels by greedy forward selection on their second moments, and refits the weights that
+ * read them by least squares.
+ *
+ * With S the second moments of a layer's input channels, keeping
  * channel c explains S[j][c]^2 / S[c][c] of each channel j. Picking the best one and taking out
  * what it explains, again and again, ranks them all; the same elimination gives the mixture of the
  * kept ones that best stands in for each other one. */

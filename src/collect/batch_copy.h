@@ -1,4 +1,4 @@
-/* Copies of batches, which own their elements. */
+/* A copy of one or more batches, which owns its elements. */
 #ifndef COLLECT_BATCH_COPY_H
 #define COLLECT_BATCH_COPY_H
 

@@ -110,7 +110,7 @@ static void start_filling(tn_loader *loader, position place) {
         s->rows[i] = locate(loader, loader->order ? loader->order[first + i]
                                                   : stored_number(loader, first + i));
     loader->ahead = s;
-    crew_start(loader->crew, s, s->row_count);
+    worker_pool_start(loader->workers, s, s->row_count);
 }
 
 /* Fills the next batch, and sets the threads to the one after it. */
@@ -119,10 +119,10 @@ static void advance(tn_loader *loader, bool whole) {
     place.part = whole ? place.part : (size_t)loader->context->ranks.rank;
     if (!loader->ahead || loader->ahead->place.epoch != place.epoch ||
         loader->ahead->place.batch != place.batch || loader->ahead->place.part != place.part) {
-        crew_abandon(loader->crew);
+        worker_pool_abandon(loader->workers);
         start_filling(loader, place);
     }
-    crew_finish(loader->crew);
+    worker_pool_finish(loader->workers);
     loader->shown = loader->ahead;
     loader->ahead = NULL;
     loader->next.part = place.part + 1;
@@ -273,7 +273,7 @@ static tn_status make_workers(tn_loader *loader) {
     TRY(make_slot(loader, &loader->slots[0]));
     if (loader->threads)
         TRY(make_slot(loader, &loader->slots[1]));
-    return crew_new(&loader->crew, loader->threads, fill_row);
+    return worker_pool_new(&loader->workers, loader->threads, fill_row);
 }
 
 tn_status batches_start(tn_loader *loader) {
@@ -293,7 +293,7 @@ tn_status batches_start(tn_loader *loader) {
 }
 
 void batches_release(tn_loader *loader) {
-    crew_free(loader->crew);
+    worker_pool_free(loader->workers);
     for (size_t i = 0; i < COUNT_OF(loader->slots); i++)
         clear_slot(&loader->slots[i]);
     for (size_t worker = 0; loader->scratch && worker <= loader->threads; worker++)

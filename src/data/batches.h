@@ -3,8 +3,8 @@
 #define DATA_BATCHES_H
 
 #include "data/binding.h"
-#include "data/crew.h"
 #include "data/preprocess.h"
+#include "data/worker_pool.h"
 
 typedef struct position {
     uint64_t epoch;
@@ -48,7 +48,7 @@ struct tn_loader {
     uint64_t order_epoch;
     position next;
 
-    crew *crew;
+    worker_pool *workers;
     size_t threads;
     feed_scratch *scratch; /* By worker. */
     slot slots[2];         /* The second is only used with threads. */

@@ -1,3 +1,4 @@
+/* Chooses the array or the photos for each of a model's inputs, and how they are converted. */
 #include <math.h>
 #include <stdio.h>
 
@@ -67,8 +68,8 @@ static tn_status wanted_shape(const binder *b, const tn_port *port, tn_shape *wa
 static tn_status bind_photos(const binder *b, const source *s, const tn_shape *wanted, feed *f) {
     const tn_preprocess *p = b->preprocess;
     f->stored_dtype = TN_UINT8;
-    if (fit_photo(p->height ? p->height : DEFAULT_PHOTO_SIDE,
-                  p->width ? p->width : DEFAULT_PHOTO_SIDE, wanted, &f->fit))
+    if (match_photo(p->height ? p->height : DEFAULT_PHOTO_SIDE,
+                    p->width ? p->width : DEFAULT_PHOTO_SIDE, wanted, &f->fit))
         return TN_OK;
     return FAIL(TN_ERROR_MISMATCH,
                 "%s: photos do not fit the model's input \"%s\", whose samples of %s are not "
@@ -84,10 +85,10 @@ static tn_status bind_array(const binder *b, const source *s, const tn_shape *wa
     if (f->array->problem)
         return source_check_array(s, f->array);
     f->stored_dtype = f->array->tensor.dtype;
-    if (fit_array(&stored, wanted, &f->fit))
+    if (match_array(&stored, wanted, &f->fit))
         return source_check_array(s, f->array);
     if (b->dataset->unlabelled && whole->rank < TN_MAX_RANK && tn_shape_count(whole) &&
-        fit_array(whole, wanted, &f->fit)) {
+        match_array(whole, wanted, &f->fit)) {
         *samples = 1;
         return TN_OK;
     }

@@ -1,3 +1,4 @@
+/* Chooses the arrays that are a model's labels and targets, and how they are converted. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -115,7 +116,7 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
     f->count = tn_shape_count(&f->fit.shape);
     tn_shape stored = f->fit.shape, wanted = sample_shape_of(&output->shape);
     for (const feed *input = bound->feeds; input->kind == FEED_INPUT && !f->guide; input++)
-        if (fit_map(&stored, &input->fit.image, &wanted, &f->fit))
+        if (match_map(&stored, &input->fit.image, &wanted, &f->fit))
             f->guide = input;
     return f->guide ? scale_masks(b, bound, output, f) : TN_OK;
 }

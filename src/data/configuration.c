@@ -8,8 +8,8 @@
 
 #include "base/checked.h"
 #include "base/path.h"
-#include "data/fit.h"
 #include "data/preprocess.h"
+#include "data/shape_match.h"
 #include "graph/dtype.h"
 #include "model/model.h"
 
@@ -130,8 +130,8 @@ static image_form input_form(const tn_model *model, int height, int width) {
     if (tn_model_input_count(model) != 1 || input->shape.rank != 4 || !dtype_is_float(input->dtype))
         return (image_form){0};
     tn_shape sample = sample_shape_of(&input->shape);
-    sample_fit fit;
-    return fit_photo(MAX(height, 1), MAX(width, 1), &sample, &fit) ? fit.image : (image_form){0};
+    shape_match fit;
+    return match_photo(MAX(height, 1), MAX(width, 1), &sample, &fit) ? fit.image : (image_form){0};
 }
 
 static void read_timm_size(const json_t *size, tn_preprocess *p) {

@@ -3,8 +3,8 @@
 #define DATA_FEED_H
 
 #include "data/classes.h"
-#include "data/fit.h"
 #include "data/photo/photo.h"
+#include "data/shape_match.h"
 #include "data/source.h"
 
 typedef enum feed_kind {
@@ -31,7 +31,7 @@ typedef struct feed {
     const stored_array *array; /* NULL for photos. */
     tn_dtype stored_dtype;
     bool holds_pixels; /* Photos, uint8, or other whole numbers that look like those. */
-    sample_fit fit;
+    shape_match fit;
     size_t count; /* Elements in a sample. */
     channel_affine affine;
     const int64_t *class_of_word;

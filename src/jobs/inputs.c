@@ -8,39 +8,39 @@
 
 /* A job that only measures checks the labels that it scores by. It reads another split only to
  * choose the preprocessing. */
-static tn_status look_at_data(first_look *look, tn_job *job, const char *configuration) {
+static tn_status look_at_data(data_survey *survey, tn_job *job, const char *configuration) {
     tn_split choices = fitted_split(job);
     if (!split_size(job, choices)) /* It is the caller's loader. */
         choices = tn_dataset_eval_split(&job->data);
     tn_split checked = job_only_runs(job) ? tn_dataset_eval_split(&job->data) : choices;
-    TRY(first_look_take(look, job, checked));
-    TRY(settle_preprocessing(look, configuration, choices));
-    return check_labels(look);
+    TRY(data_survey_take(survey, job, checked));
+    TRY(settle_preprocessing(survey, configuration, choices));
+    return check_labels(survey);
 }
 
-static tn_status settle(first_look *look, tn_job *job) {
+static tn_status settle(data_survey *survey, tn_job *job) {
     char configuration[PATH_MAX] = "";
     if (!job->options.data) {
-        TRY(first_look_take(look, job, TN_SPLIT_TRAIN));
-        TRY(check_labels(look));
+        TRY(data_survey_take(survey, job, TN_SPLIT_TRAIN));
+        TRY(check_labels(survey));
     } else {
         if (!job->is_prescribed)
             TRY(preprocess_from_configuration(job->model, job->model->label, configuration));
-        TRY(look_at_data(look, job, configuration));
+        TRY(look_at_data(survey, job, configuration));
     }
-    job->drawn = look->drawn;
+    job->drawn = survey->drawn;
     if (job_only_runs(job))
         return TN_OK;
-    TRY(tn_model_remember_names(job->model, look->loader));
-    return job->trains ? remember_plain_values(look) : TN_OK;
+    TRY(tn_model_remember_names(job->model, survey->loader));
+    return job->trains ? remember_plain_values(survey) : TN_OK;
 }
 
 tn_status settle_inputs(tn_job *job) {
     if (!job->options.data && !(job->options.training && job->trains))
         return TN_OK;
-    first_look look = {0};
-    tn_status status = settle(&look, job);
-    first_look_release(&look);
+    data_survey survey = {0};
+    tn_status status = settle(&survey, job);
+    data_survey_release(&survey);
     model_rest(job->model);
     return status;
 }

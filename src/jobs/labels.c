@@ -33,32 +33,32 @@ typedef enum verdict {
 } verdict;
 
 typedef struct check {
-    first_look *look;
+    data_survey *survey;
     tn_job *job;
     grades grades;
     found_order order;
     region memory;
 } check;
 
-static bool may_have_new_head(const first_look *look) {
-    return look->drawn.all || (look->drawn.last && look->job->trains);
+static bool may_have_new_head(const data_survey *survey) {
+    return survey->drawn.all || (survey->drawn.last && survey->job->trains);
 }
 
-bool classes_may_be_foreign(const first_look *look) {
-    const tn_job *job = look->job;
+bool classes_may_be_foreign(const data_survey *survey) {
+    const tn_job *job = survey->job;
     if (job->kind == JOB_TRAIN || job->kind == JOB_LOTTERY || job->kind == JOB_EVALUATE ||
-        !look->has_one_class || may_have_new_head(look) ||
-        !loader_classes_are_guessed(look->loader))
+        !survey->has_one_class || may_have_new_head(survey) ||
+        !loader_classes_are_guessed(survey->loader))
         return false;
-    return class_count(look) < look->width || model_has_classes(job->model);
+    return class_count(survey) < survey->width || model_has_classes(job->model);
 }
 
-static size_t samples_wanted(const first_look *look) {
-    size_t classes = look->has_one_class ? class_count(look) : 0;
-    size_t cheap = affordable_samples(look, BUDGET / 10, FEWEST_SAMPLES, USUAL_SAMPLES);
-    size_t most = affordable_samples(look, look->job->trains ? TRAINING_BUDGET : BUDGET,
+static size_t samples_wanted(const data_survey *survey) {
+    size_t classes = survey->has_one_class ? class_count(survey) : 0;
+    size_t cheap = affordable_samples(survey, BUDGET / 10, FEWEST_SAMPLES, USUAL_SAMPLES);
+    size_t most = affordable_samples(survey, survey->job->trains ? TRAINING_BUDGET : BUDGET,
                                      FEWEST_SAMPLES, MOST_SAMPLES);
-    return look->drawn.all ? cheap : MIN(MAX(cheap, SAMPLES_OF_CLASS * classes), most);
+    return survey->drawn.all ? cheap : MIN(MAX(cheap, SAMPLES_OF_CLASS * classes), most);
 }
 
 static bool has_seen_enough(const check *c) {
@@ -66,24 +66,24 @@ static bool has_seen_enough(const check *c) {
     double rows = g->rows + g->tags[0] + g->tags[1] + g->columns->count;
     return (g->count >= FEWEST_SAMPLES && rows >= ENOUGH_ROWS) || !c->job->options.data ||
            (is_hurried(c->job) &&
-            (g->count >= FEWEST_SAMPLES / 2 || grades_show_training(g, &c->look->drawn)));
+            (g->count >= FEWEST_SAMPLES / 2 || grades_show_training(g, &c->survey->drawn)));
 }
 
 static tn_status grade_batch(sample_pass *pass, void *payload) {
     check *c = payload;
-    const output *graded = c->look->graded;
+    const output *graded = c->survey->graded;
     const tn_batch *results;
     TRY(tn_model_run_as_runtime(c->job->model, pass->batch, &results));
     answers a = {pass->batch, results, results, pass->count};
     tn_status status = grades_add(&c->grades, graded, &a);
     if (status != TN_OK)
         return FAIL_WITHIN(status, "%s: the output \"%s\"", c->job->name, graded->name);
-    pass->stop = c->grades.count >= samples_wanted(c->look) || has_seen_enough(c);
+    pass->stop = c->grades.count >= samples_wanted(c->survey) || has_seen_enough(c);
     return TN_OK;
 }
 
 static bool is_beyond_luck(const check *c) {
-    const drawn_layers *drawn = &c->look->drawn;
+    const drawn_layers *drawn = &c->survey->drawn;
     if (!drawn->last)
         return true;
     double sureness = 0;
@@ -94,19 +94,19 @@ static bool is_beyond_luck(const check *c) {
 }
 
 static verdict verdict_of(const check *c) {
-    const first_look *look = c->look;
-    bool fits = grades_show_training(&c->grades, &look->drawn);
-    if (c->order.label_of_output && is_beyond_luck(c) && has_most_classes(look))
+    const data_survey *survey = c->survey;
+    bool fits = grades_show_training(&c->grades, &survey->drawn);
+    if (c->order.label_of_output && is_beyond_luck(c) && has_most_classes(survey))
         return LABELS_PERMUTED;
-    return fits ? LABELS_FIT : classes_may_be_foreign(look) ? LABELS_FOREIGN : LABELS_UNKNOWN;
+    return fits ? LABELS_FIT : classes_may_be_foreign(survey) ? LABELS_FOREIGN : LABELS_UNKNOWN;
 }
 
 /* As the data writes it. An output that has no folder goes by its number. */
 static phrase label_text(const check *c, size_t label) {
-    const tn_classes *classes = tn_loader_classes(c->look->loader);
-    if (label < classes->count && loader_labels_are_names(c->look->loader))
+    const tn_classes *classes = tn_loader_classes(c->survey->loader);
+    if (label < classes->count && loader_labels_are_names(c->survey->loader))
         return phrase_format("%s", classes->names[label]);
-    return phrase_format(loader_classes_are_guessed(c->look->loader) ? "other%zu" : "%zu", label);
+    return phrase_format(loader_classes_are_guessed(c->survey->loader) ? "other%zu" : "%zu", label);
 }
 
 /* For a shell, and for the flag's own reading of commas. */
@@ -141,7 +141,7 @@ static void add_advice(text_buffer *text, const check *c) {
             if (labels[place] != place)
                 buffer_add(text, " output %zu has the label %zu;", place, labels[place]);
         buffer_add(text, " rare classes may differ.");
-    } else if (loader_has_class_labels(c->look->loader)) {
+    } else if (loader_has_class_labels(c->survey->loader)) {
         buffer_add(text, "Give the order of its outputs with ");
         add_order(text, c);
         buffer_add(text, "\n  In Python, set model.classes to that list.");
@@ -186,24 +186,24 @@ static void warn_of_guessing(const check *c) {
 
 /* `train` on other classes than the model's is a plain case of transfer learning. */
 static bool is_expected_to_fit(const check *c) {
-    const first_look *look = c->look;
-    return c->job->options.data && !may_have_new_head(look) && !look->graded->reconstructs &&
-           !(c->job->trains && class_count(look) < look->width);
+    const data_survey *survey = c->survey;
+    return c->job->options.data && !may_have_new_head(survey) && !survey->graded->reconstructs &&
+           !(c->job->trains && class_count(survey) < survey->width);
 }
 
 static tn_status judge(check *c) {
-    first_look *look = c->look;
+    data_survey *survey = c->survey;
     tn_job *job = c->job;
-    TRY(pass_run(&(sample_pass){job->model, look->loader}, grade_batch, c));
-    if (look->has_one_class)
-        TRY(find_class_order(&c->order, &c->memory, &c->grades, class_count(look)));
+    TRY(pass_run(&(sample_pass){job->model, survey->loader}, grade_batch, c));
+    if (survey->has_one_class)
+        TRY(find_class_order(&c->order, &c->memory, &c->grades, class_count(survey)));
     verdict found = verdict_of(c);
     TRY(group_follow(job->context, TOPIC_SCORE, TN_OK, &found, sizeof found));
     if (found == LABELS_PERMUTED)
         return group_agree(job->context, TOPIC_SCORE,
                            group_leads(job->context) ? tell_order(c) : TN_OK);
     /* One batch is too little to call a model untrained that does not look it. */
-    job->is_untrained = found == LABELS_UNKNOWN && (job->options.data || look->drawn.last);
+    job->is_untrained = found == LABELS_UNKNOWN && (job->options.data || survey->drawn.last);
     if (job->is_untrained && is_expected_to_fit(c))
         warn_of_guessing(c);
     if (found != LABELS_FOREIGN)
@@ -211,10 +211,10 @@ static tn_status judge(check *c) {
     JOB_NOTE(job,
              "the %zu classes of %s are not the model's, so the original's answers take the place "
              "of the labels; `train` would learn them",
-             tn_loader_classes(look->loader)->count, job->data.label);
+             tn_loader_classes(survey->loader)->count, job->data.label);
     job->labels = "none, as the data's classes are not the model's";
     job->options.without_labels = true;
-    return first_look_reload(look);
+    return data_survey_reload(survey);
 }
 
 static phrase as_names(const tn_classes *classes) {
@@ -227,9 +227,9 @@ static phrase as_names(const tn_classes *classes) {
                : phrase_format("%s and %s more", list.text, as_count(classes->count - shown).text);
 }
 
-static tn_status state_labels(const first_look *look) {
-    tn_job *job = look->job;
-    const tn_loader *loader = look->loader;
+static tn_status state_labels(const data_survey *survey) {
+    tn_job *job = survey->job;
+    const tn_loader *loader = survey->loader;
     if (!tn_loader_has_labels(loader)) {
         job->labels = job->labels                   ? job->labels
                       : job->options.without_labels ? "left unread"
@@ -245,19 +245,19 @@ static tn_status state_labels(const first_look *look) {
                                   ? "in the model's order"
                                   : "in sorted order",
                               as_names(tn_loader_classes(loader)).text);
-    else if (loader_has_class_labels(loader) && (!look->graded || look->has_one_class))
+    else if (loader_has_class_labels(loader) && (!survey->graded || survey->has_one_class))
         order = (phrase){", as the outputs' numbers"};
     job->labels = name ? region_format(&job->memory, "the %s \"%s\"%s", holder, name, order.text)
                        : region_format(&job->memory, "the folders%s", order.text);
     return job->labels ? TN_OK : TN_ERROR_MEMORY;
 }
 
-tn_status check_labels(first_look *look) {
-    check c = {look, look->job};
-    tn_status status = look->graded ? judge(&c) : TN_OK;
-    if (!look->graded && look->outputs.count && look->outputs.items->target)
-        c.job->is_untrained = look->drawn.all;
+tn_status check_labels(data_survey *survey) {
+    check c = {survey, survey->job};
+    tn_status status = survey->graded ? judge(&c) : TN_OK;
+    if (!survey->graded && survey->outputs.count && survey->outputs.items->target)
+        c.job->is_untrained = survey->drawn.all;
     grades_release(&c.grades);
     region_release(&c.memory);
-    return status == TN_OK && c.job->options.data ? state_labels(look) : status;
+    return status == TN_OK && c.job->options.data ? state_labels(survey) : status;
 }

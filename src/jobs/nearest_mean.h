@@ -1,5 +1,5 @@
-/* A classifier that needs no training, for judging a trunk's features: each sample is held against
- * the means of the classes, its own without itself. */
+/* A nearest class mean classifier, which needs no training, for scoring a trunk's features. Each
+ * sample is held against the means of the classes, and is left out of its own. */
 #ifndef JOBS_NEAREST_MEAN_H
 #define JOBS_NEAREST_MEAN_H
 

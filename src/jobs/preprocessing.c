@@ -24,7 +24,7 @@ static const float LIKE = 0.2F;
 static const char *const PRESETS[] = {"unit", "raw", "imagenet", "inception", "caffe"};
 
 typedef struct inquiry {
-    first_look *look;
+    data_survey *survey;
     tn_job *job;
     tn_split choices;
     tn_preprocess *given; /* With no scale, mean or std, but for an earlier guess. */
@@ -37,7 +37,7 @@ typedef struct inquiry {
 
 /* Other pixels are not scaled unless the model says so. */
 static bool has_bytes(const inquiry *q) {
-    stored_form form = loader_stored_form(q->look->loader, q->input);
+    stored_form form = loader_stored_form(q->survey->loader, q->input);
     return form == STORED_PHOTOS || form == STORED_BYTES;
 }
 
@@ -115,11 +115,11 @@ static float rounded(double number) {
 /* Of the first pixels. `brightest` gets their largest value. */
 static tn_status measure_pixels(const inquiry *q, candidate *own, double *brightest) {
     const char *name = tn_model_input(q->job->model, q->input)->name;
-    size_t run = loader_channel_run(q->look->loader, q->input), seen = 0, samples = 0;
+    size_t run = loader_channel_run(q->survey->loader, q->input), seen = 0, samples = 0;
     double sums[MOST_CHANNELS] = {0}, squares[MOST_CHANNELS] = {0};
     while (seen < MEASURED_PIXELS || samples < FEWEST_MEASURED) {
         const tn_batch *batch;
-        tn_status status = tn_loader_next_whole(q->look->loader, &batch);
+        tn_status status = tn_loader_next_whole(q->survey->loader, &batch);
         if (status == TN_END)
             break;
         TRY(status);
@@ -149,7 +149,7 @@ static tn_status measure_pixels(const inquiry *q, candidate *own, double *bright
 
 static bool all_have_channels(const inquiry *q, size_t channels) {
     for (size_t i = 0; i < tn_model_input_count(q->job->model); i++)
-        if (takes_pixels(q->look, i) && MAX(loader_channels(q->look->loader, i), 1) != channels)
+        if (takes_pixels(q->survey, i) && MAX(loader_channels(q->survey->loader, i), 1) != channels)
             return false;
     return true;
 }
@@ -202,16 +202,16 @@ static tn_status adopt(const inquiry *q, const candidate *c, const char *origin)
 /* A job that only measures has no need of a split for choices that cannot be read, or lacks the
  * labels. */
 static tn_status open_raw_pixels(const inquiry *q) {
-    first_look *look = q->look;
-    tn_split own = look->split;
+    data_survey *survey = q->survey;
+    tn_split own = survey->split;
     TRY(adopt(q, &(candidate){"raw"}, ""));
-    look->split = look->graded ? q->choices : own;
-    tn_status status = first_look_reload(look);
+    survey->split = survey->graded ? q->choices : own;
+    tn_status status = data_survey_reload(survey);
     bool serves =
-        status == TN_OK && tn_loader_has_labels(look->loader) && takes_pixels(look, q->input);
-    bool was_own = look->split == own;
-    look->split = own;
-    return serves || was_own ? status : first_look_reload(look);
+        status == TN_OK && tn_loader_has_labels(survey->loader) && takes_pixels(survey, q->input);
+    bool was_own = survey->split == own;
+    survey->split = own;
+    return serves || was_own ? status : data_survey_reload(survey);
 }
 
 /* Choosing */
@@ -220,11 +220,11 @@ static tn_status open_raw_pixels(const inquiry *q) {
  * other numbers as they were, unless it says otherwise. */
 static tn_status presume(inquiry *q, double brightest) {
     const tn_model *model = q->job->model;
-    const tn_loader *loader = q->look->loader;
+    const tn_loader *loader = q->survey->loader;
     pixel_range range;
     TRY(model_pixel_range(&range, model, q->input));
     /* Only a job that trains has a use for a fresh model. */
-    bool is_fresh = q->look->drawn.all && (!q->look->drawn.has_moved || q->job->trains);
+    bool is_fresh = q->survey->drawn.all && (!q->survey->drawn.has_moved || q->job->trains);
     q->has_past =
         !is_fresh && !q->was_guess &&
         (model_was_built_here(model) || (model->graph->is_own_file && model_has_classes(model)));
@@ -248,15 +248,15 @@ static tn_status presume(inquiry *q, double brightest) {
 }
 
 static tn_status let_labels_choose(inquiry *q, race_result *result) {
-    const first_look *look = q->look;
-    if (!look->graded || look->graded->reconstructs ||
-        (look->drawn.all && !look->drawn.is_in_doubt))
+    const data_survey *survey = q->survey;
+    if (!survey->graded || survey->graded->reconstructs ||
+        (survey->drawn.all && !survey->drawn.is_in_doubt))
         return TN_OK;
-    TRY(run_race(result, look, &q->field, BY_OUTPUTS));
-    q->has_foreign_classes = !result->winner && classes_may_be_foreign(look);
-    if (result->winner || q->has_foreign_classes || !look->has_one_class || look->drawn.all)
+    TRY(run_race(result, survey, &q->field, BY_OUTPUTS));
+    q->has_foreign_classes = !result->winner && classes_may_be_foreign(survey);
+    if (result->winner || q->has_foreign_classes || !survey->has_one_class || survey->drawn.all)
         return TN_OK;
-    return run_race(result, look, &q->field, BY_FEATURES);
+    return run_race(result, survey, &q->field, BY_FEATURES);
 }
 
 /* Grey pictures and arrays mostly take the default, and a wrong guess in a prediction damages no
@@ -264,9 +264,9 @@ static tn_status let_labels_choose(inquiry *q, race_result *result) {
 static bool must_ask(const inquiry *q) {
     const tn_job *job = q->job;
     bool is_colour = q->channels == COLOURS;
-    bool is_graded = q->look->graded && !q->has_foreign_classes;
+    bool is_graded = q->survey->graded && !q->has_foreign_classes;
     bool has_colour_photos =
-        is_colour && loader_stored_form(q->look->loader, q->input) == STORED_PHOTOS;
+        is_colour && loader_stored_form(q->survey->loader, q->input) == STORED_PHOTOS;
     if (job->kind == JOB_EVALUATE)
         return !is_graded && (has_colour_photos || (!has_bytes(q) && !q->has_past));
     return !is_graded || (is_colour && job->kind != JOB_COMPARE);
@@ -275,9 +275,9 @@ static bool must_ask(const inquiry *q) {
 static tn_status ask(const inquiry *q, const race_result *result) {
     const char *why = result->winner ? "there are too few samples, or too little time, to tell"
                       : q->has_foreign_classes ? "the data's classes are not the model's"
-                      : q->look->graded        ? "it fits the labels under none of the usual ones"
-                      : tn_loader_has_labels(q->look->loader) ? "labels of this kind cannot tell"
-                                                              : "there are no labels to tell by";
+                      : q->survey->graded      ? "it fits the labels under none of the usual ones"
+                      : tn_loader_has_labels(q->survey->loader) ? "labels of this kind cannot tell"
+                                                                : "there are no labels to tell by";
     return FAIL(
         TN_ERROR_ARGUMENT,
         "%s does not say which preprocessing its pixels need, and %s.\n"
@@ -334,7 +334,7 @@ static tn_status choose(inquiry *q, bool *is_stored) {
     /* A mere guess would keep a later job on this model from finding out. */
     *is_stored =
         winner || !job_only_runs(q->job) || strcmp(q->presumed, has_bytes(q) ? "unit" : "raw") != 0;
-    return first_look_reload(q->look);
+    return data_survey_reload(q->survey);
 }
 
 static tn_status inquire(inquiry *q, const char *configuration) {
@@ -345,14 +345,14 @@ static tn_status inquire(inquiry *q, const char *configuration) {
         takes_floats |= dtype_is_float(tn_model_input(job->model, i)->dtype);
     if (!takes_floats)
         return state(job, "the values as they are", "");
-    while (q->input < inputs && !takes_pixels(q->look, q->input))
+    while (q->input < inputs && !takes_pixels(q->survey, q->input))
         q->input++;
     q->was_guess = model_preprocess_is_guess(job->model);
-    bool is_known = model_has_preprocess(job->model) && !(q->was_guess && q->look->graded);
+    bool is_known = model_has_preprocess(job->model) && !(q->was_guess && q->survey->graded);
     if (q->input == inputs || is_known || job->is_prescribed)
         return state_stored(q, configuration, q->input < inputs);
 
-    q->channels = MAX(loader_channels(q->look->loader, q->input), 1);
+    q->channels = MAX(loader_channels(q->survey->loader, q->input), 1);
     const char *preset = name_of(q->given, q->given->scale);
     q->has_given_bgr = q->given->bgr && !preset; /* One preset has it of its own. */
     bool had_any = model_has_any_preprocess(job->model), is_stored = false;
@@ -364,22 +364,22 @@ static tn_status inquire(inquiry *q, const char *configuration) {
     if (is_stored || !q->was_guess)
         return TN_OK;
     TRY(state_stored(q, configuration, true));
-    return first_look_reload(q->look);
+    return data_survey_reload(q->survey);
 }
 
-tn_status remember_plain_values(const first_look *look) {
-    tn_model *model = look->job->model;
+tn_status remember_plain_values(const data_survey *survey) {
+    tn_model *model = survey->job->model;
     bool would_have_past = model_was_built_here(model) || model_has_classes(model);
     if (!would_have_past || model_has_preprocess(model) || !model_takes_floats(model))
         return TN_OK;
     for (size_t i = 0; i < tn_model_input_count(model); i++)
-        if (takes_pixels(look, i))
+        if (takes_pixels(survey, i))
             return TN_OK;
     return model_note_training_on_values(model);
 }
 
-tn_status settle_preprocessing(first_look *look, const char *configuration, tn_split choices) {
-    inquiry q = {look, look->job, choices};
+tn_status settle_preprocessing(data_survey *survey, const char *configuration, tn_split choices) {
+    inquiry q = {survey, survey->job, choices};
     TRY(tn_preprocess_new(&q.given, q.job->model));
     tn_status status = inquire(&q, configuration);
     tn_preprocess_free(q.given);

@@ -2,15 +2,15 @@
 #ifndef JOBS_PREPROCESSING_H
 #define JOBS_PREPROCESSING_H
 
-#include "jobs/first_look.h"
+#include "jobs/data_survey.h"
 
 /* Stores it in the model and fills `job->preprocessing`, or fails with a question. `configuration`
  * is the file that the model has just got its preprocessing from, or "". Samples come from
- * `choices`. The look's loader is then one with that preprocessing. */
-tn_status settle_preprocessing(first_look *look, const char *configuration, tn_split choices);
+ * `choices`. The survey's loader is then one with that preprocessing. */
+tn_status settle_preprocessing(data_survey *survey, const char *configuration, tn_split choices);
 
 /* For a job that trains, once the model has its class names. Keeps a later job from taking 1/255
  * for the model's past where it saw no pixels. */
-tn_status remember_plain_values(const first_look *look);
+tn_status remember_plain_values(const data_survey *survey);
 
 #endif

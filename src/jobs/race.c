@@ -42,7 +42,7 @@ typedef struct standing {
 } standing;
 
 typedef struct race {
-    const first_look *look;
+    const data_survey *survey;
     const race_field *field;
     tn_model *trunk; /* NULL if the outputs are judged. */
     runner runners[MOST_CANDIDATES];
@@ -69,19 +69,21 @@ static void prepare(const tn_tensor *to, const tn_tensor *raw, const candidate *
 }
 
 static tn_status run_candidate(race *r, size_t index, const tn_batch *raw, size_t samples) {
-    const first_look *look = r->look;
-    tn_model *model = look->job->model;
+    const data_survey *survey = r->survey;
+    tn_model *model = survey->job->model;
     runner *own = &r->runners[index];
     const tn_batch *batch = r->prepared.tensors, *results;
     for (size_t i = 0; i < tn_model_input_count(model); i++) {
         const char *name = tn_model_input(model, i)->name;
-        if (takes_pixels(look, i))
+        if (takes_pixels(survey, i))
             prepare(tn_batch_get(batch, name), tn_batch_get(raw, name), &r->field->items[index],
-                    MAX(loader_channels(look->loader, i), 1), loader_channel_run(look->loader, i));
+                    MAX(loader_channels(survey->loader, i), 1),
+                    loader_channel_run(survey->loader, i));
     }
     if (!r->trunk) {
         TRY(tn_model_run_as_runtime(model, batch, &results));
-        return grades_add(&own->grades, look->graded, &(answers){batch, results, results, samples});
+        return grades_add(&own->grades, survey->graded,
+                          &(answers){batch, results, results, samples});
     }
     TRY(tn_model_run(r->trunk, batch, &results));
     return feature_rows_add(&own->features, tn_batch_tensor(results, 0), samples);
@@ -102,7 +104,7 @@ static tn_status note_labels(race *r, const tn_batch *batch, size_t samples) {
     TRY(mem_reserve(&r->labels, &r->label_capacity, r->samples + samples, sizeof *r->labels));
     for (size_t i = 0; i < samples; i++)
         r->labels[r->samples + i] =
-            label_of(tn_batch_get(batch, r->look->graded->target), i, samples);
+            label_of(tn_batch_get(batch, r->survey->graded->target), i, samples);
     return TN_OK;
 }
 
@@ -110,8 +112,8 @@ static tn_status note_labels(race *r, const tn_batch *batch, size_t samples) {
 static tn_status run_round(race *r, size_t until) {
     do {
         const tn_batch *raw;
-        TRY(tn_loader_next_whole(r->look->loader, &raw));
-        size_t samples = batch_samples(r->look->job->model, raw);
+        TRY(tn_loader_next_whole(r->survey->loader, &raw));
+        size_t samples = batch_samples(r->survey->job->model, raw);
         batch_copy_release(&r->prepared);
         TRY(batch_copy_append(&r->prepared, raw));
         for (size_t i = 0; i < r->field->count; i++)
@@ -120,7 +122,7 @@ static tn_status run_round(race *r, size_t until) {
         if (r->trunk)
             TRY(note_labels(r, raw, samples));
         r->samples += samples;
-    } while (r->samples < until && (r->samples < FIRST_ROUND || !is_hurried(r->look->job)));
+    } while (r->samples < until && (r->samples < FIRST_ROUND || !is_hurried(r->survey->job)));
     return TN_OK;
 }
 
@@ -215,7 +217,7 @@ static bool beats_guessing(const race *r, size_t index) {
     drawn_layers none = {0};
     const grades *g = grades_of(r, index);
     return !r->now.is_out[index] && !isnan(grades_skill(g)) &&
-           grades_show_training(g, r->trunk ? &none : &r->look->drawn);
+           grades_show_training(g, r->trunk ? &none : &r->survey->drawn);
 }
 
 /* An open race is no tie, so the first candidate has no claim on it. */
@@ -233,7 +235,8 @@ static void pick_likeliest(race *r) {
 static bool is_out_of_time(const race *r) {
     bool is_as_expected = r->now.pick == r->field->favourite && r->now.ending == RACE_OPEN &&
                           !is_behind(r, r->now.pick, find_leader(r), 0);
-    return r->samples >= (is_as_expected ? FIRST_ROUND : MOST_IN_HURRY) && is_hurried(r->look->job);
+    return r->samples >= (is_as_expected ? FIRST_ROUND : MOST_IN_HURRY) &&
+           is_hurried(r->survey->job);
 }
 
 /* Among those that only guess, the least confident has the best loss, so none is dropped then. */
@@ -242,7 +245,7 @@ static void judge_round(race *r, bool has_more) {
     bool any_knows = false;
     for (size_t i = 0; i < r->field->count; i++)
         any_knows |= beats_guessing(r, i);
-    bool may_be_luck = r->trunk || r->look->drawn.last;
+    bool may_be_luck = r->trunk || r->survey->drawn.last;
     bool is_ready = any_knows && (!may_be_luck || r->samples >= TELLING_SAMPLES / 2);
     if (is_ready)
         drop_losers(r);
@@ -261,13 +264,13 @@ static void judge_round(race *r, bool has_more) {
 /* Labels in another order are at odds with the right candidate too. It shows by fitting them better
  * in some other order than any does in theirs, and the check of the labels then has the word. */
 static tn_status allow_for_order(race *r) {
-    double best = r->look->drawn.last ? SURE_ACCURACY : 0;
+    double best = r->survey->drawn.last ? SURE_ACCURACY : 0;
     for (size_t i = 0; i < r->field->count; i++)
         best = fmax(best, grades_of(r, i)->hits / fmax(grades_of(r, i)->rows, 1));
     for (size_t i = 0; i < r->field->count; i++) {
         found_order order = {0};
         if (!r->now.is_out[i])
-            TRY(find_class_order(&order, &r->memory, grades_of(r, i), class_count(r->look)));
+            TRY(find_class_order(&order, &r->memory, grades_of(r, i), class_count(r->survey)));
         if (order.label_of_output && order.reordered_accuracy > best) {
             best = order.reordered_accuracy;
             r->now.pick = i;
@@ -279,9 +282,9 @@ static tn_status allow_for_order(race *r) {
 }
 
 static tn_status run_rounds(race *r) {
-    tn_job *job = r->look->job;
+    tn_job *job = r->survey->job;
     size_t until =
-        affordable_samples(r->look, BUDGET / ROUNDS_IN_BUDGET, FIRST_ROUND, LARGEST_FIRST_ROUND);
+        affordable_samples(r->survey, BUDGET / ROUNDS_IN_BUDGET, FIRST_ROUND, LARGEST_FIRST_ROUND);
     while (!r->now.is_over) {
         tn_status status = run_round(r, MIN(until, r->most_samples));
         TRY(status == TN_END ? TN_OK : status);
@@ -289,7 +292,7 @@ static tn_status run_rounds(race *r) {
             if (!r->now.is_out[i])
                 TRY(grade_by_nearest_mean(&r->runners[i].grades, &r->runners[i].features,
                                           r->labels));
-        if (!r->trunk && r->look->has_one_class && has_most_classes(r->look))
+        if (!r->trunk && r->survey->has_one_class && has_most_classes(r->survey))
             TRY(allow_for_order(r));
         if (!r->now.is_over)
             judge_round(r, status == TN_OK && r->samples < r->most_samples);
@@ -300,21 +303,21 @@ static tn_status run_rounds(race *r) {
     return TN_OK;
 }
 
-static tn_status hold_race(race *r, race_judge judge) {
-    if (judge == BY_FEATURES) {
-        TRY(tn_model_clone(&r->trunk, r->look->job->model));
+static tn_status hold_race(race *r, race_evidence evidence) {
+    if (evidence == BY_FEATURES) {
+        TRY(tn_model_clone(&r->trunk, r->survey->job->model));
         TRY(tn_model_cut(r->trunk, NULL));
     }
-    TRY(tn_loader_seek(r->look->loader, 0, 0));
-    TRY(job_begin_stage(r->look->job, TN_STAGE_WORKING, "finding the preprocessing"));
+    TRY(tn_loader_seek(r->survey->loader, 0, 0));
+    TRY(job_begin_stage(r->survey->job, TN_STAGE_WORKING, "finding the preprocessing"));
     return run_rounds(r);
 }
 
-tn_status run_race(race_result *out, const first_look *look, const race_field *field,
-                   race_judge judge) {
-    race r = {look, field};
-    r.most_samples = affordable_samples(look, BUDGET, (size_t)2 * TELLING_SAMPLES, MOST_SAMPLES);
-    tn_status status = hold_race(&r, judge);
+tn_status run_race(race_result *out, const data_survey *survey, const race_field *field,
+                   race_evidence evidence) {
+    race r = {survey, field};
+    r.most_samples = affordable_samples(survey, BUDGET, (size_t)2 * TELLING_SAMPLES, MOST_SAMPLES);
+    tn_status status = hold_race(&r, evidence);
     *out =
         (race_result){r.now.has_winner ? &field->items[r.now.pick] : NULL, r.samples, r.now.ending};
     for (size_t i = 0; i < field->count; i++) {

@@ -1,9 +1,10 @@
-/* Lets labels choose among ways to prepare pixels. All run on the same samples, in rounds of
- * growing size, and a paired test drops those that are clearly behind. */
+/* Lets labels choose among ways to prepare pixels, by racing (Maron and Moore, 1994). All run on
+ * the same samples, in rounds of growing size, and a paired test drops those that are clearly
+ * behind. */
 #ifndef JOBS_RACE_H
 #define JOBS_RACE_H
 
-#include "jobs/first_look.h"
+#include "jobs/data_survey.h"
 
 enum {
     MOST_CANDIDATES = 6,
@@ -25,10 +26,10 @@ typedef struct race_field {
     bool is_favourite_firm; /* An undecided race goes to it even if another is somewhat ahead. */
 } race_field;
 
-typedef enum race_judge {
+typedef enum race_evidence {
     BY_OUTPUTS,
     BY_FEATURES /* Those before the classifier, for labels that it does not know. */
-} race_judge;
+} race_evidence;
 
 typedef enum race_ending {
     RACE_WON,
@@ -43,8 +44,8 @@ typedef struct race_result {
     race_ending ending;
 } race_result;
 
-/* The look's loader must give pixels as they are stored. */
-tn_status run_race(race_result *out, const first_look *look, const race_field *field,
-                   race_judge judge);
+/* The survey's loader must give pixels as they are stored. */
+tn_status run_race(race_result *out, const data_survey *survey, const race_field *field,
+                   race_evidence evidence);
 
 #endif

@@ -1,4 +1,6 @@
-/* Columns of very unlike sizes share one learning rate, one threshold for pruning and one grid of
+/* Standardizes the columns of inputs and targets.
+ *
+ * Columns of very unlike sizes share one learning rate, one threshold for pruning and one grid of
  * integers, which can suit only the largest. A job therefore standardizes a table's columns, and a
  * regression's targets, inside the model. */
 #ifndef JOBS_SCALING_H

@@ -1,6 +1,6 @@
 /* Training with no method of compression, or with those that the caller's trainer has. */
 #include "jobs/summary.h"
-#include "jobs/teaching.h"
+#include "jobs/training_losses.h"
 #include "jobs/tuning.h"
 
 static tn_status train(tn_job *job, const void *method) {

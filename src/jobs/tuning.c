@@ -6,13 +6,13 @@
 
 #include "base/clock.h"
 #include "base/options.h"
-#include "jobs/guard.h"
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
+#include "jobs/rollback.h"
 #include "jobs/saving.h"
 #include "jobs/scaling.h"
 #include "jobs/splits.h"
-#include "jobs/teaching.h"
+#include "jobs/training_losses.h"
 #include "model/fixed.h"
 #include "train/checkpoint/checkpoint.h"
 
@@ -98,7 +98,7 @@ static tn_status open_training_data(tn_job *job) {
     TRY(settle_inputs(job));
     double share = samples < split_size(job, TN_SPLIT_TRAIN)
                        ? VALIDATION_SHARE
-                       : share_for_training(job, is_guarded(job, rate));
+                       : share_for_training(job, may_roll_back(job, rate));
     TRY(hold_out(job, share, job->options.seed));
     return job_load_for_training(job, batch && !job->options.batch ? batch : training_batch(job));
 }
@@ -206,11 +206,11 @@ static tn_status fit_model(tn_job *job) {
 static tn_status teach_and_fit(tn_job *job, bool without_labels) {
     own_losses kept;
     job->learns_no_labels = without_labels;
-    tn_status status = teaching_begin(&kept, job);
+    tn_status status = training_losses_begin(&kept, job);
     job->learns_no_labels = false;
     if (status == TN_OK)
         status = fit_model(job);
-    teaching_end(&kept, job);
+    training_losses_end(&kept, job);
     return status;
 }
 
@@ -234,14 +234,14 @@ static tn_status train(tn_job *job, tn_status *guarding) {
     if (job->kind == JOB_QUANTIZE && job->validation)
         validate_from_start(job, lacks_classes);
     tn_snapshot *start = NULL;
-    if (is_guarded(job, job->trainer->optimizer.options.learning_rate))
+    if (may_roll_back(job, job->trainer->optimizer.options.learning_rate))
         TRY(tn_snapshot_new(&start, job->model));
     int64_t first_step = job->trainer->state.step;
     tn_status status = teach_and_fit(job, lacks_classes);
     if (status == TN_OK)
         *guarding = measure_on_batches(job);
     if (status == TN_OK && *guarding == TN_OK && start)
-        *guarding = guard_against_worse(job, start);
+        *guarding = roll_back_if_worse(job, start);
     tn_snapshot_free(start);
     job->result.kept_start |= job->fit.restore_best && job->result.fit.best_step == first_step;
     if (status == TN_OK && job->result.kept_start)

@@ -1,7 +1,7 @@
 #include "train/budget.h"
 
 #include "base/checked.h"
-#include "train/headroom.h"
+#include "train/available_memory.h"
 #include "train/objective.h"
 
 static const double MEGABYTE = 1e6;
@@ -43,7 +43,7 @@ static size_t fitting_samples(const budget_request *request, double room) {
 }
 
 tn_status budget_check(const budget_request *request) {
-    headroom free_now = headroom_measure("");
+    available_memory free_now = measure_available_memory("");
     double room = (double)free_now.bytes + (double)request->held_bytes;
     double needed = (double)request->plan_bytes + (double)request->state_bytes;
     if (needed <= room)

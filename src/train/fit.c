@@ -1,3 +1,4 @@
+/* tn_fit(): the training loop, with validation, early stopping and checkpoints. */
 #include <thinnet/fit.h>
 
 #include <math.h>
@@ -6,7 +7,7 @@
 #include "base/checked.h"
 #include "base/group.h"
 #include "base/options.h"
-#include "train/checkpoint/keeper.h"
+#include "train/checkpoint/writer.h"
 #include "train/output_scale.h"
 
 static const tn_fit_options DEFAULTS = {.size = sizeof DEFAULTS, .accumulate = 1};
@@ -21,7 +22,7 @@ typedef struct fitting {
     tn_fit_options options;
     int64_t planned_epochs;
     fit_state now;
-    keeper keeper;
+    checkpoint_writer writer;
     bool resumable; /* It was cancelled between steps, which leaves a state to go on from. */
 } fitting;
 
@@ -245,7 +246,7 @@ static tn_status run_phases(fitting *f) {
         if (now->phase == FIT_VALIDATE)
             TRY(validate_if_due(f));
         TRY(end_epoch_if_due(f));
-        keeper_consider(&f->keeper, has_no_more_steps(now));
+        checkpoint_writer_save_if_due(&f->writer, has_no_more_steps(now));
     }
     return TN_OK;
 }
@@ -255,10 +256,10 @@ static tn_status run(fitting *f, const tn_fit_options *options) {
     TRY(options_read(&f->options, sizeof f->options, options, "tn_fit_options"));
     TRY(check_options(&f->options));
     TRY(plan_run(f));
-    TRY(keeper_start(&f->keeper));
+    TRY(checkpoint_writer_start(&f->writer));
     tn_status status = run_phases(f);
     if (f->resumable && f->options.checkpoint) {
-        TRY(group_agree(context_of(f), TOPIC_FILE, keeper_save(&f->keeper)));
+        TRY(group_agree(context_of(f), TOPIC_FILE, checkpoint_writer_save(&f->writer)));
         return FAIL(status, "cancelled; %s holds the run", f->options.checkpoint);
     }
     TRY(status);
@@ -274,11 +275,11 @@ tn_status tn_fit(tn_trainer *trainer, tn_loader *loader, const tn_fit_options *o
         .loader = loader,
         .options = DEFAULTS,
         .now = {.result = {.best_step = -1, .best = {0, NAN, NAN, NAN, NAN}}, .validated_step = -1},
-        .keeper = {&f.options, trainer, loader, &f.now}};
+        .writer = {&f.options, trainer, loader, &f.now}};
     tn_status status = trainer && loader
                            ? run(&f, options)
                            : FAIL(TN_ERROR_ARGUMENT, "tn_fit: `trainer` or `loader` is NULL");
-    keeper_release(&f.keeper);
+    checkpoint_writer_release(&f.writer);
     tn_snapshot_free(f.now.best);
     if (result)
         *result = f.now.result;

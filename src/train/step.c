@@ -179,7 +179,7 @@ static tn_status prepare_gradients(tn_trainer *trainer, const plan *p) {
             memset(v->parameter->gradient, 0, v->parameter->info.survivors * sizeof(float));
         v->has_gradient = reached;
     }
-    return before ? variables_stash_gradients(all) : TN_OK;
+    return before ? variables_save_gradients(all) : TN_OK;
 }
 
 static tn_status gather_gradients(tn_trainer *trainer, plan *p) {

@@ -41,7 +41,7 @@ static tn_status set_up(tn_trainer *trainer, tn_model *model, const tn_trainer_o
     TRY(objective_init(&trainer->goal, model, options->loss));
     TRY(variables_init(&trainer->variables, model));
     bool logs = options->log_dir && group_leads(model->context);
-    return logs ? journal_open(&trainer->journal, model->context, options->log_dir) : TN_OK;
+    return logs ? log_writer_open(&trainer->logs, model->context, options->log_dir) : TN_OK;
 }
 
 tn_status tn_trainer_new(tn_trainer **out, tn_model *model, const tn_trainer_options *options) {
@@ -72,7 +72,7 @@ void tn_trainer_free(tn_trainer *trainer) {
         model->trainer = NULL;
     }
     plan_cache_free(trainer->plans);
-    journal_close(&trainer->journal);
+    log_writer_close(&trainer->logs);
     exchange_release(&trainer->exchange);
     variables_release(&trainer->variables);
     pruner_release(&trainer->pruner);

@@ -5,7 +5,7 @@
 #include <thinnet/trainer.h>
 
 #include "train/exchange.h"
-#include "train/logs/journal.h"
+#include "train/logs/log_writer.h"
 #include "train/objective.h"
 #include "train/optimizer.h"
 #include "train/pruner.h"
@@ -36,7 +36,7 @@ struct tn_trainer {
 
     exchange exchange;
 
-    journal journal;
+    log_writer logs;
     bool log_gradients;
     int64_t log_every;
 };

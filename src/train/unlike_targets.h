@@ -1,4 +1,6 @@
-/* With targets of sizes 100,000 and 1, the small one would have no say in the gradients, and the
+/* Evens out regression targets of unlike sizes.
+ *
+ * With targets of sizes 100,000 and 1, the small one would have no say in the gradients, and the
  * last layer's rate would drown its weights. Under automatic rates, a model whose last layer has
  * such columns therefore trains as if its targets had been standardized. The sizes are read from
  * the weights at each step, so nothing has to be stored. */

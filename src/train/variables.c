@@ -121,27 +121,27 @@ void variables_scale_gradients(variables *all, double factor) {
     variables_run_jobs(all);
 }
 
-tn_status variables_stash_gradients(variables *all) {
+tn_status variables_save_gradients(variables *all) {
     size_t total = 0;
     FOR_EACH_VARIABLE (v, all)
         if (variable_moves(v))
             total += v->parameter->info.survivors;
     TRY(variables_reserve_spare(all, total));
-    float *stash = all->spare;
+    float *saved = all->spare;
     FOR_EACH_VARIABLE (v, all)
         if (variable_moves(v)) {
-            memcpy(stash, v->parameter->gradient, v->parameter->info.survivors * sizeof *stash);
-            stash += v->parameter->info.survivors;
+            memcpy(saved, v->parameter->gradient, v->parameter->info.survivors * sizeof *saved);
+            saved += v->parameter->info.survivors;
         }
     return TN_OK;
 }
 
 void variables_blend_gradients(variables *all, double share) {
-    const float *stash = all->spare;
+    const float *saved = all->spare;
     FOR_EACH_VARIABLE (v, all)
         if (variable_moves(v)) {
-            add_blend(all, v, 1 - share, stash, share);
-            stash += v->parameter->info.survivors;
+            add_blend(all, v, 1 - share, saved, share);
+            saved += v->parameter->info.survivors;
         }
     variables_run_jobs(all);
 }

@@ -57,7 +57,7 @@ double variables_measure_gradients(variables *all);
 void variables_scale_gradients(variables *all, double factor);
 /* Around a backward pass: the first sets the gradients of the moving variables aside, and the
  * second mixes `share` of those into the new ones. Both must find the same variables moving. */
-tn_status variables_stash_gradients(variables *all);
+tn_status variables_save_gradients(variables *all);
 void variables_blend_gradients(variables *all, double share);
 
 #endif

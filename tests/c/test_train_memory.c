@@ -11,7 +11,7 @@
 #include "base/random.h"
 #include "graph/shape.h"
 #include "support/testing.h"
-#include "train/headroom.h"
+#include "train/available_memory.h"
 
 static atomic_size_t allocations;
 
@@ -137,7 +137,7 @@ typedef struct entry {
     const char *path, *text;
 } entry;
 
-static headroom measure_system(const entry *entries, size_t count) {
+static available_memory measure_system(const entry *entries, size_t count) {
     char root[] = "/tmp/thinnet-test-XXXXXX", path[256];
     assert_non_null(mkdtemp(root));
     for (size_t i = 0; i < count; i++) {
@@ -150,7 +150,7 @@ static headroom measure_system(const entry *entries, size_t count) {
         CHECK(file && fputs(entries[i].text, file) >= 0 && fclose(file) == 0, "cannot write %s",
               path);
     }
-    headroom room = headroom_measure(root);
+    available_memory room = measure_available_memory(root);
     while (count--) {
         (void)snprintf(path, sizeof path, "%s/%s", root, entries[count].path);
         assert_int_equal(remove(path), 0);
@@ -159,7 +159,7 @@ static headroom measure_system(const entry *entries, size_t count) {
     return room;
 }
 
-TEST(the_tightest_limit_sets_the_headroom) {
+TEST(the_tightest_limit_sets_the_available_memory) {
     const entry entries[] = {
         {"proc"},
         {"proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:    1000 kB\n"},
@@ -178,7 +178,7 @@ TEST(the_tightest_limit_sets_the_headroom) {
         {"sys/fs/cgroup/memory/memory.limit_in_bytes", "2000\n"}};
     const uint64_t expected[] = {2000, 3300, 1024000};
     for (size_t dropped = 0; dropped < COUNT_OF(expected); dropped++) {
-        headroom room = measure_system(entries, COUNT_OF(entries) - dropped);
+        available_memory room = measure_system(entries, COUNT_OF(entries) - dropped);
         assert_int_equal(room.bytes, expected[dropped]);
         assert_string_equal(room.limit, dropped < 2 ? "the cgroup" : "the machine");
     }
@@ -188,7 +188,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_allocates_only_when_masks_change),
         cmocka_unit_test(fit_ends_at_the_target_sparsity),
-        cmocka_unit_test(the_tightest_limit_sets_the_headroom),
+        cmocka_unit_test(the_tightest_limit_sets_the_available_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,3 +1,5 @@
+/* The search for a lottery ticket (Frankle and Carbin, 2019): rounds that train, prune the smallest
+ * weights and rewind the rest. */
 #include <thinnet/lottery.h>
 
 #include <inttypes.h>

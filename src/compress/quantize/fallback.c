@@ -1,9 +1,9 @@
-/* Estimated harms only put the steps in order. How many of them it takes is measured. */
+/* Estimated distortions only put the steps in order. How many of them it takes is measured. */
 #include "compress/quantize/fallback.h"
 
 #include "base/checked.h"
 #include "base/group.h"
-#include "compress/quantize/harm.h"
+#include "compress/quantize/distortion.h"
 #include "compress/quantize/precision_path.h"
 
 enum {
@@ -15,8 +15,8 @@ enum {
 static const double MOST_DROP = 0.85, ENOUGH_DROP = 0.65;
 /* Lost accuracy is only estimated without labels, and the truth can be twice as much. */
 static const double UNLABELLED_CAUTION = 1.6;
-/* Harms that are nearer than this factor give drops that the samples cannot tell apart. */
-static const double LIKE_HARMS = 1.4;
+/* Distortions that are nearer than this factor give drops that the samples cannot tell apart. */
+static const double LIKE_DISTORTIONS = 1.4;
 /* Of the progress that is left, since the number of passes is not known. */
 static const double PASS_SHARE = 0.2;
 
@@ -26,8 +26,8 @@ typedef struct search {
     refinement progress;
     size_t compared; /* Samples, in the current pass. */
     graph_map map;
-    bias_corrector *corrector; /* NULL if biases stay. */
-    double corrected_harm;     /* What it takes away. */
+    bias_corrector *corrector;   /* NULL if biases stay. */
+    double corrected_distortion; /* What it takes away. */
     precision_path *path;
 } search;
 
@@ -82,52 +82,54 @@ static void keep_biases(search *s) {
     s->corrector = NULL;
 }
 
-static tn_status measure_harms(double *harms, search *s) {
+static tn_status measure_distortions(double *distortions, search *s) {
     const outputs *judged = s->request->reference->outputs;
     if (!s->request->keeps_biases) {
         begin_pass(s);
         TRY(bias_corrector_new(&s->corrector, &s->progress));
     }
     begin_pass(s);
-    tn_status status =
-        harms_measure(harms, &s->corrected_harm, &s->map, judged, s->corrector, &s->progress);
+    tn_status status = distortions_measure(distortions, &s->corrected_distortion, &s->map, judged,
+                                           s->corrector, &s->progress);
     if (status != TN_ERROR_NUMERIC || !s->corrector)
         return status;
     keep_biases(s); /* Some layer's mean input is not finite. */
-    return harms_measure(harms, &s->corrected_harm, &s->map, judged, NULL, &s->progress);
+    return distortions_measure(distortions, &s->corrected_distortion, &s->map, judged, NULL,
+                               &s->progress);
 }
 
 static tn_status find_path(search *s) {
     const tn_context *context = s->model->context;
     TRY(map_open(&s->map, s->model, s->request->calibration));
-    double *harms = region_alloc(&s->map.memory, s->map.edge_count, sizeof *harms);
-    tn_status status = harms ? measure_harms(harms, s) : TN_ERROR_MEMORY;
-    TRY(group_follow(context, TOPIC_SCORE, status, &s->corrected_harm, sizeof s->corrected_harm));
-    TRY(group_broadcast(context, harms, s->map.edge_count * sizeof *harms));
-    if (s->corrected_harm == 0)
+    double *distortions = region_alloc(&s->map.memory, s->map.edge_count, sizeof *distortions);
+    tn_status status = distortions ? measure_distortions(distortions, s) : TN_ERROR_MEMORY;
+    TRY(group_follow(context, TOPIC_SCORE, status, &s->corrected_distortion,
+                     sizeof s->corrected_distortion));
+    TRY(group_broadcast(context, distortions, s->map.edge_count * sizeof *distortions));
+    if (s->corrected_distortion == 0)
         keep_biases(s);
-    return path_new(&s->path, &s->map, s->request->options, harms);
+    return path_new(&s->path, &s->map, s->request->options, distortions);
 }
 
 /* What the trials have shown: the answer is one of `fewest` to `most` steps. */
 typedef struct bracket {
     size_t fewest, most;
-    double failed_harm, failed_drop; /* Of the last trial that lost too much. */
+    double failed_distortion, failed_drop; /* Of the last trial that lost too much. */
     int guesses;
 } bracket;
 
-/* Until a trial holds, it takes drops to be in proportion to harms. Then it halves the ratio of
- * the harms. Where those give no lead, it halves the steps. */
+/* Until a trial holds, it takes drops to be in proportion to distortions. Then it halves the ratio
+ * of the distortions. Where those give no lead, it halves the steps. */
 static size_t next_trial(const search *s, bracket *b) {
-    double held_harm = path_harm_left(s->path, b->most), wanted;
-    if (b->most < path_length(s->path) && held_harm > 0)
-        wanted = sqrt(b->failed_harm * held_harm);
+    double held_distortion = path_distortion_left(s->path, b->most), wanted;
+    if (b->most < path_length(s->path) && held_distortion > 0)
+        wanted = sqrt(b->failed_distortion * held_distortion);
     else if (b->guesses++ < GUESSES)
-        wanted = b->failed_harm * ENOUGH_DROP * s->request->max_drop / b->failed_drop;
+        wanted = b->failed_distortion * ENOUGH_DROP * s->request->max_drop / b->failed_drop;
     else
         return (b->fewest + b->most) / 2;
     size_t steps = b->fewest;
-    while (steps + 1 < b->most && path_harm_left(s->path, steps) > wanted)
+    while (steps + 1 < b->most && path_distortion_left(s->path, steps) > wanted)
         steps++;
     return steps;
 }
@@ -137,7 +139,7 @@ static size_t next_trial(const search *s, bracket *b) {
 static tn_status count_steps(size_t *out, double *drop, search *s) {
     double budget = s->request->max_drop;
     bracket b = {!s->corrector, path_length(s->path),
-                 path_harm_left(s->path, 0) + s->corrected_harm, *drop};
+                 path_distortion_left(s->path, 0) + s->corrected_distortion, *drop};
     while (b.fewest < b.most) {
         size_t steps = next_trial(s, &b);
         double found;
@@ -146,10 +148,12 @@ static tn_status count_steps(size_t *out, double *drop, search *s) {
             b.most = steps;
             *drop = found;
         } else {
-            b = (bracket){steps + 1, b.most, path_harm_left(s->path, steps), found, b.guesses};
+            b = (bracket){steps + 1, b.most, path_distortion_left(s->path, steps), found,
+                          b.guesses};
         }
-        bool is_narrow = b.fewest && b.most < path_length(s->path) &&
-                         b.failed_harm < LIKE_HARMS * path_harm_left(s->path, b.most);
+        bool is_narrow =
+            b.fewest && b.most < path_length(s->path) &&
+            b.failed_distortion < LIKE_DISTORTIONS * path_distortion_left(s->path, b.most);
         if (is_narrow || (b.most == steps && found >= ENOUGH_DROP * budget))
             break;
     }

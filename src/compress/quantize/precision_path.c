@@ -18,7 +18,7 @@ static const double LEAST_COST = 1e-4;
 /* One that has a quantizer at the start. */
 typedef struct tensor {
     const edge *edge;
-    double harm; /* At the start. A weight's falls with the square of its grid's step. */
+    double distortion; /* At the start. A weight's falls with the square of its grid's step. */
     bool is_weight, is_overridden;
     struct use *uses;
 } tensor;
@@ -44,9 +44,9 @@ typedef struct width {
 } width;
 
 typedef struct state {
-    width *widths;             /* By tensor. */
-    bool *is_integer;          /* By operation. */
-    double harm_removed, cost; /* Since it was copied. */
+    width *widths;                   /* By tensor. */
+    bool *is_integer;                /* By operation. */
+    double distortion_removed, cost; /* Since it was copied. */
 } state;
 
 struct precision_path {
@@ -59,7 +59,7 @@ struct precision_path {
     double whole_time, whole_bytes;
     state start, now, trial;
     const tensor **steps;
-    double *harm_left; /* By the number of steps. */
+    double *distortion_left; /* By the number of steps. */
     size_t length;
 };
 
@@ -75,9 +75,9 @@ static double levels_of(width w) {
     return w.is_narrow ? 2 * NARROW_WEIGHT : ldexp(1, w.bits) - 1;
 }
 
-static double harm_at(const precision_path *p, const tensor *t, width w) {
+static double distortion_at(const precision_path *p, const tensor *t, width w) {
     double step = levels_of(*width_in(p, &p->start, t)) / levels_of(w);
-    return w.bits == TN_STAY_FLOAT ? 0 : t->harm * step * step;
+    return w.bits == TN_STAY_FLOAT ? 0 : t->distortion * step * step;
 }
 
 static double bytes_at(const tensor *t, width w) {
@@ -87,7 +87,7 @@ static double bytes_at(const tensor *t, width w) {
 
 static void set_width(const precision_path *p, state *s, const tensor *t, width w) {
     width *own = width_in(p, s, t);
-    s->harm_removed += harm_at(p, t, *own) - harm_at(p, t, w);
+    s->distortion_removed += distortion_at(p, t, *own) - distortion_at(p, t, w);
     s->cost += (bytes_at(t, w) - bytes_at(t, *own)) / p->whole_bytes;
     *own = w;
 }
@@ -153,7 +153,7 @@ static void take_step(const precision_path *p, state *s, const tensor *t) {
 static void copy_state(const precision_path *p, state *to, const state *from) {
     memcpy(to->widths, from->widths, p->tensor_count * sizeof *to->widths);
     memcpy(to->is_integer, from->is_integer, p->operation_count * sizeof *to->is_integer);
-    to->harm_removed = to->cost = 0;
+    to->distortion_removed = to->cost = 0;
 }
 
 static const tensor *best_step(precision_path *p) {
@@ -164,7 +164,7 @@ static const tensor *best_step(precision_path *p) {
             continue;
         copy_state(p, &p->trial, &p->now);
         take_step(p, &p->trial, t);
-        double worth = p->trial.harm_removed / (p->trial.cost + LEAST_COST);
+        double worth = p->trial.distortion_removed / (p->trial.cost + LEAST_COST);
         if (!best || worth > most) {
             best = t;
             most = worth;
@@ -173,31 +173,31 @@ static const tensor *best_step(precision_path *p) {
     return best;
 }
 
-static double harm_of_state(const precision_path *p, const state *s) {
-    double harm = 0;
+static double distortion_of_state(const precision_path *p, const state *s) {
+    double distortion = 0;
     for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++)
-        harm += harm_at(p, t, *width_in(p, s, t));
-    return harm;
+        distortion += distortion_at(p, t, *width_in(p, s, t));
+    return distortion;
 }
 
 static void order_steps(precision_path *p) {
     copy_state(p, &p->now, &p->start);
-    p->harm_left[0] = harm_of_state(p, &p->now);
+    p->distortion_left[0] = distortion_of_state(p, &p->now);
     for (const tensor *t; (t = best_step(p));) {
         take_step(p, &p->now, t);
         p->steps[p->length++] = t;
-        p->harm_left[p->length] = harm_of_state(p, &p->now);
+        p->distortion_left[p->length] = distortion_of_state(p, &p->now);
     }
 }
 
-static void list_tensors(precision_path *p, const double *harms) {
+static void list_tensors(precision_path *p, const double *distortions) {
     for (size_t i = 0; i < p->map->edge_count; i++) {
         const edge *e = p->map->model->graph->edges.items[i];
         if (!edge_is_quantized(e))
             continue;
         const tn_quantizer *q = quantizer_of(e);
         tensor *t = p->by_edge[i] = &p->tensors[p->tensor_count++];
-        *t = (tensor){e, harms[i], edge_is_initializer(e)};
+        *t = (tensor){e, distortions[i], edge_is_initializer(e)};
         width *own = width_in(p, &p->start, t);
         *own = (width){(uint8_t)q->bits, q->bits == BYTE && q->highest == NARROW_WEIGHT};
         p->whole_bytes += bytes_at(t, *own);
@@ -265,7 +265,7 @@ static tn_status list_operation(precision_path *p, node *n) {
     return TN_OK;
 }
 
-static tn_status survey(precision_path *p, const double *harms) {
+static tn_status survey(precision_path *p, const double *distortions) {
     size_t edges = p->map->edge_count;
     state *states[] = {&p->start, &p->now, &p->trial};
     for (size_t i = 0; i < COUNT_OF(states); i++) {
@@ -278,10 +278,10 @@ static tn_status survey(precision_path *p, const double *harms) {
     p->by_edge = region_alloc(&p->memory, edges, sizeof *p->by_edge);
     p->operations = region_alloc(&p->memory, edges, sizeof *p->operations);
     p->steps = region_alloc(&p->memory, 2 * edges, sizeof *p->steps); /* Two for a weight. */
-    p->harm_left = region_alloc(&p->memory, 2 * edges + 1, sizeof *p->harm_left);
-    if (!p->tensors || !p->by_edge || !p->operations || !p->steps || !p->harm_left)
+    p->distortion_left = region_alloc(&p->memory, 2 * edges + 1, sizeof *p->distortion_left);
+    if (!p->tensors || !p->by_edge || !p->operations || !p->steps || !p->distortion_left)
         return TN_ERROR_MEMORY;
-    list_tensors(p, harms);
+    list_tensors(p, distortions);
     FOR_EACH_NODE (n, p->map->model->graph) {
         const edge *result = node_first_output(n);
         if (map_from_data(p->map, result) && map_is_float(p->map, result))
@@ -291,12 +291,12 @@ static tn_status survey(precision_path *p, const double *harms) {
 }
 
 tn_status path_new(precision_path **out, const graph_map *map, const tn_quantize_options *options,
-                   const double *harms) {
+                   const double *distortions) {
     precision_path *p = *out = mem_alloc(1, sizeof *p);
     if (!p)
         return TN_ERROR_MEMORY;
     *p = (precision_path){map, options, .whole_time = 1, .whole_bytes = 1};
-    TRY(survey(p, harms));
+    TRY(survey(p, distortions));
     order_steps(p);
     return TN_OK;
 }
@@ -311,8 +311,8 @@ size_t path_length(const precision_path *path) {
     return path->length;
 }
 
-double path_harm_left(const precision_path *path, size_t steps) {
-    return path->harm_left[steps];
+double path_distortion_left(const precision_path *path, size_t steps) {
+    return path->distortion_left[steps];
 }
 
 static void walk(precision_path *p, size_t steps) {

@@ -1,5 +1,5 @@
 /* The order in which a quantized model's tensors get more precision: at each step the one that
- * takes away the most harm for what it costs in time and in bytes. */
+ * takes away the most distortion for what it costs in time and in bytes. */
 #ifndef COMPRESS_QUANTIZE_PRECISION_PATH_H
 #define COMPRESS_QUANTIZE_PRECISION_PATH_H
 
@@ -9,15 +9,15 @@
 
 typedef struct precision_path precision_path;
 
-/* `harms` goes by edge index. Widths that the options' overrides give stay as they are. The path
- * borrows the map and the options. */
+/* `distortions` goes by edge index. Widths that the options' overrides give stay as they are. The
+ * path borrows the map and the options. */
 tn_status path_new(precision_path **out, const graph_map *map, const tn_quantize_options *options,
-                   const double *harms);
+                   const double *distortions);
 void path_free(precision_path *path);
 
 /* After all its steps, no quantizer is left but those of the overrides. */
 size_t path_length(const precision_path *path);
-double path_harm_left(const precision_path *path, size_t steps);
+double path_distortion_left(const precision_path *path, size_t steps);
 
 /* Sets the quantizers of `model`, which is the map's or a clone of it, as the first `steps` leave
  * them. */

@@ -1,3 +1,4 @@
+/* tn_compress(): checks its options, scores the original, and runs the search. */
 #include <thinnet/compress.h>
 
 #include <math.h>
@@ -29,13 +30,13 @@ static tn_status check_options(const tn_compress_options *o) {
 }
 
 static tn_status run(search *s) {
-    verdict start;
-    TRY(judge_original(&start, s));
+    trial_score start;
+    TRY(trial_evaluate_original(&start, s));
     if (!isfinite(start.distance))
         return FAIL(TN_ERROR_NUMERIC,
                     "%s gives a NaN or an infinity: check the data and its preprocessing",
                     s->original->label);
-    TRY(submit_trial(&start, s, s->original));
+    TRY(trial_submit(&start, s, s->original));
     if (s->original_cost.survivors == 0 || s->result.samples_needed)
         return TN_OK;
     TRY(finish_untrained(s));

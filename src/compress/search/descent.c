@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "compress/search/finish.h"
-#include "compress/search/narrow.h"
-#include "compress/search/thin.h"
+#include "compress/search/prune_channels.h"
+#include "compress/search/prune_weights.h"
 
 /* A stride is the logarithm of the factor by which a stage shrinks the weights, or the time. */
 static const double LONGEST_STRIDE = 1.1, SHORTEST_STRIDE = 0.05, FIRST_STRIDE_AT_LEAST = 0.2;
@@ -65,18 +65,18 @@ static double rate_for(double steps) {
     return fmin(fmax(sqrt(steps / AMPLE_STEPS), LEAST_RATE), MOST_RATE);
 }
 
-static tn_status train_and_finish(verdict *out, descent *d, double survivors, double work,
+static tn_status train_and_finish(trial_score *out, descent *d, double survivors, double work,
                                   double most_epochs) {
     search *s = d->search;
     double steps;
     TRY(steps_for(&steps, s, d->current, work, most_epochs));
     double rounded = s->options.goal == TN_GOAL_SIZE ? ROUNDED_SHARE * steps : 0;
-    TRY(thin_weights(s, d->current, survivors, (int64_t)(steps - rounded), rate_for(steps)));
+    TRY(prune_weights(s, d->current, survivors, (int64_t)(steps - rounded), rate_for(steps)));
     return finish_trained(out, s, d->current, (int64_t)rounded, ROUNDED_RATE * rate_for(steps));
 }
 
 /* Gives TN_END if nothing could be removed. */
-static tn_status take_stride(verdict *out, descent *d, double work) {
+static tn_status take_stride(trial_score *out, descent *d, double work) {
     search *s = d->search;
     double spent = s->spent;
     d->taken = d->stride;
@@ -86,12 +86,12 @@ static tn_status take_stride(verdict *out, descent *d, double work) {
     bool for_speed = s->options.goal == TN_GOAL_SPEED;
     double narrowing = d->stride * (for_speed ? 1 : d->channel_share);
     if (narrowing > 0)
-        TRY(narrow_channels(s, d->current, narrowing, PROBING * s->planned));
+        TRY(prune_channels(s, d->current, narrowing, PROBING * s->planned));
     TRY(cost_of(&after, d->current, s->shapes));
     double survivors = before.survivors * exp(-d->stride);
     double time_saved = log(before.in_wide_float / after.in_wide_float);
     if (for_speed ? time_saved < LEAST_TIME_SAVED
-                  : after.weights == before.weights && !thin_is_possible(d->current)) {
+                  : after.weights == before.weights && !has_weights_to_prune(d->current)) {
         replace(&d->current, NULL);
         return TN_END;
     }
@@ -101,7 +101,7 @@ static tn_status take_stride(verdict *out, descent *d, double work) {
                             fmax(work - (s->spent - spent), 0), MOST_EPOCHS);
 }
 
-static void advance(descent *d, const verdict *v) {
+static void advance(descent *d, const trial_score *v) {
     replace(&d->base, &d->current);
     d->has_advanced = true;
     bool has_missed = d->spare || d->retries;
@@ -122,7 +122,7 @@ static void retreat(descent *d, bool came_near) {
 }
 
 /* More training is worth it while the miss is within the noise, and shrinks. */
-static void steer(descent *d, const verdict *v) {
+static void steer(descent *d, const trial_score *v) {
     double miss = -v->slack;
     bool is_hopeful = miss < (d->retries ? 0.5 * d->missed_by : HOPEFUL * v->noise);
     if (v->trial.within_budget) {
@@ -136,7 +136,7 @@ static void steer(descent *d, const verdict *v) {
 }
 
 static tn_status take_stage(descent *d, double work, double most_epochs) {
-    verdict v;
+    trial_score v;
     tn_status status = d->current ? train_and_finish(&v, d, INFINITY, work, most_epochs)
                                   : take_stride(&v, d, work);
     if (status == TN_OK)
@@ -151,12 +151,12 @@ static tn_status allot_work(double *work, const descent *d, double share) {
     const search *s = d->search;
     cost price;
     TRY(cost_of(&price, d->current ? d->current : d->base, s->shapes));
-    double judging = 2 * (price.compile + price.forward * (double)s->held_out.samples);
-    double least = judging + LEAST_STEPS * (price.backward * (double)s->batch + price.update);
+    double scoring_work = 2 * (price.compile + price.forward * (double)s->held_out.samples);
+    double least = scoring_work + LEAST_STEPS * (price.backward * (double)s->batch + price.update);
     double left = search_work_left(s) - (s->options.goal == TN_GOAL_SIZE) * SQUEEZING * s->planned;
     double wanted = fmax(share * s->planned, 2 * least);
     bool is_enough = left >= fmax(least, 0.3 * fmin(wanted, LONGEST_STAGE * s->planned));
-    *work = is_enough ? (left < 1.4 * wanted ? left : wanted) - judging : 0;
+    *work = is_enough ? (left < 1.4 * wanted ? left : wanted) - scoring_work : 0;
     return TN_OK;
 }
 

@@ -11,7 +11,7 @@
 /* Rounding may add this share to a model's distance from the teacher. Beyond it, a bit less costs
  * more than pruning the same bytes would. */
 static const double ROUNDING_SHARE = 0.12;
-/* Each tighter rung allows the harm of about one bit less. */
+/* Each tighter rung allows the error of about one bit less. */
 static const double RUNG = 4;
 static const double FEWEST_BITS = 2, MOST_BITS = 8;
 /* The cost model is not more exact than this, and float is the safer bet. */
@@ -26,9 +26,9 @@ enum {
     CALIBRATION_BATCHES = 8
 };
 
-static tn_status try_model(verdict *out, search *s, tn_model *model) {
-    TRY(judge_model(out, s, model));
-    return submit_trial(out, s, model);
+static tn_status try_model(trial_score *out, search *s, tn_model *model) {
+    TRY(trial_evaluate(out, s, model));
+    return trial_submit(out, s, model);
 }
 
 static tn_status prepare_rounding(precision *p, search *s, const tn_model *model) {
@@ -39,7 +39,7 @@ static tn_status prepare_rounding(precision *p, search *s, const tn_model *model
     return precision_init(p, s, model, (int64_t)fmin(fmax(probes, LEAST_PROBES), MOST_PROBES));
 }
 
-static tn_status try_rounding(verdict *out, search *s, const precision *p, int64_t steps,
+static tn_status try_rounding(trial_score *out, search *s, const precision *p, int64_t steps,
                               double rate) {
     tn_model *rounded = NULL;
     tn_status status = precision_apply(&rounded, p);
@@ -54,7 +54,7 @@ static tn_status try_rounding(verdict *out, search *s, const precision *p, int64
 /* Bisects the mean bits, and falls back on the most. */
 static tn_status bisect_bits(search *s, precision *p) {
     double failed = FEWEST_BITS, passed = MOST_BITS;
-    verdict v = {0};
+    trial_score v = {0};
     for (int i = 0; i < BISECTIONS; i++) {
         double middle = (failed + passed) / 2;
         if (precision_choose(p, INFINITY, middle))
@@ -67,7 +67,7 @@ static tn_status bisect_bits(search *s, precision *p) {
 
 /* Trains it briefly if calibration alone does not hold the budget. */
 static tn_status try_calibrated(search *s, tn_model *model, const cost *price) {
-    verdict v;
+    trial_score v;
     TRY(try_model(&v, s, model));
     double step = (price->backward + s->original_cost.forward) * (double)s->batch + price->update;
     double steps = fmin(fmin(INT8_SHARE * s->planned, search_work_left(s)) / step, MOST_INT8_STEPS);
@@ -99,7 +99,7 @@ static tn_status try_int8(search *s, const tn_model *model) {
 }
 
 /* Folded, as not every runtime does that for every exporter's batch norm. */
-static tn_status finish_for_speed(verdict *out, search *s, const tn_model *model) {
+static tn_status finish_for_speed(trial_score *out, search *s, const tn_model *model) {
     tn_model *folded;
     TRY(tn_model_clone(&folded, model));
     tn_status status = tn_model_fold_batch_norm(folded);
@@ -122,12 +122,12 @@ tn_status finish_untrained(search *s) {
     return status;
 }
 
-tn_status finish_trained(verdict *out, search *s, tn_model *model, int64_t steps, double rate) {
+tn_status finish_trained(trial_score *out, search *s, tn_model *model, int64_t steps, double rate) {
     if (s->options.goal == TN_GOAL_SPEED)
         return finish_for_speed(out, s, model);
-    TRY(judge_model(out, s, model));
+    TRY(trial_evaluate(out, s, model));
     if (out->slack < -out->trial.margin) /* Rounding will not save it. */
-        return submit_trial(out, s, model);
+        return trial_submit(out, s, model);
     precision p;
     tn_status status = prepare_rounding(&p, s, model);
     if (status == TN_OK) {
@@ -139,8 +139,8 @@ tn_status finish_trained(verdict *out, search *s, tn_model *model, int64_t steps
 }
 
 tn_status finish_tighter(search *s, tn_model *model, int64_t steps, double rate) {
-    verdict v;
-    TRY(judge_model(&v, s, model));
+    trial_score v;
+    TRY(trial_evaluate(&v, s, model));
     precision p;
     tn_status status = prepare_rounding(&p, s, model);
     double allowance = ROUNDING_SHARE * v.distance;

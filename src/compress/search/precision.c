@@ -5,7 +5,7 @@
 #include <thinnet/quantize.h>
 
 #include "base/memory.h"
-#include "compress/search/curvature.h"
+#include "compress/search/hessian.h"
 #include "constrain/quantizer.h"
 
 enum {
@@ -31,26 +31,26 @@ static tn_status place_quantizers(tn_model *model) {
 }
 
 /* Rounding errors are uniform over a step, so their variance is a twelfth of its square. */
-static double harm_of(const weight_curvature *w, const tn_quantizer *q) {
+static double loss_rise_of(const weight_hessian *w, const tn_quantizer *q) {
     const parameter *p = w->weight;
     channel_indexer map = map_channels(&p->info.shape, q->axis, q->channels);
     map.positions = p->positions;
     double sum = 0;
     for (size_t i = 0; i < p->info.survivors; i++)
-        sum += curvature_at(w, i) * pow(q->scale[channel_of(&map, i)], 2);
+        sum += hessian_at(w, i) * pow(q->scale[channel_of(&map, i)], 2);
     return sum / 24;
 }
 
-static tn_status list_tensors(precision *p, const curvature *c) {
-    p->tensors = mem_alloc(c->count, sizeof *p->tensors);
+static tn_status list_tensors(precision *p, const hessian *h) {
+    p->tensors = mem_alloc(h->count, sizeof *p->tensors);
     if (!p->tensors)
         return TN_ERROR_MEMORY;
-    for (const weight_curvature *w = c->items; w < c->items + c->count; w++) {
+    for (const weight_hessian *w = h->items; w < h->items + h->count; w++) {
         const tn_parameter_info *info = &w->weight->info;
         const tn_quantizer *q = tn_model_find_quantizer(p->model, info->name);
         if (q && q->enabled)
             p->tensors[p->count++] =
-                (rounding){info->name, (double)info->survivors, q->bits, harm_of(w, q)};
+                (rounding){info->name, (double)info->survivors, q->bits, loss_rise_of(w, q)};
     }
     return TN_OK;
 }
@@ -76,13 +76,13 @@ tn_status precision_init(precision *p, search *s, const tn_model *model, int64_t
     if (s->lacks_classes)
         return list_tensors_evenly(p);
     distiller d;
-    curvature c = {0};
+    hessian h = {0};
     tn_status status = distiller_init(&d, s, p->model, 0, 0);
     if (status == TN_OK)
-        status = curvature_measure(&c, &d, probes);
+        status = hessian_measure(&h, &d, probes);
     if (status == TN_OK)
-        status = list_tensors(p, &c);
-    curvature_release(&c);
+        status = list_tensors(p, &h);
+    hessian_release(&h);
     distiller_release(&d);
     return status;
 }
@@ -93,8 +93,8 @@ void precision_release(precision *p) {
 }
 
 /* Each bit less doubles the step. */
-static double harm_at(const rounding *r, int bits) {
-    return ldexp(r->harm, 2 * (r->most_bits - bits));
+static double loss_rise_at(const rounding *r, int bits) {
+    return ldexp(r->loss_rise, 2 * (r->most_bits - bits));
 }
 
 static int total_bits(const precision *p) {
@@ -108,7 +108,7 @@ static rounding *cheapest_bit(const precision *p) {
     rounding *cheapest = NULL;
     double least = INFINITY;
     for (rounding *r = p->tensors; r < p->tensors + p->count; r++) {
-        double price = harm_at(r, r->bits) / r->survivors;
+        double price = loss_rise_at(r, r->bits) / r->survivors;
         if (r->bits > LEAST_BITS && price < least) {
             cheapest = r;
             least = price;
@@ -119,15 +119,15 @@ static rounding *cheapest_bit(const precision *p) {
 
 bool precision_choose(precision *p, double allowance, double enough) {
     int before = total_bits(p);
-    double harm = 0, excess = 0;
+    double loss_rise = 0, excess = 0;
     for (rounding *r = p->tensors; r < p->tensors + p->count; r++) {
         r->bits = r->most_bits;
-        harm += r->harm;
+        loss_rise += r->loss_rise;
         excess += (r->bits - enough) * r->survivors;
     }
     for (rounding *r = cheapest_bit(p); r && excess > 0; r = cheapest_bit(p)) {
-        harm += harm_at(r, r->bits - 1) - harm_at(r, r->bits);
-        if (!(harm <= allowance))
+        loss_rise += loss_rise_at(r, r->bits - 1) - loss_rise_at(r, r->bits);
+        if (!(loss_rise <= allowance))
             break;
         r->bits--;
         excess -= r->survivors;

@@ -8,7 +8,7 @@ typedef struct rounding {
     const char *name;
     double survivors;
     int most_bits;
-    double harm; /* The rise in the loss at those bits. */
+    double loss_rise; /* The rise in the loss at those bits. */
     int bits;
 } rounding;
 
@@ -23,8 +23,8 @@ typedef struct precision {
 tn_status precision_init(precision *p, search *s, const tn_model *model, int64_t probes);
 void precision_release(precision *p);
 
-/* Picks the fewest bits whose harm is within `allowance`, stopping once their mean is down to
- * `enough`. False if they stay as they were. */
+/* Picks the fewest bits whose rise in the loss is within `allowance`, stopping once their mean is
+ * down to `enough`. False if they stay as they were. */
 bool precision_choose(precision *p, double allowance, double enough);
 /* A copy of the model at the bits that were picked. */
 tn_status precision_apply(tn_model **out, const precision *p);

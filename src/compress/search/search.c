@@ -12,11 +12,11 @@
 static const double USUAL_WORK = 400;
 /* Shares of it, within the bounds below: for telling the outputs apart, and for scoring the
  * original. */
-static const double PREVIEW_SHARE = 0.005, VERDICT_SHARE = 0.02;
+static const double PREVIEW_SHARE = 0.005, SCORING_SHARE = 0.02;
 enum {
     MOST_PREVIEWED = 256,
-    LEAST_JUDGED = 128,
-    MOST_JUDGED = 50000,
+    FEWEST_SCORED = 128,
+    MOST_SCORED = 50000,
     VIEWS_OF_A_SAMPLE = 2 /* Itself and its mirror image. */
 };
 
@@ -104,12 +104,12 @@ tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_
     TRY(cost_of(&s->original_cost, s->original, s->shapes));
     TRY(describe_outputs(s));
 
-    double affordable = VERDICT_SHARE * fmax(s->planned, USUAL_WORK) / s->original_cost.forward;
-    size_t judged = MIN((size_t)fmin(fmax(affordable, LEAST_JUDGED), MOST_JUDGED),
+    double affordable = SCORING_SHARE * fmax(s->planned, USUAL_WORK) / s->original_cost.forward;
+    size_t scored = MIN((size_t)fmin(fmax(affordable, FEWEST_SCORED), MOST_SCORED),
                         tn_loader_sample_count(validation));
     custom_metric custom = {options->metric_function, options->metric_payload};
-    s->held_out = (baseline){s->original, &s->outputs, validation, judged, custom};
-    s->trained_on = (baseline){s->original, &s->outputs, training, judged, custom};
+    s->held_out = (baseline){s->original, &s->outputs, validation, scored, custom};
+    s->trained_on = (baseline){s->original, &s->outputs, training, scored, custom};
     TRY(teacher_new(&s->teacher, s->original));
     s->teacher->cache.most_rows = VIEWS_OF_A_SAMPLE * tn_loader_sample_count(training);
     return TN_OK;

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "data/columns/headings.h"
-#include "data/fit.h"
+#include "data/shape_match.h"
 #include "graph/shape.h"
 
 enum {
@@ -167,11 +167,11 @@ static tn_shape input_shape(const chooser *c) {
 /* A table to predict on may also be one sample, such as a series. */
 static bool fills_input(const chooser *c, size_t count) {
     tn_shape wanted = input_shape(c);
-    sample_fit fit;
+    shape_match fit;
     return count &&
-           (fit_array(&SHAPE((int64_t)count), &wanted, &fit) ||
+           (match_array(&SHAPE((int64_t)count), &wanted, &fit) ||
             (c->question->is_for_prediction &&
-             fit_array(&SHAPE((int64_t)c->table->row_count, (int64_t)count), &wanted, &fit)));
+             match_array(&SHAPE((int64_t)c->table->row_count, (int64_t)count), &wanted, &fit)));
 }
 
 static tn_status ask_for_label(const chooser *c, size_t one, size_t other) {

@@ -1,3 +1,4 @@
+/* Writes arrays in NumPy's formats. */
 #include <thinnet/array.h>
 
 #include <inttypes.h>

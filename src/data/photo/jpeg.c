@@ -1,3 +1,4 @@
+/* Decodes JPEG with libjpeg. */
 #include <setjmp.h>
 #include <stdio.h>
 

@@ -4,7 +4,7 @@
 
 #include <thinnet/preprocess.h>
 
-#include "data/fit.h"
+#include "data/shape_match.h"
 #include "data/source.h"
 
 #define PHOTO_EXTENSIONS "jpg jpeg jpe jfif png"

@@ -1,3 +1,4 @@
+/* Decodes PNG with libpng. */
 #include <png.h>
 
 #include "base/checked.h"

@@ -1,3 +1,4 @@
+/* Normalizes Unicode text, with utf8proc. */
 #include <utf8proc.h>
 
 #include "data/text.h"

@@ -1,3 +1,4 @@
+/* The report's section on each layer. */
 #include "jobs/report/sections.h"
 #include "jobs/splits.h"
 #include <math.h>

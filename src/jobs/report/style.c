@@ -1,3 +1,4 @@
+/* The report's style sheet. */
 #include "jobs/report/sections.h"
 
 static const char STYLE[] =

@@ -1,3 +1,4 @@
+/* The report's opening sections: the job's result and its figures. */
 #include "jobs/summary.h"
 #include "jobs/gain.h"
 #include "jobs/report/sections.h"

@@ -1,3 +1,4 @@
+/* HTML tables, and the report's sections that are made of them. */
 #include "jobs/report/sections.h"
 
 static void add_cells(text_buffer *page, const char *tag, const char *columns,

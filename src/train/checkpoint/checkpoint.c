@@ -51,7 +51,7 @@ static tn_status gather(contents *c, const description *setup, const tn_trainer 
                     .state = trainer->state,
                     .pruner = trainer->pruner,
                     .most_guesses = trainer->goal.count + model->graph->outputs.count,
-                    .logs = trainer->journal.mark};
+                    .logs = trainer->logs.mark};
     TRY(setup->status);
     TRY(snapshot_view(&c->weights, model));
     c->variables = mem_alloc(model->store.count, sizeof *c->variables);
@@ -272,7 +272,7 @@ static tn_status restore(reader *r) {
     }
     TRY(restore_trainer(r->trainer, c));
     if (has(r, SECTION_LOGS))
-        journal_return_to(&r->trainer->journal, &c->logs);
+        log_writer_return_to(&r->trainer->logs, &c->logs);
     return r->loader ? tn_loader_seek(r->loader, c->epoch, c->batch) : TN_OK;
 }
 

@@ -52,7 +52,7 @@ typedef struct contents {
     uint64_t epoch;
     size_t batch;
     fit_state fit;
-    journal_mark logs;
+    log_position logs;
 } contents;
 
 /* Those up to SECTION_DATA are always there. */

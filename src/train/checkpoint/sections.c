@@ -198,7 +198,7 @@ static void best(archive *a, void *payload) {
 }
 
 static void logs(archive *a, void *payload) {
-    journal_mark *mark = &((contents *)payload)->logs;
+    log_position *mark = &((contents *)payload)->logs;
     int64_t *fields[] = {&mark->seconds, &mark->process, &mark->serial, &mark->event_bytes,
                          &mark->line_bytes};
     for (size_t i = 0; i < COUNT_OF(fields); i++)

@@ -8,7 +8,7 @@ static bool is_due(const tn_trainer *trainer) {
     int64_t step = trainer->state.step, period = trainer->log_every;
     if (!period)
         period = step <= 10 ? 1 : step <= 1000 ? 10 : 100;
-    return trainer->journal.writes && (step % period == 0 || step == trainer->state.run_end);
+    return trainer->logs.writes && (step % period == 0 || step == trainer->state.run_end);
 }
 
 void trainer_log_metrics(tn_trainer *trainer, const char *group, const tn_metrics *metrics) {
@@ -17,32 +17,32 @@ void trainer_log_metrics(tn_trainer *trainer, const char *group, const tn_metric
         double number;
     } figures[] = {{"accuracy", metrics->accuracy},
                    {"mean_absolute_error", metrics->mean_absolute_error}};
-    journal_scalar(&trainer->journal, trainer->state.step, group, "loss", metrics->loss);
+    log_writer_scalar(&trainer->logs, trainer->state.step, group, "loss", metrics->loss);
     for (size_t i = 0; i < COUNT_OF(figures); i++)
         if (!isnan(figures[i].number))
-            journal_scalar(&trainer->journal, trainer->state.step, group, figures[i].name,
-                           figures[i].number);
-    journal_flush(&trainer->journal);
+            log_writer_scalar(&trainer->logs, trainer->state.step, group, figures[i].name,
+                              figures[i].number);
+    log_writer_flush(&trainer->logs);
 }
 
 void trainer_log_update(tn_trainer *trainer) {
     if (!is_due(trainer))
         return;
-    journal *j = &trainer->journal;
+    log_writer *j = &trainer->logs;
     const tn_trainer_state *state = &trainer->state;
     FOR_EACH_VARIABLE (v, &trainer->variables) {
         const parameter *p = v->parameter;
         if (trainer->log_gradients && variable_moves(v))
-            journal_histogram(j, state->step, "gradients/", p->info.name, p->gradient,
-                              p->info.survivors);
+            log_writer_histogram(j, state->step, "gradients/", p->info.name, p->gradient,
+                                 p->info.survivors);
     }
-    journal_scalar(j, state->step, "", "learning_rate", state->learning_rate);
-    journal_scalar(j, state->step, "", "gradient_norm", state->gradient_norm);
+    log_writer_scalar(j, state->step, "", "learning_rate", state->learning_rate);
+    log_writer_scalar(j, state->step, "", "gradient_norm", state->gradient_norm);
     if (trainer->gathered.samples)
         trainer_log_metrics(trainer, "", &trainer->gathered);
 }
 
-static void log_sparsity(journal *j, int64_t step, const parameter *p) {
+static void log_sparsity(log_writer *j, int64_t step, const parameter *p) {
     float threshold = INFINITY;
     size_t zeros = p->info.count - p->info.survivors;
     for (size_t i = 0; i < p->info.survivors; i++) {
@@ -50,25 +50,25 @@ static void log_sparsity(journal *j, int64_t step, const parameter *p) {
         zeros += magnitude == 0;
         threshold = MIN(threshold, magnitude == 0 ? INFINITY : magnitude);
     }
-    journal_scalar(j, step, "sparsity/", p->info.name, (double)zeros / (double)p->info.count);
-    journal_scalar(j, step, "threshold/", p->info.name,
-                   zeros && isfinite(threshold) ? threshold : 0);
+    log_writer_scalar(j, step, "sparsity/", p->info.name, (double)zeros / (double)p->info.count);
+    log_writer_scalar(j, step, "threshold/", p->info.name,
+                      zeros && isfinite(threshold) ? threshold : 0);
 }
 
 void trainer_log_weights(tn_trainer *trainer) {
     if (!is_due(trainer))
         return;
-    journal *j = &trainer->journal;
+    log_writer *j = &trainer->logs;
     int64_t step = trainer->state.step;
-    journal_scalar(j, step, "", "sparsity", tn_model_sparsity(trainer->state.model));
+    log_writer_scalar(j, step, "", "sparsity", tn_model_sparsity(trainer->state.model));
     FOR_EACH_VARIABLE (v, &trainer->variables) {
         const parameter *p = v->parameter;
         if (parameter_is_prunable(p) && p->info.count)
             log_sparsity(j, step, p);
         if (trainer->log_gradients && parameter_trains(p))
-            journal_histogram(j, step, "weights/", p->info.name, p->values, p->info.survivors);
+            log_writer_histogram(j, step, "weights/", p->info.name, p->values, p->info.survivors);
     }
-    journal_flush(j);
+    log_writer_flush(j);
 }
 
 static tn_status check_tag(const tn_trainer *trainer, const char *tag) {
@@ -78,8 +78,8 @@ static tn_status check_tag(const tn_trainer *trainer, const char *tag) {
 
 tn_status tn_trainer_log_scalar(tn_trainer *trainer, const char *tag, double number) {
     TRY(check_tag(trainer, tag));
-    journal_scalar(&trainer->journal, trainer->state.step, "", tag, number);
-    journal_flush(&trainer->journal);
+    log_writer_scalar(&trainer->logs, trainer->state.step, "", tag, number);
+    log_writer_flush(&trainer->logs);
     return TN_OK;
 }
 
@@ -88,7 +88,7 @@ tn_status tn_trainer_log_histogram(tn_trainer *trainer, const char *tag, const f
     TRY(check_tag(trainer, tag));
     if (count)
         REQUIRE_ARGUMENT(values);
-    journal_histogram(&trainer->journal, trainer->state.step, "", tag, values, count);
-    journal_flush(&trainer->journal);
+    log_writer_histogram(&trainer->logs, trainer->state.step, "", tag, values, count);
+    log_writer_flush(&trainer->logs);
     return TN_OK;
 }

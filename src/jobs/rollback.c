@@ -1,4 +1,4 @@
-#include "jobs/guard.h"
+#include "jobs/rollback.h"
 
 #include <math.h>
 
@@ -7,7 +7,7 @@
 #include "jobs/splits.h"
 #include "train/trainer.h"
 
-bool is_guarded(const tn_job *job, double learning_rate) {
+bool may_roll_back(const tn_job *job, double learning_rate) {
     bool keeps_best = job->fit.validate_first && (job->fit.restore_best || job->fit.patience);
     return job_can_measure(job) && learning_rate == 0 && !job->loss.class_count &&
            !job->is_prescribed && !job->is_untrained && !keeps_best;
@@ -69,7 +69,7 @@ static tn_status try_start(tn_job *job, reference *checks, const tn_snapshot *st
     return is_worse(&job->result.kept_start, job, trained, &untrained);
 }
 
-tn_status guard_against_worse(tn_job *job, const tn_snapshot *start) {
+tn_status roll_back_if_worse(tn_job *job, const tn_snapshot *start) {
     const tn_trainer *trainer = job->trainer;
     /* Removed channels cannot come back, and a schedule under way has no end to judge. */
     if (trainer->state.pruning || trainer->pruner.channels.map.group_count)

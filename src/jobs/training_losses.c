@@ -1,4 +1,4 @@
-#include "jobs/teaching.h"
+#include "jobs/training_losses.h"
 
 #include "data/loader.h"
 #include "jobs/measure.h"
@@ -45,16 +45,16 @@ static bool can_be_taught(const tn_job *job, const output *o, bool has_labels) {
            (job->loss.teacher || (!job->is_untrained && !may_change && !has_nothing_to_teach(job)));
 }
 
-typedef struct lesson {
+typedef struct output_loss {
     tn_loss_options options;
     bool is_new; /* The trainer's own loss would not do it. */
-} lesson;
+} output_loss;
 
-static lesson lesson_for(const tn_job *job, const output *o, bool is_alone) {
+static output_loss loss_for(const tn_job *job, const output *o, bool is_alone) {
     tn_loss_options scaled;
     output_loss_options(o, &scaled);
     bool is_main = o->index == job->original->main_output;
-    lesson l = {job->loss};
+    output_loss l = {job->loss};
     if (!is_main) {
         l.options.kind = TN_LOSS_AUTO;
         l.options.class_weights = NULL;
@@ -97,7 +97,7 @@ static tn_status compose(objective *goal, const tn_job *job, const outputs *all)
     for (const output *o = all->items; o < all->items + all->count; o++) {
         if (o->reconstructs || !(output_learns_labels(o) || can_be_taught(job, o, has_labels)))
             continue;
-        lesson l = lesson_for(job, o, count == 1);
+        output_loss l = loss_for(job, o, count == 1);
         is_new |= l.is_new;
         TRY(objective_add_output(goal, o, &l.options));
     }
@@ -106,7 +106,7 @@ static tn_status compose(objective *goal, const tn_job *job, const outputs *all)
     return TN_OK;
 }
 
-static tn_status find_lessons(objective *goal, tn_job *job) {
+static tn_status choose_losses(objective *goal, tn_job *job) {
     tn_loader *loader;
     uint64_t epoch;
     size_t place;
@@ -122,13 +122,13 @@ static tn_status find_lessons(objective *goal, tn_job *job) {
     return status;
 }
 
-tn_status teaching_begin(own_losses *kept, tn_job *job) {
+tn_status training_losses_begin(own_losses *kept, tn_job *job) {
     tn_trainer *trainer = job->trainer;
     *kept = (own_losses){.mode = trainer->mode};
     if (job->is_prescribed)
         return TN_OK;
     objective goal = {job->model};
-    tn_status status = find_lessons(&goal, job);
+    tn_status status = choose_losses(&goal, job);
     if (status != TN_OK || !goal.count) {
         objective_release(&goal);
         return status;
@@ -145,7 +145,7 @@ tn_status teaching_begin(own_losses *kept, tn_job *job) {
     return TN_OK;
 }
 
-void teaching_end(own_losses *kept, tn_job *job) {
+void training_losses_end(own_losses *kept, tn_job *job) {
     tn_trainer *trainer = job->trainer;
     if (!kept->goal.count)
         return;

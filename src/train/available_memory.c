@@ -1,4 +1,4 @@
-#include "train/headroom.h"
+#include "train/available_memory.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -44,14 +44,14 @@ static uint64_t read_number(const char *folder, const char *name, const char *ke
     return number;
 }
 
-static void tighten(headroom *room, uint64_t limit, uint64_t used, const char *name) {
+static void tighten(available_memory *room, uint64_t limit, uint64_t used, const char *name) {
     uint64_t left = limit - MIN(used, limit);
     if (limit != UINT64_MAX && left < room->bytes)
-        *room = (headroom){left, name};
+        *room = (available_memory){left, name};
 }
 
 /* Every ancestor's limit holds too. Cached files do not count, as they can be dropped. */
-static void tighten_by_cgroup(headroom *room, const char *root, const controller *c,
+static void tighten_by_cgroup(available_memory *room, const char *root, const controller *c,
                               const char *path) {
     char folder[PATH_MAX];
     (void)snprintf(folder, sizeof folder, "%s%s%s", root, c->mount, path);
@@ -67,7 +67,7 @@ static void tighten_by_cgroup(headroom *room, const char *root, const controller
     }
 }
 
-static void tighten_by_cgroups(headroom *room, const char *root) {
+static void tighten_by_cgroups(available_memory *room, const char *root) {
     FILE *file = open_in(root, "proc/self/cgroup");
     if (!file)
         return;
@@ -83,8 +83,8 @@ static void tighten_by_cgroups(headroom *room, const char *root) {
     (void)fclose(file);
 }
 
-headroom headroom_measure(const char *root) {
-    headroom room = {UINT64_MAX, "the machine"};
+available_memory measure_available_memory(const char *root) {
+    available_memory room = {UINT64_MAX, "the machine"};
     uint64_t kibibytes = read_number(root, "proc/meminfo", "MemAvailable:", UINT64_MAX);
     if (kibibytes < UINT64_MAX / 1024)
         room.bytes = kibibytes * 1024;

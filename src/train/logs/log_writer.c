@@ -1,4 +1,4 @@
-#include "train/logs/journal.h"
+#include "train/logs/log_writer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -60,58 +60,58 @@ static tn_status write_pending(log_file *file, int64_t *size) {
     return TN_OK;
 }
 
-static tn_status flush(journal *j) {
-    TRY(write_pending(&j->events, &j->mark.event_bytes));
-    return write_pending(&j->lines, &j->mark.line_bytes);
+static tn_status flush(log_writer *w) {
+    TRY(write_pending(&w->events, &w->mark.event_bytes));
+    return write_pending(&w->lines, &w->mark.line_bytes);
 }
 
-static void go_on_if(journal *j, tn_status status) {
+static void go_on_if(log_writer *w, tn_status status) {
     if (status == TN_OK)
         return;
-    context_log(j->context, TN_LOG_WARNING, "%s; training goes on without logs", tn_last_error());
-    j->writes = false;
+    context_log(w->context, TN_LOG_WARNING, "%s; training goes on without logs", tn_last_error());
+    w->writes = false;
 }
 
-void journal_flush(journal *j) {
-    if (j->writes)
-        go_on_if(j, flush(j));
+void log_writer_flush(log_writer *w) {
+    if (w->writes)
+        go_on_if(w, flush(w));
 }
 
-static const char *events_path(journal *j, const journal_mark *mark) {
-    return region_format(&j->names,
+static const char *events_path(log_writer *w, const log_position *mark) {
+    return region_format(&w->names,
                          "%s/events.out.tfevents.%010" PRId64 ".thinnet.%" PRId64 ".%" PRId64,
-                         j->folder, mark->seconds, mark->process, mark->serial);
+                         w->folder, mark->seconds, mark->process, mark->serial);
 }
 
-static tn_status create_events(journal *j) {
-    for (;; j->mark.serial++) {
-        j->events.path = events_path(j, &j->mark);
-        if (!j->events.path)
+static tn_status create_events(log_writer *w) {
+    for (;; w->mark.serial++) {
+        w->events.path = events_path(w, &w->mark);
+        if (!w->events.path)
             return TN_ERROR_MEMORY;
-        j->events.descriptor = open(j->events.path, APPENDING | O_CREAT | O_EXCL, 0666);
-        if (j->events.descriptor >= 0)
-            return event_version(&j->events.pending, now_at(0));
+        w->events.descriptor = open(w->events.path, APPENDING | O_CREAT | O_EXCL, 0666);
+        if (w->events.descriptor >= 0)
+            return event_version(&w->events.pending, now_at(0));
         if (errno != EEXIST)
-            return cannot_write(j->events.path);
+            return cannot_write(w->events.path);
     }
 }
 
-tn_status journal_open(journal *j, const tn_context *context, const char *folder) {
-    *j = (journal){.context = context,
-                   .mark = {.seconds = (int64_t)now_at(0).seconds, .process = getpid()},
-                   .events.descriptor = -1,
-                   .lines.descriptor = -1};
+tn_status log_writer_open(log_writer *w, const tn_context *context, const char *folder) {
+    *w = (log_writer){.context = context,
+                      .mark = {.seconds = (int64_t)now_at(0).seconds, .process = getpid()},
+                      .events.descriptor = -1,
+                      .lines.descriptor = -1};
     TRY(path_make_folders(folder));
-    j->folder = region_copy_text(&j->names, folder);
-    j->lines.path = region_format(&j->names, "%s/scalars.jsonl", folder);
-    if (!j->folder || !j->lines.path)
+    w->folder = region_copy_text(&w->names, folder);
+    w->lines.path = region_format(&w->names, "%s/scalars.jsonl", folder);
+    if (!w->folder || !w->lines.path)
         return TN_ERROR_MEMORY;
-    j->lines.descriptor = open(j->lines.path, APPENDING | O_CREAT, 0666);
-    if (j->lines.descriptor < 0)
-        return cannot_write(j->lines.path);
-    TRY(create_events(j));
-    TRY(flush(j));
-    j->writes = true;
+    w->lines.descriptor = open(w->lines.path, APPENDING | O_CREAT, 0666);
+    if (w->lines.descriptor < 0)
+        return cannot_write(w->lines.path);
+    TRY(create_events(w));
+    TRY(flush(w));
+    w->writes = true;
     return TN_OK;
 }
 
@@ -121,16 +121,16 @@ static void close_file(log_file *file) {
     mem_free(file->pending.data);
 }
 
-void journal_close(journal *j) {
-    if (!j->context)
+void log_writer_close(log_writer *w) {
+    if (!w->context)
         return;
-    if (j->events.descriptor >= 0 && !j->has_points)
-        unlink(j->events.path);
-    close_file(&j->events);
-    close_file(&j->lines);
-    mem_free(j->tag.data);
-    region_release(&j->names);
-    *j = (journal){0};
+    if (w->events.descriptor >= 0 && !w->has_points)
+        unlink(w->events.path);
+    close_file(&w->events);
+    close_file(&w->lines);
+    mem_free(w->tag.data);
+    region_release(&w->names);
+    *w = (log_writer){0};
 }
 
 /* The bytes of the character that starts here, or 0 if they are not UTF-8. */
@@ -150,16 +150,16 @@ static size_t character_length(const uint8_t *at) {
 }
 
 /* TensorBoard gives up on a file at the first tag that is not UTF-8. */
-static tn_status make_tag(journal *j, const char *group, const char *name) {
-    j->has_points = true;
-    j->tag.size = 0;
-    TRY(append_text(&j->tag, group));
+static tn_status make_tag(log_writer *w, const char *group, const char *name) {
+    w->has_points = true;
+    w->tag.size = 0;
+    TRY(append_text(&w->tag, group));
     for (const uint8_t *at = (const uint8_t *)name; *at;) {
         size_t length = character_length(at);
-        TRY(length ? append(&j->tag, at, length) : append_text(&j->tag, "\xef\xbf\xbd"));
+        TRY(length ? append(&w->tag, at, length) : append_text(&w->tag, "\xef\xbf\xbd"));
         at += MAX(length, 1);
     }
-    return append(&j->tag, "", 1);
+    return append(&w->tag, "", 1);
 }
 
 static tn_status append_escaped(byte_buffer *line, const uint8_t *text) {
@@ -181,7 +181,7 @@ static tn_status append_number(byte_buffer *line, double number, int digits) {
     return append_text(line, text);
 }
 
-static short_text line_start(const journal_mark *mark) {
+static short_text line_start(const log_position *mark) {
     short_text start;
     (void)snprintf(start.text, sizeof start.text,
                    "{\"run\":\"%" PRId64 ".%" PRId64 ".%" PRId64 "\",", mark->seconds,
@@ -189,39 +189,40 @@ static short_text line_start(const journal_mark *mark) {
     return start;
 }
 
-static tn_status add_scalar(journal *j, event_time when, const char *group, const char *name,
+static tn_status add_scalar(log_writer *w, event_time when, const char *group, const char *name,
                             float value) {
-    byte_buffer *line = &j->lines.pending;
-    TRY(make_tag(j, group, name));
-    TRY(event_scalar(&j->events.pending, when, (const char *)j->tag.data, value));
-    TRY(append_text(line, line_start(&j->mark).text));
+    byte_buffer *line = &w->lines.pending;
+    TRY(make_tag(w, group, name));
+    TRY(event_scalar(&w->events.pending, when, (const char *)w->tag.data, value));
+    TRY(append_text(line, line_start(&w->mark).text));
     TRY(append_text(line, "\"wall_time\":"));
     TRY(append_number(line, when.seconds, 13));
     TRY(append_text(line, ",\"step\":"));
     TRY(append_number(line, (double)when.step, 17));
     TRY(append_text(line, ",\"tag\":\""));
-    TRY(append_escaped(line, j->tag.data));
+    TRY(append_escaped(line, w->tag.data));
     TRY(append_text(line, "\",\"value\":"));
     TRY(append_number(line, value, 9));
     return append_text(line, "}\n");
 }
 
-void journal_scalar(journal *j, int64_t step, const char *group, const char *name, double value) {
-    if (j->writes)
-        go_on_if(j, add_scalar(j, now_at(step), group, name, (float)value));
+void log_writer_scalar(log_writer *w, int64_t step, const char *group, const char *name,
+                       double value) {
+    if (w->writes)
+        go_on_if(w, add_scalar(w, now_at(step), group, name, (float)value));
 }
 
-void journal_histogram(journal *j, int64_t step, const char *group, const char *name,
-                       const float *values, size_t count) {
-    if (j->writes)
-        go_on_if(j, make_tag(j, group, name));
-    if (j->writes)
-        go_on_if(j, event_histogram(&j->events.pending, now_at(step), (const char *)j->tag.data,
+void log_writer_histogram(log_writer *w, int64_t step, const char *group, const char *name,
+                          const float *values, size_t count) {
+    if (w->writes)
+        go_on_if(w, make_tag(w, group, name));
+    if (w->writes)
+        go_on_if(w, event_histogram(&w->events.pending, now_at(step), (const char *)w->tag.data,
                                     values, count));
 }
 
 /* Other runs may have added to the file since the mark, and their lines stay. */
-static tn_status keep_lines_of_others(journal *j, byte_span all, const journal_mark *mark) {
+static tn_status keep_lines_of_others(log_writer *w, byte_span all, const log_position *mark) {
     size_t kept = (size_t)mark->line_bytes;
     if (kept > all.size || (kept && all.data[kept - 1] != '\n'))
         return TN_OK; /* It is not the file that the mark was set in. */
@@ -230,13 +231,13 @@ static tn_status keep_lines_of_others(journal *j, byte_span all, const journal_m
          (end = memchr(at, '\n', all.size - (size_t)(at - all.data))); at = end + 1) {
         byte_span line = {at, (size_t)(end + 1 - at)};
         if (!span_starts_with(line, own.text, strlen(own.text)))
-            TRY(append(&j->lines.pending, line.data, line.size));
+            TRY(append(&w->lines.pending, line.data, line.size));
     }
-    return ftruncate(j->lines.descriptor, (off_t)kept) ? cannot_write(j->lines.path) : TN_OK;
+    return ftruncate(w->lines.descriptor, (off_t)kept) ? cannot_write(w->lines.path) : TN_OK;
 }
 
-static tn_status return_to(journal *j, const journal_mark *mark) {
-    const char *path = events_path(j, mark);
+static tn_status return_to(log_writer *w, const log_position *mark) {
+    const char *path = events_path(w, mark);
     if (!path)
         return TN_ERROR_MEMORY;
     struct stat earlier;
@@ -245,26 +246,26 @@ static tn_status return_to(journal *j, const journal_mark *mark) {
     int descriptor = open(path, APPENDING);
     if (descriptor < 0)
         return cannot_write(path);
-    if (!j->has_points && strcmp(path, j->events.path) != 0)
-        unlink(j->events.path);
-    close(j->events.descriptor);
-    j->events.descriptor = descriptor;
-    j->events.path = path;
-    j->mark = *mark;
-    j->has_points = true;
+    if (!w->has_points && strcmp(path, w->events.path) != 0)
+        unlink(w->events.path);
+    close(w->events.descriptor);
+    w->events.descriptor = descriptor;
+    w->events.path = path;
+    w->mark = *mark;
+    w->has_points = true;
     if (ftruncate(descriptor, mark->event_bytes) != 0)
         return cannot_write(path);
 
     storage held = {0};
     byte_span lines;
-    tn_status status = storage_load_file(&held, j->lines.path, &lines);
+    tn_status status = storage_load_file(&held, w->lines.path, &lines);
     if (status == TN_OK)
-        status = keep_lines_of_others(j, lines, mark);
+        status = keep_lines_of_others(w, lines, mark);
     storage_release(&held);
-    return status == TN_OK ? flush(j) : status;
+    return status == TN_OK ? flush(w) : status;
 }
 
-void journal_return_to(journal *j, const journal_mark *mark) {
-    if (j->writes)
-        go_on_if(j, return_to(j, mark));
+void log_writer_return_to(log_writer *w, const log_position *mark) {
+    if (w->writes)
+        go_on_if(w, return_to(w, mark));
 }

@@ -1,4 +1,4 @@
-#include "compress/search/narrow.h"
+#include "compress/search/prune_channels.h"
 
 #include <math.h>
 
@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "compress/search/judge.h"
+#include "compress/search/trial.h"
 
 static const int MULTIPLE = 4;
 /* A runtime pads channels to blocks of up to this many, so no less saves any time. Below one
@@ -23,12 +23,12 @@ enum {
     PASSES_OF_A_PROBE = 4 /* For choosing the channels, refitting and scoring. */
 };
 
-/* Keeping a share k of a group is taken to cost harm * log(k)^2 in the loss, and to save the share
- * weight * (1 - k) of the model's cost. */
+/* Keeping a share k of a group is taken to cost loss_rise * log(k)^2 in the loss, and to save the
+ * share weight * (1 - k) of the model's cost. */
 typedef struct group {
     const tn_channel_group *info;
     size_t kept;
-    double harm, weight;
+    double loss_rise, weight;
 } group;
 
 typedef struct narrowing {
@@ -82,8 +82,8 @@ static tn_status probe_copy(narrowing *n, group *g, tn_model *copy, baseline *wh
     g->weight = (1 - exp(log_cost(s, &price) - log_cost(s, &n->price))) / target.sparsity;
     comparison change;
     double distance = 0;
-    tn_status status = hold_against(&change, &distance, s, whole, copy);
-    g->harm = fmax(distance, 1e-9) / pow(log(1 - target.sparsity), 2);
+    tn_status status = search_compare(&change, &distance, s, whole, copy);
+    g->loss_rise = fmax(distance, 1e-9) / pow(log(1 - target.sparsity), 2);
     comparison_release(&change);
     return status;
 }
@@ -103,17 +103,17 @@ static tn_status probe_groups(narrowing *n) {
     return status;
 }
 
-/* With harm in proportion to weight, all groups keep the same share. For size the large ones
+/* With `loss_rise` in proportion to weight, all groups keep the same share. For size the large ones
  * should give more. */
 static void guess_groups(narrowing *n) {
     for (group *g = n->groups; g < n->groups + n->count; g++) {
         g->weight = fmin((double)g->info->parameters / fmax(n->price.weights, 1), 1);
-        g->harm = n->search->options.goal == TN_GOAL_SPEED ? g->weight : sqrt(g->weight);
+        g->loss_rise = n->search->options.goal == TN_GOAL_SPEED ? g->weight : sqrt(g->weight);
     }
 }
 
-static double harm_at(const group *g, size_t kept) {
-    return g->harm * pow(log((double)kept / (double)g->info->channels), 2);
+static double loss_rise_at(const group *g, size_t kept) {
+    return g->loss_rise * pow(log((double)kept / (double)g->info->channels), 2);
 }
 
 static double saving_at(const group *g, size_t kept) {
@@ -130,7 +130,7 @@ static void allot(narrowing *n, double stride) {
             if ((double)next < LEAST_KEPT * (double)g->info->channels)
                 continue;
             double saving = saving_at(g, next) - saving_at(g, g->kept);
-            double price = (harm_at(g, next) - harm_at(g, g->kept)) / saving;
+            double price = (loss_rise_at(g, next) - loss_rise_at(g, g->kept)) / saving;
             if (saving > 0)
                 least_of_any_size = fmin(least_of_any_size, price);
             if (saving > 0 && saving < 2 * (stride - saved) && price < least) {
@@ -160,7 +160,7 @@ static tn_status narrow_groups(narrowing *n, tn_prune_target *cuts, double strid
     return count ? remove_channels(n, n->model, cuts, count) : TN_OK;
 }
 
-tn_status narrow_channels(search *s, tn_model *model, double stride, double work) {
+tn_status prune_channels(search *s, tn_model *model, double stride, double work) {
     narrowing n = {s, model};
     TRY(cost_of(&n.price, model, s->shapes));
     tn_prune_options_init(&n.options, sizeof n.options);

@@ -1,4 +1,4 @@
-#include "compress/search/judge.h"
+#include "compress/search/trial.h"
 
 #include <math.h>
 
@@ -6,11 +6,12 @@
 #include "base/error.h"
 #include "metrics/losses.h"
 
-/* Inflation is believed up to this share of the original's errors. One that has learnt the samples
- * by heart makes none, and nothing can be told about how it does on others. */
+/* The most that is allowed for the original's overfitting, as a share of its errors. An original
+ * that has memorized the samples makes no errors on them, and so gets no allowance. */
 static const double MOST_INFLATION = 0.25;
-/* A model with more weights than this for each training sample could overfit in any measure. */
-static const double WITNESS_WEIGHTS = 4;
+/* Only a model with at most this many weights for each training sample is evidence of overfitting.
+ * A larger one might overfit more than the original does. */
+static const double MOST_WEIGHTS_PER_SAMPLE = 4;
 /* A margin that takes more of the budget than this leaves too little to spend. */
 static const double MARGIN_SHARE = 0.5;
 enum {
@@ -25,7 +26,8 @@ typedef struct pass {
     double distance, samples;
 } pass;
 
-/* Every search has the original as its first trial, if only on the samples that time allowed. */
+/* Whether time ran out while the original itself was being scored. That scoring still completes, on
+ * the samples seen so far, because every search reports the original as its first trial. */
 static bool is_late_for_original(const search *s, tn_status status) {
     return status == TN_CANCELLED && s->result.ending == TN_COMPRESS_OUT_OF_TIME &&
            !s->result.trials;
@@ -46,8 +48,8 @@ static tn_status account_for_batch(const answers *a, bool ran, void *payload) {
     return is_late_for_original(s, status) ? TN_END : status;
 }
 
-tn_status hold_against(comparison *out, double *distance, search *s, baseline *reference,
-                       tn_model *model) {
+tn_status search_compare(comparison *out, double *distance, search *s, baseline *reference,
+                         tn_model *model) {
     *out = (comparison){0};
     pass p = {s, .is_original = model == reference->original};
     TRY(cost_of(&p.price, model, s->shapes));
@@ -58,24 +60,27 @@ tn_status hold_against(comparison *out, double *distance, search *s, baseline *r
     return TN_OK;
 }
 
-/* The original scores too well on validation samples that it was trained on. By how much shows in
- * a smaller model that was retrained without them: it falls further behind there than on the
- * training samples, which both have seen. The original, being larger, is taken to overfit at least
- * as much as such a model, as long as that fits the training samples no better than it does. */
+/* Corrects for data leakage. Validation samples that were cut from the training data have been seen
+ * by the original, which scores too well on them, so every drop looks too large.
+ *
+ * The size of that inflation comes from a smaller model that was retrained without those samples.
+ * It is its drop on them, less its drop on the training samples, which both models have seen, less
+ * one standard error. That is the smaller model's generalization gap, and the original, being
+ * larger, is assumed to have at least as large a one. */
 static tn_status measure_inflation(search *s, tn_model *model, const cost *price,
                                    const tn_fidelity *held_out) {
     double most = MOST_INFLATION * 100 * (1 - held_out->before);
-    bool is_witness =
+    bool is_evidence =
         price->survivors < s->original_cost.survivors && s->result.steps > 0 &&
-        price->survivors <= WITNESS_WEIGHTS * (double)tn_loader_sample_count(s->training);
+        price->survivors <= MOST_WEIGHTS_PER_SAMPLE * (double)tn_loader_sample_count(s->training);
     if (!s->options.validation_was_seen || !held_out->labelled ||
-        held_out->metric != TN_METRIC_ACCURACY || !is_witness ||
+        held_out->metric != TN_METRIC_ACCURACY || !is_evidence ||
         fmin(held_out->drop, most) <= s->inflation)
         return TN_OK;
     comparison trained;
     double distance;
     s->trained_on.samples = 2 * s->held_out.samples;
-    tn_status status = hold_against(&trained, &distance, s, &s->trained_on, model);
+    tn_status status = search_compare(&trained, &distance, s, &s->trained_on, model);
     if (status == TN_OK) {
         const tn_fidelity *seen = &trained.of_output[0].shown;
         double noise = hypot(held_out->margin, seen->margin) / SEARCH_CONFIDENCE.z;
@@ -86,7 +91,7 @@ static tn_status measure_inflation(search *s, tn_model *model, const cost *price
 }
 
 /* The trial reports the output that comes nearest to the budget. */
-static void decide(verdict *v, const search *s, const comparison *held_out) {
+static void decide(trial_score *v, const search *s, const comparison *held_out) {
     tn_trial *t = &v->trial;
     double worst = -INFINITY;
     for (size_t i = 0; i < s->outputs.count; i++) {
@@ -106,17 +111,17 @@ static void decide(verdict *v, const search *s, const comparison *held_out) {
     t->within_budget = v->slack >= 0;
 }
 
-tn_status judge_model(verdict *out, search *s, tn_model *model) {
+tn_status trial_evaluate(trial_score *out, search *s, tn_model *model) {
     const cost *whole = &s->original_cost;
     cost price;
     TRY(cost_of(&price, model, s->shapes));
-    *out = (verdict){{.channels = whole->weights > 0 ? price.weights / whole->weights : 1,
-                      .remaining = whole->weights > 0 ? price.survivors / whole->weights : 1,
-                      .bits = price.bits,
-                      .integer = price.is_integer,
-                      .speedup = cost_in_runtime(whole) / cost_in_runtime(&price)}};
+    *out = (trial_score){{.channels = whole->weights > 0 ? price.weights / whole->weights : 1,
+                          .remaining = whole->weights > 0 ? price.survivors / whole->weights : 1,
+                          .bits = price.bits,
+                          .integer = price.is_integer,
+                          .speedup = cost_in_runtime(whole) / cost_in_runtime(&price)}};
     comparison held_out;
-    tn_status status = hold_against(&held_out, &out->distance, s, &s->held_out, model);
+    tn_status status = search_compare(&held_out, &out->distance, s, &s->held_out, model);
     if (status == TN_OK)
         status = measure_inflation(s, model, &price, &held_out.of_output[0].shown);
     if (status == TN_OK)
@@ -127,21 +132,21 @@ tn_status judge_model(verdict *out, search *s, tn_model *model) {
     return status;
 }
 
-/* The original's own margin is what a model without any error would get. It falls in proportion to
- * the samples. */
+/* Even a model that changes no answer has a margin, as the original's own trial shows. It falls in
+ * inverse proportion to the samples, which gives the number that leaves room in the budget. */
 static size_t samples_for_budget(const search *s, const tn_trial *original) {
     double share = original->margin / (MARGIN_SHARE * s->options.max_drop);
     double samples = original->margin > 0 ? ceil((double)original->metrics.samples * share) : 0;
     return (size_t)fmin(fmax(samples, FEWEST_SAMPLES), 1e15);
 }
 
-tn_status judge_original(verdict *out, search *s) {
-    TRY(judge_model(out, s, s->original));
+tn_status trial_evaluate_original(trial_score *out, search *s) {
+    TRY(trial_evaluate(out, s, s->original));
     size_t at_hand = tn_loader_sample_count(s->validation);
     size_t wanted = MIN(samples_for_budget(s, &out->trial), at_hand);
     if (wanted > out->trial.metrics.samples && s->result.ending == TN_COMPRESS_FINISHED) {
         s->held_out.samples = wanted;
-        TRY(judge_model(out, s, s->original));
+        TRY(trial_evaluate(out, s, s->original));
     }
     if (s->result.ending == TN_COMPRESS_FINISHED &&
         (!out->trial.within_budget || out->trial.metrics.samples < FEWEST_SAMPLES))
@@ -150,7 +155,7 @@ tn_status judge_original(verdict *out, search *s) {
     return TN_OK;
 }
 
-tn_status submit_trial(verdict *v, search *s, const tn_model *model) {
+tn_status trial_submit(trial_score *v, search *s, const tn_model *model) {
     tn_trial *t = &v->trial;
     tn_save_options saving;
     tn_save_options_init(&saving, sizeof saving);

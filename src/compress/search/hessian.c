@@ -1,12 +1,12 @@
-#include "compress/search/curvature.h"
+#include "compress/search/hessian.h"
 
 #include "base/checked.h"
 #include "base/memory.h"
 
-static tn_status list_weights(curvature *c, const distiller *d) {
+static tn_status list_weights(hessian *h, const distiller *d) {
     const store *all = &d->student->store;
-    c->items = region_alloc(&c->memory, all->count, sizeof *c->items);
-    if (!c->items)
+    h->items = region_alloc(&h->memory, all->count, sizeof *h->items);
+    if (!h->items)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < all->count; i++) {
         parameter *p = all->items[i];
@@ -14,16 +14,16 @@ static tn_status list_weights(curvature *c, const distiller *d) {
             !tn_trainer_has_gradient(d->trainer, p->info.name))
             continue;
         size_t rows = (size_t)p->info.shape.dims[0], columns = p->info.count / rows;
-        double *sums = region_alloc(&c->memory, rows + columns, sizeof *sums);
+        double *sums = region_alloc(&h->memory, rows + columns, sizeof *sums);
         if (!sums)
             return TN_ERROR_MEMORY;
-        c->items[c->count++] = (weight_curvature){p, rows, columns, sums, sums + rows};
+        h->items[h->count++] = (weight_hessian){p, rows, columns, sums, sums + rows};
     }
     return TN_OK;
 }
 
 /* With NULL it counts the survivors. */
-static void add_squares(const weight_curvature *w, const float *gradient) {
+static void add_squares(const weight_hessian *w, const float *gradient) {
     const parameter *p = w->weight;
     size_t row = 0;
     for (size_t i = 0; i < p->info.survivors; i++) {
@@ -38,12 +38,11 @@ static void add_squares(const weight_curvature *w, const float *gradient) {
 
 /* Turns the sums into factors. Few samples leave many rows untouched, as those of most classes, so
  * the factors are then drawn towards the tensor's mean. */
-static tn_status settle(weight_curvature *w, double batches, double samples) {
+static tn_status settle(weight_hessian *w, double batches, double samples) {
     double *counts = mem_alloc(w->rows + w->columns, sizeof *counts);
     if (!counts)
         return TN_ERROR_MEMORY;
-    add_squares(&(weight_curvature){w->weight, w->rows, w->columns, counts, counts + w->rows},
-                NULL);
+    add_squares(&(weight_hessian){w->weight, w->rows, w->columns, counts, counts + w->rows}, NULL);
     double mean = 0, lines = (double)MIN(w->rows, w->columns), trust = samples / (samples + lines);
     for (size_t i = 0; i < w->rows; i++)
         mean += w->of_row[i] / (double)w->weight->info.survivors;
@@ -55,8 +54,8 @@ static tn_status settle(weight_curvature *w, double batches, double samples) {
     return TN_OK;
 }
 
-tn_status curvature_measure(curvature *out, distiller *d, int64_t batches) {
-    *out = (curvature){0};
+tn_status hessian_measure(hessian *out, distiller *d, int64_t batches) {
+    *out = (hessian){0};
     for (int64_t batch = 0; batch < batches; batch++) {
         TRY(distiller_probe(d));
         if (batch == 0)
@@ -69,6 +68,6 @@ tn_status curvature_measure(curvature *out, distiller *d, int64_t batches) {
     return tn_trainer_clear_gradients(d->trainer);
 }
 
-void curvature_release(curvature *c) {
-    region_release(&c->memory);
+void hessian_release(hessian *h) {
+    region_release(&h->memory);
 }

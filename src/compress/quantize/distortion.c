@@ -1,11 +1,11 @@
 /* To first order, a quantizer that changes a tensor by e moves the outputs along a direction v by
- * g . e, where g is the gradient of v . outputs at that tensor. Its harm is the mean square of that
- * over samples, each with a random v. Errors that pull together, as those of clipping do, thus
- * count in full.
+ * g . e, where g is the gradient of v . outputs at that tensor. Its distortion is the mean square
+ * of that over samples, each with a random v. Errors that pull together, as those of clipping do,
+ * thus count in full.
  *
  * The gradients are those of a probe, which is a clone that computes in floats. It reads each
  * activation x as x + a * (quantized(x) - x) with a parameter a = 0, whose gradient is g . e. */
-#include "compress/quantize/harm.h"
+#include "compress/quantize/distortion.h"
 
 #include "base/checked.h"
 #include "base/memory.h"
@@ -213,33 +213,33 @@ static tn_status run_probe(probe *p, const outputs *judged, const bias_corrector
     return status == TN_ERROR_UNSUPPORTED ? TN_OK : status;
 }
 
-static double harm_corrected(const probe *p) {
-    double harm = 0;
+static double distortion_corrected(const probe *p) {
+    double distortion = 0;
     for (const probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++)
-        harm += q->draws ? (q->squares - q->corrected_squares) / (double)q->draws : 0;
-    return fmax(harm, 0);
+        distortion += q->draws ? (q->squares - q->corrected_squares) / (double)q->draws : 0;
+    return fmax(distortion, 0);
 }
 
-static void conclude(double *harms, const probe *p, bool corrects) {
+static void conclude(double *distortions, const probe *p, bool corrects) {
     double sum = 0, measured = 0;
     for (const probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++)
         if (q->draws) {
-            sum += harms[q->edge] =
+            sum += distortions[q->edge] =
                 (corrects ? q->corrected_squares : q->squares) / (double)q->draws;
             measured++;
         }
     for (const probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++)
         if (!q->draws || sum == 0)
-            harms[q->edge] = sum > 0 ? sum / measured : 1;
+            distortions[q->edge] = sum > 0 ? sum / measured : 1;
 }
 
-tn_status harms_measure(double *harms, double *corrected, const graph_map *map,
-                        const outputs *judged, const bias_corrector *corrector,
-                        const refinement *r) {
+tn_status distortions_measure(double *distortions, double *corrected, const graph_map *map,
+                              const outputs *judged, const bias_corrector *corrector,
+                              const refinement *r) {
     probe p = {map, r};
     tn_status status = run_probe(&p, judged, corrector);
-    *corrected = harm_corrected(&p);
-    conclude(harms, &p, *corrected > 0);
+    *corrected = distortion_corrected(&p);
+    conclude(distortions, &p, *corrected > 0);
     tn_batch_free(p.results);
     collector_free(p.collector);
     tn_model_free(p.model);

@@ -1,7 +1,7 @@
 /* The losses that a job trains with: the labels where there are any, each target by its own scale,
  * and the original as the teacher of every other output. */
-#ifndef JOBS_TEACHING_H
-#define JOBS_TEACHING_H
+#ifndef JOBS_TRAINING_LOSSES_H
+#define JOBS_TRAINING_LOSSES_H
 
 #include "jobs/job.h"
 #include "train/trainer.h"
@@ -16,7 +16,7 @@ typedef struct own_losses {
 bool has_plain_loss(const tn_trainer *trainer);
 
 /* End it whatever the outcome, which gives the job's trainer its own losses back. */
-tn_status teaching_begin(own_losses *kept, tn_job *job);
-void teaching_end(own_losses *kept, tn_job *job);
+tn_status training_losses_begin(own_losses *kept, tn_job *job);
+void training_losses_end(own_losses *kept, tn_job *job);
 
 #endif

@@ -1,4 +1,4 @@
-#include "data/fit.h"
+#include "data/shape_match.h"
 
 #include <math.h>
 
@@ -66,7 +66,7 @@ static image_form guess_form(const tn_shape *shape) {
     return form_with(shape, shape->dims[0] <= shape->dims[2]);
 }
 
-static bool fit_moving_channels(const tn_shape *stored, bool stored_planar, sample_fit *fit) {
+static bool fit_moving_channels(const tn_shape *stored, bool stored_planar, shape_match *fit) {
     image_form form = form_with(stored, stored_planar);
     tn_shape moved = stored_planar ? SHAPE(form.height, form.width, form.channels)
                                    : SHAPE(form.channels, form.height, form.width);
@@ -80,7 +80,7 @@ static bool fit_moving_channels(const tn_shape *stored, bool stored_planar, samp
 
 /* A signal is a picture of one row. Two fixed sizes that are about alike are more likely those of
  * a grey picture, which must not be turned over. */
-static bool fit_moving_signal(const tn_shape *stored, sample_fit *fit) {
+static bool fit_moving_signal(const tn_shape *stored, shape_match *fit) {
     int64_t first = stored->dims[0], last = stored->dims[1];
     tn_shape moved = SHAPE(last, first);
     if ((shape_is_valid(&fit->shape) && 4 * MIN(first, last) > MAX(first, last)) ||
@@ -98,8 +98,8 @@ static bool fit_flat(const tn_shape *stored, tn_shape *wanted) {
             tn_shape_count(wanted) == tn_shape_count(stored));
 }
 
-bool fit_array(const tn_shape *stored, const tn_shape *wanted, sample_fit *fit) {
-    *fit = (sample_fit){.shape = *wanted};
+bool match_array(const tn_shape *stored, const tn_shape *wanted, shape_match *fit) {
+    *fit = (shape_match){.shape = *wanted};
     if (!close_shape(&fit->shape, stored) && !close_ignoring_ones(&fit->shape, stored)) {
         if (stored->rank == 3 &&
             (fit_moving_channels(stored, false, fit) || fit_moving_channels(stored, true, fit)))
@@ -123,8 +123,8 @@ static bool is_alike(const image_form *a, const image_form *b) {
            wide / narrow == high / low;
 }
 
-bool fit_map(const tn_shape *stored, const image_form *input, const tn_shape *output,
-             sample_fit *fit) {
+bool match_map(const tn_shape *stored, const image_form *input, const tn_shape *output,
+               shape_match *fit) {
     if (stored->rank != 2 && stored->rank != 3)
         return false;
     image_form form = stored->rank == 2 ? guess_form(stored) : form_with(stored, input->planar);
@@ -132,9 +132,9 @@ bool fit_map(const tn_shape *stored, const image_form *input, const tn_shape *ou
         form = form_with(stored, !input->planar);
     if (!is_alike(&form, input))
         return false;
-    *fit = (sample_fit){*stored, form, form.planar};
+    *fit = (shape_match){*stored, form, form.planar};
     tn_shape wanted = *output;
-    sample_fit moved = {.shape = *output};
+    shape_match moved = {.shape = *output};
     if (stored->rank == 3 && !close_shape(&wanted, stored) &&
         fit_moving_channels(stored, form.planar, &moved))
         *fit = moved;
@@ -146,7 +146,7 @@ static bool is_grey_or_rgb(int64_t channels) {
 }
 
 /* A flat input is taken for a square picture, grey or else in colour. */
-static bool fit_flat_photo(int64_t size, sample_fit *fit) {
+static bool fit_flat_photo(int64_t size, shape_match *fit) {
     for (int64_t channels = 1; channels <= 3 && size > 0; channels += 2) {
         int64_t side = llround(sqrt((double)size / (double)channels));
         fit->image = (image_form){side, side, channels, false};
@@ -156,8 +156,8 @@ static bool fit_flat_photo(int64_t size, sample_fit *fit) {
     return false;
 }
 
-bool fit_photo(int height, int width, const tn_shape *wanted, sample_fit *fit) {
-    *fit = (sample_fit){.shape = wanted->rank < 0 ? SHAPE(-1, -1, -1) : *wanted};
+bool match_photo(int height, int width, const tn_shape *wanted, shape_match *fit) {
+    *fit = (shape_match){.shape = wanted->rank < 0 ? SHAPE(-1, -1, -1) : *wanted};
     tn_shape *shape = &fit->shape;
     if (shape->rank == 1)
         return shape_is_valid(shape) && fit_flat_photo(shape->dims[0], fit);
