@@ -262,11 +262,8 @@ static void trace_reduction(tracer *t) {
 /* Movement */
 
 static void trace_transpose(tracer *t) {
-    const attribute *order = node_attribute(t->node, "perm", ATTRIBUTE_INTS);
-    for (int axis = 0, rank = rank_of(t, output(t)); axis < rank; axis++) {
-        int from = order ? (int)order->ints[axis] : rank - 1 - axis;
-        tie(t, AXIS(input(t, 0), from < 0 ? from + rank : from), AXIS(output(t), axis));
-    }
+    for (int axis = 0, rank = rank_of(t, output(t)); axis < rank; axis++)
+        tie(t, AXIS(input(t, 0), transposed_from(t->node, rank, axis)), AXIS(output(t), axis));
 }
 
 /* Neighbouring axes of a tensor, but for those of length 1. */

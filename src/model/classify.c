@@ -10,14 +10,9 @@ enum {
     MASKED_OUT = -100 /* Swin's; others use -10000, the lowest float or -infinity. */
 };
 
-/* Where a tensor that depends on the data lies among the layers. */
-typedef struct place {
-    bool after_weight, before_weight;
-} place;
-
 typedef struct survey {
     edge_usage *usage;
-    place *places;
+    edge_place *places;
     const edge *learned; /* To be taken whatever it looks like; may be NULL. */
 } survey;
 
@@ -25,35 +20,16 @@ static bool from_data(const survey *s, const edge *e) {
     return s->usage[e->index].from_data;
 }
 
-static bool applies_weight(const survey *s, const node *n) {
+static bool applies_weight(const node *n, const edge_usage *usage) {
     if (node_is_arithmetic(n))
         return false;
     for (int i = 0; i < n->input_count; i++) {
         input_role role = node_input_role(n, i);
-        if (n->inputs[i] && !from_data(s, n->inputs[i]) &&
+        if (n->inputs[i] && !usage[n->inputs[i]->index].from_data &&
             (role == ROLE_WEIGHT || role == ROLE_EMBEDDING || role == ROLE_SCALE))
             return true;
     }
     return false;
-}
-
-static void find_places(const survey *s, const graph *g) {
-    FOR_EACH_NODE (n, g) {
-        bool after = applies_weight(s, n);
-        for (int i = 0; i < n->input_count; i++)
-            after = after || (n->inputs[i] && s->places[n->inputs[i]->index].after_weight);
-        for (int i = 0; i < n->output_count; i++)
-            if (n->outputs[i])
-                s->places[n->outputs[i]->index].after_weight = after;
-    }
-    FOR_EACH_NODE_REVERSED (n, g) {
-        bool before = applies_weight(s, n);
-        for (int i = 0; i < n->output_count; i++)
-            before = before || (n->outputs[i] && s->places[n->outputs[i]->index].before_weight);
-        for (int i = 0; before && i < n->input_count; i++)
-            if (n->inputs[i])
-                s->places[n->inputs[i]->index].before_weight = true;
-    }
 }
 
 /* The node that next uses the result of `n`, or NULL. */
@@ -77,8 +53,8 @@ static bool normalizes_input(const survey *s, const edge *e, const edge_usage *u
     const node *n = use->consumer;
     if (!applies_constant(s, n, "Add Sub Mul Div") || !node_first_output(n))
         return false;
-    place at = s->places[n->outputs[0]->index];
-    return !at.after_weight && at.before_weight &&
+    edge_place at = s->places[n->outputs[0]->index];
+    return !at.after_layer && at.before_layer &&
            (long_axes(&e->shape) <= 1 || node_is_any(n, "Sub Div"));
 }
 
@@ -115,7 +91,8 @@ static bool single_number_trains(const survey *s, const edge *e, const edge_usag
         return use->role == ROLE_BIAS || (e->shape.rank > 0 && use->role != ROLE_DATA);
     weight_layer l;
     return e->shape.rank > 0 && node_is(use->consumer, "Add") &&
-           layer_of(&l, predecessor(s, use), NULL, NULL) && applies_weight(s, l.node) && !l.addend;
+           layer_of(&l, predecessor(s, use), NULL, NULL) && applies_weight(l.node, s->usage) &&
+           !l.addend;
 }
 
 static bool is_parameter(const survey *s, const edge *e) {
@@ -184,7 +161,6 @@ static tn_status adopt(tn_model *model, const survey *s, edge *e) {
 }
 
 static tn_status adopt_all(tn_model *model, const survey *s) {
-    find_places(s, model->graph);
     FOR_EACH_NODE (n, model->graph)
         for (int i = 0; i < n->input_count; i++) {
             if (!n->inputs[i])
@@ -197,9 +173,9 @@ static tn_status adopt_all(tn_model *model, const survey *s) {
 }
 
 static tn_status adopt_with(tn_model *model, const edge *learned) {
-    survey s = {graph_usage(model->graph), mem_alloc(model->graph->edges.count, sizeof *s.places),
-                learned};
-    tn_status status = s.usage && s.places ? adopt_all(model, &s) : TN_ERROR_MEMORY;
+    survey s = {graph_usage(model->graph), .learned = learned};
+    s.places = graph_places(model->graph, s.usage, applies_weight);
+    tn_status status = s.places ? adopt_all(model, &s) : TN_ERROR_MEMORY;
     mem_free(s.usage);
     mem_free(s.places);
     return status;

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "model/regularity.h"
-#include "query/usage.h"
+#include "query/layers.h"
 
 enum {
     MOST_ROWS = 48,
@@ -100,11 +100,8 @@ static const node *last_layer_of(const tn_model *model, const edge_usage *usage)
 }
 
 static const parameter *bias_of(const node *n, const edge_usage *usage) {
-    const edge *bias = node_input(n, 2);
-    const edge_usage *next = node_first_output(n) ? &usage[n->outputs[0]->index] : NULL;
-    if (!bias && next && node_is(next->consumer, "Add") && node_is_arithmetic(next->consumer))
-        bias = next->consumer->inputs[1 - next->input];
-    const parameter *p = bias ? usage[bias->index].origin->parameter : NULL;
+    const edge *bias = layer_likely_bias(n, usage);
+    const parameter *p = bias ? bias->parameter : NULL;
     return p && p->info.count && !p->positions ? p : NULL;
 }
 

@@ -53,20 +53,6 @@ static bool may_be_fixed(const finder *f, const edge *e) {
            !(e->quantizer && (f->own_file || p->info.count < FEWEST_QUANTIZED));
 }
 
-/* A layer's third operand, or the vector that is added to its result. NULL if there is none. */
-static const edge *bias_of(const finder *f, const node *n) {
-    weight_layer l;
-    if (!layer_of(&l, n, NULL, NULL))
-        return NULL;
-    if (l.addend)
-        return origin_of(f, l.addend);
-    const edge_usage *next = &f->usage[n->outputs[0]->index];
-    if (!node_is(next->consumer, "Add") || !node_is_arithmetic(next->consumer))
-        return NULL;
-    const edge *added = origin_of(f, next->consumer->inputs[1 - next->input]);
-    return added->parameter && long_axes(&added->shape) <= 1 ? added : NULL;
-}
-
 /* Keras keeps a kernel's window on the first axes, and transposes it on the way. */
 static bool is_symmetric_kernel(const edge *e, const edge_usage *use, bool has_bias) {
     float_tensor t = tensor_of(e->parameter);
@@ -87,7 +73,7 @@ static bool is_symmetric_kernel(const edge *e, const edge_usage *use, bool has_b
 static const char *weight_reason(const finder *f, const edge *e) {
     const edge_usage *use = &f->usage[e->index];
     float_tensor t = tensor_of(e->parameter);
-    bool has_bias = bias_of(f, use->consumer);
+    bool has_bias = layer_likely_bias(use->consumer, f->usage);
     if (t.values[0] == 0 && is_uniform(&t))
         return NULL;
     if (picks_or_averages(&t))
@@ -137,7 +123,7 @@ static void find_places(finder *f) {
         for (int i = 0; before && i < n->input_count; i++)
             if (n->inputs[i])
                 f->places[n->inputs[i]->index].before_learned = true;
-        const edge *bias = bias_of(f, n);
+        const edge *bias = layer_likely_bias(n, f->usage);
         if (bias)
             f->places[bias->index].is_layers_bias = true;
     }

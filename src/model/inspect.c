@@ -80,10 +80,7 @@ typedef struct holding {
 
 static holding holding_of(const edge *e) {
     const parameter *p = e->parameter;
-    holding held = {p, p ? p->info.count : 0, bits_of(e)};
-    for (size_t i = 0; p && i < p->info.survivors; i++)
-        held.zeros -= p->values[i] != 0;
-    return held;
+    return (holding){p, p ? parameter_zeros(p) : 0, bits_of(e)};
 }
 
 /* By edge, in one pass: many layers may read the end of one long chain. */

@@ -5,16 +5,10 @@
 
 #include "base/checked.h"
 #include "base/random.h"
+#include "query/facts.h"
 
 /* Relative errors: of a formula worked out in float32, and of one that went through float16. */
 static const double SINGLE_ERROR = 1e-5, HALF_ERROR = 1e-3;
-
-int long_axes(const tn_shape *shape) {
-    int count = 0;
-    for (int axis = 0; axis < shape->rank; axis++)
-        count += shape->dims[axis] > 1;
-    return count;
-}
 
 bool is_uniform(const float_tensor *t) {
     for (size_t i = 1; i < t->count; i++)

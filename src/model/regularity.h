@@ -11,9 +11,6 @@ typedef struct float_tensor {
     size_t count; /* At least 1. */
 } float_tensor;
 
-/* The number of axes that are longer than 1. */
-int long_axes(const tn_shape *shape);
-
 bool is_uniform(const float_tensor *t);
 bool is_nonnegative(const float_tensor *t);
 

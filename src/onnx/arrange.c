@@ -41,34 +41,14 @@ static void merge_bias(arranger *a, node *add) {
 
 /* Runtimes pad in float between two pairs, but an integer convolution can do it by itself. */
 static void merge_padding(arranger *a, node *conv) {
+    static const int in_order[TN_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     integer_layer layer;
     if (!node_is(conv, "Conv") || !integer_layer_of(&layer, conv))
         return;
     const edge *padded = conv->inputs[0];
-    node *pad = padded->producer;
-    const char *rule = node_text(conv, "auto_pad", "NOTSET");
-    tn_tensor amounts;
-    if (!node_is(pad, "Pad") || padded->quantizer || !used_once(a, padded) || node_input(pad, 3) ||
-        strcmp(node_text(pad, "mode", "constant"), "constant") != 0 ||
-        (strcmp(rule, "NOTSET") != 0 && strcmp(rule, "VALID") != 0) ||
-        !edge_constant(node_input(pad, 1), &amounts))
-        return;
-    size_t rank = tn_shape_count(&amounts.shape) / 2, count = 0;
-    const attribute *own = rule[0] == 'N' ? node_attribute(conv, "pads", ATTRIBUTE_INTS) : NULL;
-    if (rank < 3 || rank > TN_MAX_RANK || (own && own->count != 2 * (rank - 2)))
-        return;
-    int64_t pads[2 * TN_MAX_RANK];
-    for (size_t i = 0; i < 2 * rank; i++) {
-        int64_t amount = element_get_integer(amounts.dtype, amounts.data, i);
-        bool spatial = i % rank >= 2;
-        if (amount < 0 || (!spatial && amount) ||
-            (spatial && __builtin_add_overflow(amount, own ? own->ints[count] : 0, &pads[count])))
-            return;
-        count += spatial;
-    }
-    node_remove_attribute(conv, "auto_pad");
-    edit_ok(&a->edit, node_set_ints(a->edit.graph, conv, "pads", pads, count));
-    node_become_identity(pad, pad->inputs[0]);
+    if (!padded->quantizer && used_once(a, padded))
+        edit_ok(&a->edit, conv_absorb_pad(a->edit.graph, conv, padded->producer, in_order,
+                                          view_of(conv->inputs[1]).shape.rank));
 }
 
 /* Whether the grid ends at a bound of a Clip, or before it. */

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "graph/nibbles.h"
+#include "ops/operator.h"
 
 enum {
     MOST_SHARED_BYTES = 8192
@@ -123,6 +124,34 @@ edge *edit_attribute(editor *e, edge *output, const char *name, int64_t number) 
 
 edge *edit_cast(editor *e, edge *x, tn_dtype dtype) {
     return edit_attribute(e, EDIT(e, NULL, "Cast", x), "to", dtype);
+}
+
+tn_status conv_absorb_pad(graph *g, node *conv, node *pad, const int *axes, int rank) {
+    const char *rule = node_text(conv, "auto_pad", "NOTSET");
+    const attribute *own = rule[0] == 'N' ? node_attribute(conv, "pads", ATTRIBUTE_INTS) : NULL;
+    tn_tensor amounts;
+    if (!node_is(pad, "Pad") || !node_keeps_grid(pad) || node_input(pad, 3) ||
+        strcmp(node_text(pad, "mode", "constant"), "constant") != 0 ||
+        (strcmp(rule, "NOTSET") != 0 && strcmp(rule, "VALID") != 0) || rank < 3 ||
+        !edge_constant(node_input(pad, 1), &amounts) ||
+        tn_shape_count(&amounts.shape) != 2 * (size_t)rank ||
+        (own && own->count != 2 * (size_t)(rank - 2)))
+        return TN_OK;
+    int64_t pads[2 * TN_MAX_RANK];
+    size_t count = 0;
+    for (int i = 0; i < 2 * rank; i++) {
+        int from = i / rank * rank + axes[i % rank];
+        int64_t amount = element_get_integer(amounts.dtype, amounts.data, (size_t)from);
+        bool spatial = i % rank >= 2;
+        if (amount < 0 || (!spatial && amount) ||
+            (spatial && __builtin_add_overflow(amount, own ? own->ints[count] : 0, &pads[count])))
+            return TN_OK;
+        count += spatial;
+    }
+    TRY(node_set_ints(g, conv, "pads", pads, count));
+    node_remove_attribute(conv, "auto_pad");
+    node_become_identity(pad, pad->inputs[0]);
+    return TN_OK;
 }
 
 typedef struct copy_dropper {

@@ -59,6 +59,10 @@ static inline void node_become_identity(node *n, edge *input) {
     n->attributes = NULL;
 }
 
+/* Has a convolution do the padding of a Pad with zeros ahead of it, which becomes an Identity. Does
+ * nothing where it cannot. `axes` has the Pad's axis for each of the convolution's `rank`. */
+tn_status conv_absorb_pad(graph *g, node *conv, node *pad, const int *axes, int rank);
+
 /* Takes out the nodes that `is_copy` picks, each of which gives its input 0 unchanged. A quantizer
  * on the output moves to the input; where it cannot, the node stays. */
 tn_status graph_drop_copies(graph *g, bool (*is_copy)(const node *n, const tn_dtype *file_dtypes));

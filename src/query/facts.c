@@ -17,6 +17,13 @@ bool node_is_any(const node *n, const char *op_types) {
     return false;
 }
 
+int long_axes(const tn_shape *shape) {
+    int count = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count += shape->dims[axis] > 1;
+    return count;
+}
+
 void edge_set_file_dtype(edge *e, tn_dtype dtype) {
     e->dtype = dtype == TN_FLOAT16 ? TN_FLOAT32 : dtype;
     e->stored_dtype = dtype == TN_FLOAT16 ? TN_FLOAT16 : TN_UNDEFINED;

@@ -22,6 +22,9 @@ static inline edge *node_first_output(const node *n) {
     return n->output_count ? n->outputs[0] : NULL;
 }
 
+/* The number of axes that are longer than 1. */
+int long_axes(const tn_shape *shape);
+
 static inline tn_dtype edge_file_dtype(const edge *e) {
     return e->stored_dtype ? e->stored_dtype : e->dtype;
 }

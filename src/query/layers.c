@@ -218,6 +218,18 @@ static void find_sum(weight_layer *l, const edge_usage *usage, const tn_tensor *
         *l = with_sum;
 }
 
+const edge *layer_likely_bias(const node *n, const edge_usage *usage) {
+    if (!node_is_product(n))
+        return NULL;
+    if (node_takes_bias(n) && node_input(n, 2))
+        return usage[n->inputs[2]->index].origin;
+    const edge_usage *next = &usage[n->outputs[0]->index];
+    if (!node_is(next->consumer, "Add") || !node_is_arithmetic(next->consumer))
+        return NULL;
+    const edge *added = usage[next->consumer->inputs[1 - next->input]->index].origin;
+    return added->parameter && long_axes(&added->shape) <= 1 ? added : NULL;
+}
+
 /* The parameter whose elements `e` has, if they go nowhere else. */
 static parameter *own_parameter(const edge *e, const edge_usage *usage) {
     parameter *p = operand_parameter(e);

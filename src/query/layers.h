@@ -77,6 +77,11 @@ bool layer_with_weight(weight_layer *out, const node *n, int input);
  * `weights` or `bias`. */
 bool layer_with_result(weight_layer *out, const edge *e, const tn_tensor *tensors);
 
+/* Where the Add's operand lies depends on shapes, which may not be known. This takes any list of
+ * parameters that is added next. Gives the initializer, or what computes the node's own; else NULL.
+ */
+const edge *layer_likely_bias(const node *n, const edge_usage *usage);
+
 static inline bool layer_is_convolution(const weight_layer *l) {
     return l->kind != PRODUCT_DENSE;
 }

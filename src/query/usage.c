@@ -99,6 +99,30 @@ edge_usage *graph_usage(const graph *g) {
     return usage;
 }
 
+edge_place *graph_places(const graph *g, const edge_usage *usage,
+                         bool (*is_layer)(const node *n, const edge_usage *usage)) {
+    edge_place *places = usage ? mem_alloc(g->edges.count, sizeof *places) : NULL;
+    if (!places)
+        return NULL;
+    FOR_EACH_NODE (n, g) {
+        bool after = is_layer(n, usage);
+        for (int i = 0; i < n->input_count; i++)
+            after = after || (n->inputs[i] && places[n->inputs[i]->index].after_layer);
+        for (int i = 0; i < n->output_count; i++)
+            if (n->outputs[i])
+                places[n->outputs[i]->index].after_layer = after;
+    }
+    FOR_EACH_NODE_REVERSED (n, g) {
+        bool before = is_layer(n, usage);
+        for (int i = 0; i < n->output_count; i++)
+            before = before || (n->outputs[i] && places[n->outputs[i]->index].before_layer);
+        for (int i = 0; before && i < n->input_count; i++)
+            if (n->inputs[i])
+                places[n->inputs[i]->index].before_layer = true;
+    }
+    return places;
+}
+
 const parameter *node_weight(const node *n, const edge_usage *usage) {
     for (int i = 0; i < n->input_count; i++) {
         const parameter *p = n->inputs[i] ? usage[n->inputs[i]->index].origin->parameter : NULL;

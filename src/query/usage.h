@@ -31,6 +31,15 @@ static inline node *sole_reader(const edge_usage *usage, const edge *e) {
 /* Whether the node reads that input's values, and not only its shape or type. */
 bool node_reads_values(const node *n, int input);
 
+/* Where a tensor lies among the layers. */
+typedef struct edge_place {
+    bool after_layer, before_layer;
+} edge_place;
+
+/* An array like graph_usage()'s. `is_layer` says which nodes count, and gets `usage`. */
+edge_place *graph_places(const graph *g, const edge_usage *usage,
+                         bool (*is_layer)(const node *n, const edge_usage *usage));
+
 /* The weight or embedding that the node reads, or NULL. */
 const struct parameter *node_weight(const node *n, const edge_usage *usage);
 

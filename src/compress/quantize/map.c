@@ -41,36 +41,13 @@ static void find_facts(edge_facts *facts, const graph *g) {
     }
 }
 
-static bool has_fixed_weight(const graph_map *map, const node *n) {
-    const parameter *weight = node_weight(n, map->usage);
+static bool has_fixed_weight(const node *n, const edge_usage *usage) {
+    const parameter *weight = node_weight(n, usage);
     return weight && weight->info.fixed_reason && weight->info.frozen;
 }
 
-static bool is_learned_layer(const graph_map *map, const node *n) {
-    return node_is_product(n) && !has_fixed_weight(map, n);
-}
-
-static void find_layer_results(const graph_map *map) {
-    FOR_EACH_NODE (n, map->model->graph) {
-        bool follows = is_learned_layer(map, n);
-        for (int i = 0; i < n->input_count; i++)
-            follows = follows || (n->inputs[i] && map->facts[n->inputs[i]->index].follows_layer);
-        for (int i = 0; follows && i < n->output_count; i++)
-            if (n->outputs[i])
-                map->facts[n->outputs[i]->index].follows_layer = true;
-    }
-}
-
-static void find_layer_inputs(const graph_map *map) {
-    edge_facts *facts = map->facts;
-    FOR_EACH_NODE_REVERSED (n, map->model->graph) {
-        bool feeds = is_learned_layer(map, n);
-        for (int i = 0; i < n->output_count; i++)
-            feeds = feeds || (n->outputs[i] && facts[n->outputs[i]->index].feeds_layer);
-        for (int i = 0; feeds && i < n->input_count; i++)
-            if (n->inputs[i])
-                facts[n->inputs[i]->index].feeds_layer = true;
-    }
+static bool is_learned_layer(const node *n, const edge_usage *usage) {
+    return node_is_product(n) && !has_fixed_weight(n, usage);
 }
 
 bool map_layer(weight_layer *out, const graph_map *map, const node *n) {
@@ -129,6 +106,7 @@ static void lower(builder *b, void *payload) {
 static void forget(graph_map *map) {
     mem_free(map->usage);
     mem_free(map->facts);
+    mem_free(map->places);
     region_release(&map->program.memory);
     map->program = (program){0};
     map->layer_count = 0;
@@ -140,11 +118,10 @@ static tn_status survey(graph_map *map) {
     map->edge_count = g->edges.count;
     map->usage = graph_usage(g);
     map->facts = mem_alloc(g->edges.count, sizeof *map->facts);
-    if (!map->usage || !map->facts)
+    map->places = graph_places(g, map->usage, is_learned_layer);
+    if (!map->places || !map->facts)
         return TN_ERROR_MEMORY;
     find_facts(map->facts, g);
-    find_layer_inputs(map);
-    find_layer_results(map);
     return builder_run(&(builder){.program = &map->program}, lower, map);
 }
 
@@ -211,10 +188,10 @@ void map_close(graph_map *map) {
 }
 
 bool map_is_fixed_layer(const graph_map *map, const node *n) {
-    if (!node_first_output(n) || !has_fixed_weight(map, n))
+    if (!node_first_output(n) || !has_fixed_weight(n, map->usage))
         return false;
-    const edge_facts *result = &map->facts[n->outputs[0]->index];
-    return !result->feeds_layer || !result->follows_layer;
+    edge_place result = map->places[n->outputs[0]->index];
+    return !result.before_layer || !result.after_layer;
 }
 
 bool map_is_copy(const graph_map *map, const node *n) {

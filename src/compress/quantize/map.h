@@ -11,8 +11,6 @@
 
 typedef struct edge_facts {
     bool is_output;
-    /* Layers whose weight was designed do not count. */
-    bool feeds_layer, follows_layer;
     bool varies; /* With the values or the shapes of the inputs. */
 } edge_facts;
 
@@ -24,6 +22,7 @@ typedef struct graph_map {
     /* By edge index. */
     edge_usage *usage;
     edge_facts *facts;
+    edge_place *places; /* Layers whose weight was designed do not count. */
     tn_tensor *tensors; /* The types and shapes that `inputs` lead to. */
     value *const *values;
     /* Those that layer_has_matrix() holds for, in the graph's order. One that scales its product

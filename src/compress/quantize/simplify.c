@@ -1,7 +1,6 @@
 #include "compress/quantize/simplify.h"
 
 #include "base/memory.h"
-#include "graph/dtype.h"
 #include "model/quantizers.h"
 #include "model/weight_layout.h"
 #include "query/editor.h"
@@ -95,63 +94,30 @@ tn_status settle_weights(graph_map *map) {
     return finish_edit(map, status);
 }
 
-/* The Pad with zeros that only this convolution reads, perhaps behind copies and a Transpose.
- * `axes` gets the Pad's axis for each of the convolution's. */
-static node *pad_above(const graph_map *map, const node *conv, int axes[TN_MAX_RANK]) {
-    int rank = map_shape(map, conv->inputs[0])->rank;
+/* Looks for the Pad above copies and Transposes. No node on the way may have a second user: even a
+ * Shape would see the change. */
+static tn_status absorb_pad(const graph_map *map, const size_t *uses, node *conv) {
+    int axes[TN_MAX_RANK], rank = map_shape(map, conv->inputs[0])->rank;
     for (int axis = 0; axis < rank; axis++)
         axes[axis] = axis;
-    for (const edge *e = conv->inputs[0]; map_sole_reader(map, e) && !e->quantizer;) {
+    for (const edge *e = conv->inputs[0]; uses[e->index] == 1 && !e->quantizer;) {
         node *n = e->producer;
-        if (node_is(n, "Pad")) {
-            bool is_constant = strcmp(node_text(n, "mode", "constant"), "constant") == 0;
-            return is_constant && node_keeps_grid(n) && !node_input(n, 3) ? n : NULL;
-        }
         if (!node_is(n, "Transpose") && !map_is_copy(map, n))
-            break;
+            return conv_absorb_pad(map->model->graph, conv, n, axes, rank);
         for (int axis = 0; node_is(n, "Transpose") && axis < rank; axis++)
             axes[axis] = transposed_from(n, rank, axes[axis]);
         e = n->inputs[0];
     }
-    return NULL;
-}
-
-static tn_status absorb_pad(const graph_map *map, node *conv) {
-    int axes[TN_MAX_RANK], rank = map_shape(map, conv->inputs[0])->rank, spatial = rank - 2;
-    node *pad = pad_above(map, conv, axes);
-    tn_tensor amounts;
-    if (!pad || strncmp(node_text(conv, "auto_pad", ""), "SAME", strlen("SAME")) == 0 ||
-        !edge_constant(node_input(pad, 1), &amounts))
-        return TN_OK;
-    const attribute *own = node_attribute(conv, "pads", ATTRIBUTE_INTS);
-    int64_t pads[2 * TN_MAX_RANK];
-    for (int side = 0; side < 2; side++)
-        for (int axis = 0; axis < rank; axis++) {
-            int from = side * rank + axes[axis], to = side * spatial + axis - 2;
-            int64_t amount = element_get_integer(amounts.dtype, amounts.data, (size_t)from);
-            if (amount < 0 || (amount && axis < 2))
-                return TN_OK;
-            if (axis >= 2)
-                pads[to] = amount + (own && (size_t)to < own->count ? own->ints[to] : 0);
-        }
-    TRY(node_set_ints(map->model->graph, conv, "pads", pads, 2 * (size_t)spatial));
-    node_remove_attribute(conv, "auto_pad");
-    node_become_identity(pad, pad->inputs[0]);
     return TN_OK;
 }
 
-/* Integer runtimes pad in float. A Shape that read the padded tensor would see a change. */
+/* Integer runtimes pad in float. */
 static tn_status absorb_pads(const graph_map *map) {
     size_t *uses = graph_count_uses(map->model->graph);
     tn_status status = uses ? TN_OK : TN_ERROR_MEMORY;
-    FOR_EACH_NODE (n, map->model->graph) {
-        const edge *e = node_is(n, "Conv") && status == TN_OK ? n->inputs[0] : NULL;
-        while (e && uses[e->index] == 1 && node_keeps_grid(e->producer) &&
-               !node_is(e->producer, "Pad"))
-            e = e->producer->inputs[0];
-        if (e && uses[e->index] == 1 && node_is(e->producer, "Pad"))
-            status = absorb_pad(map, n);
-    }
+    FOR_EACH_NODE (n, map->model->graph)
+        if (status == TN_OK && node_is(n, "Conv"))
+            status = absorb_pad(map, uses, n);
     mem_free(uses);
     return status;
 }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "model/layers/probe.h"
+#include "query/facts.h"
 
 #define CLASSES_KEY "thinnet.classes"
 
@@ -26,28 +27,17 @@ static tn_status end_edit(tn_model *model, tn_model *copy, tn_status status) {
 }
 
 static tn_status drop_all_but(graph *g, edge *output) {
-    bool *needed = mem_alloc(g->edges.count, sizeof *needed);
-    if (!needed)
-        return TN_ERROR_MEMORY;
-    needed[output->index] = true;
-    FOR_EACH_NODE_REVERSED (n, g) {
-        bool kept = false;
-        for (int i = 0; i < n->output_count; i++)
-            kept = kept || (n->outputs[i] && needed[n->outputs[i]->index]);
-        for (int i = 0; kept && i < n->input_count; i++)
-            if (n->inputs[i])
-                needed[n->inputs[i]->index] = true;
-        if (!kept)
-            graph_remove_node(g, n);
-    }
-    size_t inputs = 0;
-    for (size_t i = 0; i < g->inputs.count; i++)
-        if (needed[g->inputs.items[i]->index])
-            g->inputs.items[inputs++] = g->inputs.items[i];
-    g->inputs.count = inputs;
     g->outputs.items[0] = output;
     g->outputs.count = 1;
-    mem_free(needed);
+    TRY(graph_remove_dead_nodes(g));
+    size_t *uses = graph_count_uses(g), inputs = 0;
+    if (!uses)
+        return TN_ERROR_MEMORY;
+    for (size_t i = 0; i < g->inputs.count; i++)
+        if (uses[g->inputs.items[i]->index])
+            g->inputs.items[inputs++] = g->inputs.items[i];
+    g->inputs.count = inputs;
+    mem_free(uses);
     return TN_OK;
 }
 

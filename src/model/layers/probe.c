@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "model/survey.h"
 #include "plan/shapes.h"
-#include "query/usage.h"
+#include "query/layers.h"
 
 /* Open sizes are tried at two values, and what differs then is open too. Strided networks want
  * multiples of 32; the second pair is for those with a short table of positions. */
@@ -65,21 +65,21 @@ static const edge *same_rank_input(const node *n, const tn_tensor *edges, int ra
 /* Follows the last axis back to a layer that shows where the channels are. */
 static bool has_channels_last(const edge *e, const tn_tensor *edges) {
     int rank = e->shape.rank;
-    int64_t axis = rank - 1;
+    int axis = rank - 1;
     for (const edge *at = e; rank > 2 && at;) {
         const node *n = at->producer;
         if (!n)
             return axis == (looks_channels_last(&at->shape) ? rank - 1 : 1);
-        if (node_is_any(n, "Conv ConvTranspose MaxPool AveragePool GlobalAveragePool GlobalMaxPool "
+        weight_layer l;
+        if (layer_of(&l, n, NULL, edges) && l.product_trailing >= 0)
+            return axis == rank - 1 - l.product_trailing;
+        if (node_is_any(n, "MaxPool AveragePool GlobalAveragePool GlobalMaxPool "
                            "BatchNormalization InstanceNormalization GroupNormalization"))
             return axis == 1;
-        if (node_is_any(n, "MatMul LayerNormalization RMSNormalization Gather"))
+        if (node_is_any(n, "LayerNormalization RMSNormalization Gather"))
             return axis == rank - 1;
-        if (node_is(n, "Transpose")) {
-            const attribute *order = node_attribute(n, "perm", ATTRIBUTE_INTS);
-            axis = order ? order->ints[axis] : rank - 1 - axis;
-            axis += axis < 0 ? rank : 0;
-        }
+        if (node_is(n, "Transpose"))
+            axis = transposed_from(n, rank, axis);
         at = same_rank_input(n, edges, rank);
     }
     return rank == 3 || (rank > 3 && e->shape.dims[1] < 0);
@@ -130,7 +130,7 @@ static edge *classifier_input(edge *output, const edge_usage *usage) {
     edge *logits = skip_back(output, usage, RESHAPING "Softmax LogSoftmax Sigmoid");
     edge *scores = skip_back(logits, usage, RESHAPING "Add Sub Mul Div BatchNormalization");
     edge *features = only_data_input(scores->producer, usage);
-    if (features && node_is_any(scores->producer, "Gemm MatMul"))
+    if (features && node_is_product(scores->producer) && !node_is_convolution(scores->producer))
         return features;
     if (features && node_is(scores->producer, "Conv"))
         return node_is_any(skip_back(features, usage, RESHAPING "Dropout")->producer, POOLING)
