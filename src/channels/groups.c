@@ -1,8 +1,8 @@
-/* The public view of a model's channels. */
+/* The public list of a model's groups of channels, with what pruning would do to each. */
 #include <thinnet/channels.h>
 
 #include "base/memory.h"
-#include "channels/thinner.h"
+#include "channels/channel_pruner.h"
 #include "constrain/schedule.h"
 
 typedef struct owned_groups {
@@ -29,7 +29,7 @@ static const tn_channel_group *describe(region *memory, const channel_group *gro
     return complete ? region_copy(memory, &entry, 1, sizeof entry) : NULL;
 }
 
-static tn_status list_groups(tn_channel_groups **out, const thinner *t) {
+static tn_status list_groups(tn_channel_groups **out, const channel_pruner *t) {
     owned_groups *owned = mem_alloc(1, sizeof *owned);
     if (!owned)
         return TN_ERROR_MEMORY;
@@ -57,11 +57,11 @@ tn_status tn_channel_groups_new(tn_channel_groups **out, const tn_model *model,
     tn_prune_options full;
     TRY(prune_options_read(&full, options));
     full.pattern = TN_PRUNE_CHANNELS;
-    thinner t;
-    tn_status status = thinner_init(&t, (tn_model *)model, &full); /* Which only reads it. */
+    channel_pruner t;
+    tn_status status = channel_pruner_init(&t, (tn_model *)model, &full); /* Which only reads it. */
     if (status == TN_OK)
         status = list_groups(out, &t);
-    thinner_release(&t);
+    channel_pruner_release(&t);
     return status;
 }
 
@@ -79,12 +79,12 @@ tn_status tn_model_mask_channels(tn_model *model, const tn_prune_options *option
     TRY(prune_options_read(&full, options));
     TRY(schedule_check(&full));
     full.pattern = TN_PRUNE_CHANNELS;
-    thinner t;
-    tn_status status = thinner_init(&t, model, &full);
+    channel_pruner t;
+    tn_status status = channel_pruner_init(&t, model, &full);
     if (status == TN_OK)
-        status = thinner_require_work(&t);
+        status = channel_pruner_require_work(&t);
     if (status == TN_OK)
-        status = thinner_mask(&t, t.highest);
-    thinner_release(&t);
+        status = channel_pruner_mask(&t, t.highest);
+    channel_pruner_release(&t);
     return status;
 }

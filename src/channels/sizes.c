@@ -1,4 +1,6 @@
-/* Exporters compute the operands of Reshape and its like from the shapes of tensors. Where such a
+/* Pins the channels whose number a graph computes with.
+ *
+ * Exporters compute the operands of Reshape and its like from the shapes of tensors. Where such a
  * number counts channels it is a setting, and will be overwritten. Any other use of a count of
  * channels would change with it, so this finds the elements whose values still matter. */
 #include "channels/tracer.h"

@@ -1,4 +1,4 @@
-/* The worth of channels, from weights alone. */
+/* Scores channels without data, by the L2 norms of the weights that write, scale and read them. */
 #include <math.h>
 
 #include "backend/codebook.h"

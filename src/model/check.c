@@ -1,3 +1,4 @@
+/* Checks that thinnet has a model's operators, and that their shapes fit. */
 #include <stdio.h>
 
 #include "base/memory.h"

@@ -1,3 +1,5 @@
+/* Weight clustering, or weight sharing (Han et al., 2016): gives each selected tensor a codebook.
+ */
 #include <thinnet/cluster.h>
 
 #include <math.h>

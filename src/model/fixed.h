@@ -1,4 +1,5 @@
-/* Tensors that were designed and not learned: a model's front end, and its decoder. */
+/* Recognizes tensors that were designed and not learned, such as filter banks and a detector's
+ * grids, so that they are neither trained nor compressed. */
 #ifndef MODEL_FIXED_H
 #define MODEL_FIXED_H
 

@@ -1,3 +1,5 @@
+/* Inspects a model: each layer's shape, parameters and work, and the kernels and memory of its
+ * plans. */
 #include <thinnet/inspect.h>
 
 #include <inttypes.h>

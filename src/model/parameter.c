@@ -1,3 +1,4 @@
+/* The public calls that list, read, write, mask and freeze a model's parameters. */
 #include <math.h>
 #include <string.h>
 

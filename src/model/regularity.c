@@ -126,7 +126,8 @@ bool has_sinusoids(const float_tensor *t) {
 static bool are_evenly_spaced(const lines *all) {
     if (all->length < 3 || all->count * all->length < 4)
         return false;
-    double tolerance = all->length < 8 ? HALF_ERROR : 5 * HALF_ERROR; /* Which eight bits meet. */
+    double tolerance =
+        all->length < 8 ? HALF_ERROR : 5 * HALF_ERROR; /* Even 8-bit values meet it. */
     bool slopes = false;
     for (size_t line = 0; line < all->count; line++) {
         double first = element(all, line, 0), span = element(all, line, all->length - 1) - first;
@@ -291,7 +292,7 @@ bool has_round_numbers(const float_tensor *t) {
     return true;
 }
 
-/* That of a float of this size having so few decimals; 1 if it has more than six. */
+/* The chance that a float of this size has so few decimals; 1 if it has more than six. */
 static double chance_of_decimals(float x) {
     double scale = 1;
     for (int decimals = 0; decimals <= 6; decimals++) {

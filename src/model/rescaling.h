@@ -1,4 +1,4 @@
-/* What a graph does to its input before any layer sees it. */
+/* Tells which range of pixels a model expects, from what it does to its input before any layer. */
 #ifndef MODEL_RESCALING_H
 #define MODEL_RESCALING_H
 

@@ -1,3 +1,4 @@
+/* Turns a graph into ONNX's messages, and writes them to a file or measures their size. */
 #include <inttypes.h>
 #include <limits.h>
 

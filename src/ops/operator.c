@@ -4,12 +4,6 @@
 
 #include "graph/dtype.h"
 
-bool node_has_flag(const node *n, operator_flag flag) {
-    const op_def *op = n ? operator_find(n) : NULL;
-    return op && (op->flags & flag) == flag && n->input_count && n->inputs[0] && n->output_count &&
-           n->outputs[0];
-}
-
 bool node_keeps_grid(const node *n) {
     const op_def *op = node_has_flag(n, OPERATOR_KEEPS_GRID) ? operator_find(n) : NULL;
     return op && (!op->keeps_grid || op->keeps_grid(n));

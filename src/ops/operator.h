@@ -81,7 +81,11 @@ const op_def *operator_find(const node *n);
 const op_def *operator_at(size_t index);
 
 /* False too for NULL, and for a node without its first input or output. */
-bool node_has_flag(const node *n, operator_flag flag);
+static inline bool node_has_flag(const node *n, operator_flag flag) {
+    const op_def *op = n ? operator_find(n) : NULL;
+    return op && (op->flags & flag) == flag && n->input_count && n->inputs[0] && n->output_count &&
+           n->outputs[0];
+}
 
 /* Whether the node's outputs hold only elements of its input 0, or zeros. They then need no
  * quantizer of their own, and a saved file repeats the input's encoding on them. */

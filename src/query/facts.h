@@ -1,4 +1,4 @@
-/* What can be told about a graph's tensors without knowing their shapes. */
+/* Small questions about nodes and tensors that need no shapes: operators, types and uses. */
 #ifndef QUERY_FACTS_H
 #define QUERY_FACTS_H
 

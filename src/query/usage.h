@@ -1,4 +1,5 @@
-/* What each tensor of a graph is for. */
+/* Finds what each tensor of a graph is for: whether it depends on the data, and which nodes read it
+ * in what role. */
 #ifndef QUERY_USAGE_H
 #define QUERY_USAGE_H
 

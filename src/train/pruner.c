@@ -124,9 +124,9 @@ static tn_status warn_of_unfolded(const tn_model *model) {
 }
 
 static tn_status select_channels(pruner *p) {
-    TRY(thinner_init(&p->channels, p->model, &p->options));
+    TRY(channel_pruner_init(&p->channels, p->model, &p->options));
     p->options.sparsity = p->channels.highest;
-    return thinner_require_work(&p->channels);
+    return channel_pruner_require_work(&p->channels);
 }
 
 static tn_status set_up(pruner *p, const tn_prune_options *given) {
@@ -163,7 +163,7 @@ void pruner_release(pruner *p) {
     mem_free(p->other);
     selection_release(&p->chosen);
     mem_free(p->targets);
-    thinner_release(&p->channels);
+    channel_pruner_release(&p->channels);
     *p = (pruner){0};
 }
 
@@ -185,7 +185,7 @@ static double pattern_reached(const pruner *p) {
 
 bool pruner_is_short(const pruner *p) {
     if (removes_channels(p))
-        return thinner_is_short(&p->channels, p->options.sparsity);
+        return channel_pruner_is_short(&p->channels, p->options.sparsity);
     if (p->chosen.layouts)
         return pattern_reached(p) < p->options.sparsity;
     for (size_t i = 0; i < p->chosen.count; i += part_at(p, i).count) {
@@ -197,7 +197,8 @@ bool pruner_is_short(const pruner *p) {
 }
 
 double pruner_sparsity(const pruner *p) {
-    return removes_channels(p) ? thinner_sparsity(&p->channels) : selection_sparsity(&p->chosen);
+    return removes_channels(p) ? channel_pruner_sparsity(&p->channels)
+                               : selection_sparsity(&p->chosen);
 }
 
 /* The schedule has work as soon as it passes the part that lags most. */
@@ -272,7 +273,7 @@ static tn_status prune_to(pruner *p, double due) {
     if (p->chosen.layouts && pattern_reached(p) >= due)
         return TN_OK;
     if (removes_channels(p))
-        TRY(thinner_remove(&p->channels, due));
+        TRY(channel_pruner_remove(&p->channels, due));
     for (size_t i = 0; i < p->chosen.count; i += part_at(p, i).count)
         TRY(prune_part(p, i, due));
     p->applied = due;
@@ -301,7 +302,7 @@ const uint8_t *pruner_kept_channels(const pruner *p, size_t *count) {
 }
 
 tn_status pruner_restore_channels(pruner *p, const uint8_t *kept) {
-    return removes_channels(p) ? thinner_restore(&p->channels, kept) : TN_OK;
+    return removes_channels(p) ? channel_pruner_restore(&p->channels, kept) : TN_OK;
 }
 
 tn_status tn_model_prune(tn_model *model, const tn_prune_options *options) {

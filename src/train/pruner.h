@@ -3,7 +3,7 @@
 #ifndef TRAIN_PRUNER_H
 #define TRAIN_PRUNER_H
 
-#include "channels/thinner.h"
+#include "channels/channel_pruner.h"
 #include "constrain/schedule.h"
 #include "constrain/selection.h"
 #include "model/model.h"
@@ -17,7 +17,7 @@ typedef struct pruner {
     size_t pooled;            /* The first so many of them share one threshold. */
     /* The selection that asking for embeddings would give, or NULL if that is the same. */
     struct pruner *other;
-    thinner channels;
+    channel_pruner channels;
     /* Blocks and N:M take long to verify: the masks of this version are known to meet `applied`. */
     double applied;
     uint64_t applied_version;

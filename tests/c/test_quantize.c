@@ -7,7 +7,7 @@
 #include <thinnet/thinnet.h>
 
 #include "base/atomic_file.h"
-#include "compress/quantize/search.h"
+#include "compress/quantize/tf_enhanced.h"
 #include "model/model.h"
 #include "onnx/reader.h"
 #include "query/facts.h"

@@ -2,7 +2,7 @@
 #ifndef COMPRESS_QUANTIZE_CONFIG_H
 #define COMPRESS_QUANTIZE_CONFIG_H
 
-#include "compress/quantize/cursor.h"
+#include "compress/quantize/json_cursor.h"
 
 /* Reads the file and checks every key, type and value. The caller releases `*config`, even after a
  * failure. */

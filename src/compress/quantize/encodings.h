@@ -4,7 +4,7 @@
 
 #include <thinnet/quantize.h>
 
-#include "compress/quantize/cursor.h"
+#include "compress/quantize/json_cursor.h"
 #include "compress/quantize/map.h"
 
 /* Under "producer": the integers in use, for tensors that keep to fewer than their bits allow. */

@@ -1,5 +1,6 @@
-/* Folding keeps a weight's name, so a file does not say whether it describes the model before or
- * after. It is tried on both, and the weights' ranges tell. */
+/* Gives a model the quantizers of an AIMET .encodings file. Folding batch norm keeps a weight's
+ * name, so the file does not say whether it describes the model before or after. It is tried on
+ * both, and the weights' ranges tell. */
 #include <limits.h>
 
 #include "base/memory.h"

@@ -1,3 +1,4 @@
+/* Reads the quantizers of an AIMET .encodings file, in each version of the format. */
 #include <float.h>
 #include <limits.h>
 #include <math.h>

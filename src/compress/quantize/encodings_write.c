@@ -1,3 +1,4 @@
+/* Writes a model's quantizers as an AIMET .encodings file. */
 #include "base/atomic_file.h"
 #include "base/checked.h"
 #include "base/group.h"

@@ -1,4 +1,5 @@
-/* Holding a quantized model to a budget: the layers that lose most fall back to more precision. */
+/* Mixed precision under a budget: the layers that lose most fall back to more bits, or to floats.
+ */
 #ifndef COMPRESS_QUANTIZE_FALLBACK_H
 #define COMPRESS_QUANTIZE_FALLBACK_H
 

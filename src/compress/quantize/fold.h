@@ -1,4 +1,4 @@
-/* Folding the tails of layers into their weights and biases. */
+/* Batch-norm folding: moves the scales and shifts behind a layer into its weight and bias. */
 #ifndef COMPRESS_QUANTIZE_FOLD_H
 #define COMPRESS_QUANTIZE_FOLD_H
 

@@ -1,4 +1,4 @@
-/* The default: quantizers stand where an integer kernel needs one, and nowhere else. */
+/* Places quantizers in the default way: where an integer kernel needs one, and nowhere else. */
 #include "backend/codebook.h"
 #include "compress/quantize/integer_form.h"
 #include "compress/quantize/site.h"

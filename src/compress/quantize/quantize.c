@@ -1,3 +1,4 @@
+/* Post-training quantization: folds batch norm, places the quantizers and calibrates them. */
 #include "base/memory.h"
 #include "base/options.h"
 #include "compress/quantize/config.h"

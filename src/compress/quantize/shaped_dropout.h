@@ -1,5 +1,5 @@
-/* ONNX drops only elements, so dropout of channels or samples is a product with a Dropout of ones.
- * No runtime sees that this does nothing, and it would keep integer kernels apart. */
+/* Removes dropout of whole channels or samples. ONNX drops only elements, so exporters write it as
+ * a product with a Dropout of ones, which would keep integer kernels apart. */
 #ifndef COMPRESS_QUANTIZE_SHAPED_DROPOUT_H
 #define COMPRESS_QUANTIZE_SHAPED_DROPOUT_H
 

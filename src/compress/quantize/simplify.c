@@ -159,13 +159,14 @@ static int rank_of(const simplifier *s, const node *transpose) {
     return map_shape(s->map, y->index < s->map->edge_count ? y : transpose->inputs[0])->rank;
 }
 
-static bool cancels(const simplifier *s, const node *n) {
+/* What `n` gives back, if it is a Transpose that undoes the one above it; else NULL. */
+static edge *restored_by(const simplifier *s, const node *n) {
     const node *above = node_is(n, "Transpose") ? transpose_above(n->inputs[0]) : NULL;
     int rank = above ? rank_of(s, n) : 0;
     for (int axis = 0; axis < rank; axis++)
         if (transposed_from(above, rank, transposed_from(n, rank, axis)) != axis)
-            return false;
-    return above != NULL;
+            return NULL;
+    return above ? above->inputs[0] : NULL;
 }
 
 static bool transpose_alike(const simplifier *s, const node *a, const node *b) {
@@ -223,12 +224,14 @@ static tn_status sink_transpose(const simplifier *s, node **at, const node *abov
 static tn_status simplify_node(const simplifier *s, node **at, bool idle) {
     node *n = *at;
     edge *y = node_first_output(n);
-    if (y && !is_inner(s, y) && is_per_tensor(y) && cancels(s, n)) /* For remove_last_copies(). */
-        node_become_identity(n, n->inputs[0]->producer->inputs[0]);
-    if (!is_inner(s, y))
+    edge *same = idle ? n->inputs[0] : restored_by(s, n);
+    if (!is_inner(s, y)) {
+        if (y && same && !idle && is_per_tensor(y)) /* For remove_last_copies(). */
+            node_become_identity(n, same);
         return TN_OK;
-    if (!y->quantizer && (idle || cancels(s, n))) {
-        s->replacements[y->index] = idle ? n->inputs[0] : n->inputs[0]->producer->inputs[0];
+    }
+    if (same && !y->quantizer) {
+        s->replacements[y->index] = same;
         return TN_OK;
     }
     bool movable = node_is_any(n, "Concat " ELEMENTWISE) && is_per_tensor(y);

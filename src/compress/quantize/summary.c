@@ -1,3 +1,4 @@
+/* Counts a model's quantizers, and says why each node that stays float does. */
 #include <thinnet/quantize.h>
 
 #include "base/memory.h"

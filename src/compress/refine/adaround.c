@@ -1,12 +1,13 @@
-/* Each layer learns from patches drawn evenly from all samples and pixels, so its steps cost the
- * same whatever the size of the images.
+/* AdaRound (Nagel et al., 2020): learns for each weight whether it rounds up or down. Each layer
+ * learns from patches drawn evenly from all samples and pixels, so its steps cost the same whatever
+ * the size of the images.
  *
  * A layer reads what the quantized model gives it, and so makes up for the errors before it. That
  * takes a pass over the data for each layer. Where those would cost more than the learning, a pass
  * also serves the next few layers, which read the float model's activations. */
 #include "base/memory.h"
 #include "base/random.h"
-#include "compress/refine/coupling.h"
+#include "compress/refine/layer_pair.h"
 #include "compress/refine/rounding.h"
 #include "model/quantizers.h"
 

@@ -4,7 +4,7 @@
  *
  * Ranges count as shares of their tensor's. A factor common to all channels would gain nothing, and
  * without one no tensor's range grows. */
-#include "compress/refine/coupling.h"
+#include "compress/refine/layer_pair.h"
 
 enum {
     MOST_SWEEPS = 40
@@ -18,12 +18,12 @@ static const float LARGEST_FACTOR = 256;
 typedef struct peaks {
     const weight_layer *layer;
     float *of;
-    const coupling *before, *after; /* Either may be NULL. */
+    const layer_pair *before, *after; /* Either may be NULL. */
     float *input_factors, *input_ranges, *output_ranges;
 } peaks;
 
 typedef struct balance {
-    coupling *coupling;
+    layer_pair *pair;
     peaks *from, *to;
     float *lowest, *highest; /* Factors that are allowed. */
     float *ranges;           /* Of `to`, by channel. */
@@ -54,7 +54,7 @@ static peaks *peaks_new(region *memory, const weight_layer *l) {
 static void find_ranges(const peaks *p) {
     const weight_layer *l = p->layer;
     for (int64_t i = 0; i < l->inputs; i++) {
-        p->input_factors[i] = p->before ? p->before->factor[coupling_channel(p->before, i)] : 1;
+        p->input_factors[i] = p->before ? p->before->factor[pair_channel(p->before, i)] : 1;
         p->input_ranges[i] = 0;
     }
     int64_t width = l->inputs / l->groups;
@@ -82,7 +82,7 @@ static float largest_of(const float *numbers, int64_t count) {
 
 /* Without data: what inputs of size 1 could give. */
 static float activation_size(const balance *b, int64_t channel) {
-    const coupling *c = b->coupling;
+    const layer_pair *c = b->pair;
     if (c->most)
         return fminf(fmaxf(c->most[channel], c->rectified ? 0 : -c->least[channel]), c->ceiling);
     const weight_layer *l = c->from;
@@ -96,7 +96,7 @@ static float activation_size(const balance *b, int64_t channel) {
 /* No channel may come to widen the activations' range, as one with tiny weights and an ordinary
  * bias would. Under a ceiling, one that reaches it must stay as it is, and the others below it. */
 static void limit_factors(const balance *b) {
-    const coupling *c = b->coupling;
+    const layer_pair *c = b->pair;
     for (int64_t i = 0; i < c->channels; i++)
         b->lowest[i] = activation_size(b, i);
     float widest = largest_of(b->lowest, c->channels);
@@ -106,7 +106,7 @@ static void limit_factors(const balance *b) {
         b->highest[i] = LARGEST_FACTOR;
         if (c->ceiling == INFINITY)
             continue;
-        float reach = (c->most[i] + coupling_margin(c, i)) / c->ceiling;
+        float reach = (c->most[i] + pair_margin(c, i)) / c->ceiling;
         b->lowest[i] = reach < 1 ? fmaxf(b->lowest[i], reach) : 1;
         b->highest[i] = reach < 1 ? LARGEST_FACTOR : 1;
     }
@@ -114,13 +114,13 @@ static void limit_factors(const balance *b) {
 
 /* Gives the largest change, as a ratio from 1 up. */
 static float improve(const balance *b) {
-    const coupling *c = b->coupling;
+    const layer_pair *c = b->pair;
     find_ranges(b->from);
     find_ranges(b->to);
     for (int64_t i = 0; i < c->channels; i++)
         b->ranges[i] = 0;
     for (int64_t i = 0; i < c->to->inputs; i++) {
-        float *range = &b->ranges[coupling_channel(c, i)];
+        float *range = &b->ranges[pair_channel(c, i)];
         *range = fmaxf(*range, b->to->input_ranges[i]);
     }
     const float *first = b->from->output_ranges, *second = b->ranges;
@@ -137,15 +137,15 @@ static float improve(const balance *b) {
     return change;
 }
 
-static tn_status set_up(balance *all, size_t index, coupling *c, region *memory) {
+static tn_status set_up(balance *all, size_t index, layer_pair *c, region *memory) {
     balance *b = &all[index];
-    *b = (balance){.coupling = c,
+    *b = (balance){.pair = c,
                    .to = peaks_new(memory, c->to),
                    .lowest = floats(memory, c->channels),
                    .highest = floats(memory, c->channels),
                    .ranges = floats(memory, c->channels)};
     for (size_t i = 0; i < index; i++)
-        if (all[i].coupling->to == c->from)
+        if (all[i].pair->to == c->from)
             b->from = all[i].to;
     if (!b->from)
         b->from = peaks_new(memory, c->from);
@@ -156,12 +156,12 @@ static tn_status set_up(balance *all, size_t index, coupling *c, region *memory)
     return TN_OK;
 }
 
-static tn_status balance_within(coupling *couplings, size_t count, region *memory) {
+static tn_status balance_within(layer_pair *pairs, size_t count, region *memory) {
     balance *all = region_alloc(memory, count, sizeof *all);
     if (!all)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++)
-        TRY(set_up(all, i, &couplings[i], memory));
+        TRY(set_up(all, i, &pairs[i], memory));
     float change = INFINITY;
     for (int sweep = 0; sweep < MOST_SWEEPS && change > SETTLED; sweep++) {
         change = 1;
@@ -171,7 +171,7 @@ static tn_status balance_within(coupling *couplings, size_t count, region *memor
     return TN_OK;
 }
 
-tn_status couplings_balance(coupling *all, size_t count) {
+tn_status balance_pairs(layer_pair *all, size_t count) {
     region memory = {0};
     tn_status status = balance_within(all, count, &memory);
     region_release(&memory);

@@ -1,5 +1,5 @@
-/* Bias correction in two parts, so that one pass over the samples serves many sets of quantizers.
- */
+/* Empirical bias correction (Nagel et al., 2019). It has two parts, so that one pass over the
+ * samples serves many sets of quantizers. */
 #ifndef COMPRESS_REFINE_BIAS_CORRECTION_H
 #define COMPRESS_REFINE_BIAS_CORRECTION_H
 

@@ -1,5 +1,7 @@
+/* Cross-layer equalization and high-bias absorption (Nagel et al., 2019). A channel's scale moves
+ * between two layers until its weights have like ranges in both, and the outputs stay the same. */
 #include "compress/quantize/fold.h"
-#include "compress/refine/coupling.h"
+#include "compress/refine/layer_pair.h"
 
 enum {
     FEWEST_SAMPLES = 32 /* Fewer say too little of the ranges that other data will have. */
@@ -10,11 +12,11 @@ typedef struct equalizer {
     graph_map map;
     region memory;
     collector *collector;
-    coupling *couplings;
+    layer_pair *pairs;
     size_t count, changed;
 } equalizer;
 
-static tn_status add_coupling(equalizer *e, coupling c, bool measured) {
+static tn_status add_pair(equalizer *e, layer_pair c, bool measured) {
     size_t channels = (size_t)c.channels;
     c.factor = region_alloc(&e->memory, 3 * channels, sizeof *c.factor);
     if (!c.factor)
@@ -27,23 +29,23 @@ static tn_status add_coupling(equalizer *e, coupling c, bool measured) {
             c.most[i] = -INFINITY;
         }
     }
-    e->couplings[e->count++] = c;
+    e->pairs[e->count++] = c;
     return TN_OK;
 }
 
-static tn_status find_couplings(equalizer *e, bool measured) {
+static tn_status find_pairs(equalizer *e, bool measured) {
     const graph_map *map = &e->map;
-    e->couplings = region_alloc(&e->memory, map->layer_count, sizeof *e->couplings);
-    if (!e->couplings)
+    e->pairs = region_alloc(&e->memory, map->layer_count, sizeof *e->pairs);
+    if (!e->pairs)
         return TN_ERROR_MEMORY;
     size_t capped = 0;
     for (size_t i = 0; i < map->layer_count; i++) {
-        coupling c;
-        if (!coupling_find(map, &map->layers[i], &c) || matrix_is_clustered(c.from) ||
+        layer_pair c;
+        if (!pair_find(map, &map->layers[i], &c) || matrix_is_clustered(c.from) ||
             matrix_is_clustered(c.to))
             continue;
         if (measured || c.ceiling == INFINITY)
-            TRY(add_coupling(e, c, measured));
+            TRY(add_pair(e, c, measured));
         else
             capped++;
     }
@@ -65,7 +67,7 @@ static tn_status widen_ranges(const tn_batch *batch, void *payload) {
     const tn_tensor *watched;
     TRY(collector_run(&watched, e->collector, batch));
     for (size_t i = 0; i < e->count; i++) {
-        const coupling *c = &e->couplings[i];
+        const layer_pair *c = &e->pairs[i];
         const float *x = watched[i].data, *end = x + tn_shape_count(&watched[i].shape);
         int64_t run = channel_run(&watched[i].shape, c->from->result_trailing);
         for (int64_t channel = 0; end - x >= run; x += run) {
@@ -92,32 +94,32 @@ static tn_status measure(equalizer *e, const refinement *r) {
     if (!taps)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < e->count; i++)
-        taps[i].edge = e->couplings[i].from->result;
+        taps[i].edge = e->pairs[i].from->result;
     TRY(collector_new(&e->collector, e->model, taps, e->count));
     return refinement_read(r, widen_ranges, e);
 }
 
-static void rescale(const coupling *c) {
+static void rescale(const layer_pair *c) {
     float *first = parameter_edit(c->from->weights), *second = parameter_edit(c->to->weights);
     float *bias = c->from->bias ? parameter_edit(c->from->bias) : NULL;
     for (size_t i = 0; i < c->from->weights->info.survivors; i++)
         first[i] /= c->factor[layer_place(c->from, i).output];
     for (size_t i = 0; i < c->to->weights->info.survivors; i++)
-        second[i] *= c->factor[coupling_channel(c, layer_place(c->to, i).input)];
+        second[i] *= c->factor[pair_channel(c, layer_place(c->to, i).input)];
     for (int64_t i = 0; bias && i < c->channels; i++)
         bias[i] /= c->factor[i];
 }
 
 /* What can be taken from a channel without bringing it near a kink. */
-static float surplus(const coupling *c, int64_t channel) {
+static float surplus(const layer_pair *c, int64_t channel) {
     if (!c->rectified)
         return (c->least[channel] + c->most[channel]) / 2;
-    float margin = coupling_margin(c, channel);
+    float margin = pair_margin(c, channel);
     return c->most[channel] + margin < c->ceiling ? fmaxf(c->least[channel] - margin, 0) : 0;
 }
 
 /* High-bias absorption: `to` adds what its weights would have made of the surplus. */
-static tn_status absorb(equalizer *e, const coupling *c) {
+static tn_status absorb(equalizer *e, const layer_pair *c) {
     if (c->sees_zeros || !c->from->bias || !matrix_can_shift(c->to))
         return TN_OK;
     double *taken = region_alloc(&e->memory, (size_t)c->channels, sizeof *taken);
@@ -137,10 +139,10 @@ static tn_status absorb(equalizer *e, const coupling *c) {
     const parameter *w = c->to->weights;
     for (size_t i = 0; i < w->info.survivors; i++) {
         matrix_place at = layer_place(c->to, i);
-        given[at.output] -= w->values[i] * taken[coupling_channel(c, at.input)];
+        given[at.output] -= w->values[i] * taken[pair_channel(c, at.input)];
     }
     TRY(matrix_shift(e->model, c->to, given));
-    if (!c->to->bias) /* It has one now, which the next coupling must rescale. */
+    if (!c->to->bias) /* It has one now, which the next pair must rescale. */
         e->map.layers[c->to - e->map.layers].bias = c->to->node->inputs[2]->parameter;
     return matrix_shift(e->model, c->from, taken);
 }
@@ -149,7 +151,7 @@ static size_t count_layers(const equalizer *e) {
     size_t layers = 2 * e->count;
     for (size_t i = 0; i < e->count; i++)
         for (size_t earlier = 0; earlier < i; earlier++)
-            layers -= e->couplings[earlier].to == e->couplings[i].from;
+            layers -= e->pairs[earlier].to == e->pairs[i].from;
     return layers;
 }
 
@@ -169,15 +171,15 @@ static tn_status equalize(equalizer *e, refinement *r) {
     TRY(require_float(e->model));
     TRY(map_open(&e->map, e->model, r->loader));
     TRY(fold_layers(&e->map, false));
-    TRY(find_couplings(e, measured));
+    TRY(find_pairs(e, measured));
     refinement_stage(r, 0.9, NULL);
     if (measured && e->count)
         TRY(measure(e, r));
     for (size_t i = 0; measured && i < e->count; i++)
-        TRY(absorb(e, &e->couplings[i]));
-    TRY(couplings_balance(e->couplings, e->count));
+        TRY(absorb(e, &e->pairs[i]));
+    TRY(balance_pairs(e->pairs, e->count));
     for (size_t i = 0; i < e->count; i++)
-        rescale(&e->couplings[i]);
+        rescale(&e->pairs[i]);
     e->changed = count_layers(e);
     refinement_stage(r, 1, NULL);
     return refinement_report(r, 1);

@@ -15,7 +15,8 @@ enum {
 /* AIMET's schedule. It takes 10,000 steps of 0.001, and fewer steps here go as far. */
 static const double WARM_START = 0.2, FIRST_BETA = 20, LAST_BETA = 2, TRAVEL = 10;
 static const double FASTEST_RATE = 0.2;
-/* Beside an error that counts 1 for a whole step of one weight on an input of average power. */
+/* The weight of the penalty. The error that it is added to counts 1 for a whole step of one weight
+ * on an input of average power. */
 static const float PENALTY = 2;
 
 typedef struct solver {

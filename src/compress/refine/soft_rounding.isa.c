@@ -1,3 +1,4 @@
+/* The vector kernel for one step of Adam on AdaRound's relaxed weights. */
 #include "compress/refine/soft_rounding.h"
 #include "cpu/simd/vec_math.h"
 

@@ -1,4 +1,4 @@
-/* Fresh networks. */
+/* Makes a new network from an input's shape and a list of layers. */
 #include <string.h>
 
 #include "base/checked.h"

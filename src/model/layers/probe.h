@@ -1,4 +1,4 @@
-/* What an existing network's inner tensors are like. */
+/* Finds the shape and channel order of an inner tensor, and where a network's classifier begins. */
 #ifndef MODEL_LAYERS_PROBE_H
 #define MODEL_LAYERS_PROBE_H
 

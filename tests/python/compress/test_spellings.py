@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import onnxruntime
 import pytest
-from binding import Model, check, kernel_uses, lib, options
+from binding import Model, ThinnetError, check, ffi, kernel_uses, lib, options
 from channel_support import assert_removal_matches_masking, groups, prune
 from onnx_files import checked_save, normal, parse, session
 from qdq_files import assert_runs_in_integers
@@ -222,6 +222,23 @@ def test_the_scales_are_the_same_and_the_file_runs_in_integers(tmp_path, spellin
 
 
 @every_spelling
+def test_encodings_load_onto_the_original(tmp_path, spelling):
+    path = ffi.new("char[]", bytes(tmp_path / "model.encodings"))
+    check(lib.tn_model_save_encodings(quantized(spelling).handle, path))
+    model = load(spelling)
+    check(
+        lib.tn_model_quantize(
+            model.handle, ffi.NULL, options("tn_quantize_options", load_encodings=path)
+        )
+    )
+    assert weight_scales(model) == weight_scales(quantized(spelling))
+    loaded, _ = run_both(model, spelling, tmp_path / "loaded.onnx")
+    np.testing.assert_array_equal(
+        loaded, run_both(quantized(spelling), spelling, tmp_path / "first.onnx")[0]
+    )
+
+
+@every_spelling
 def test_clusters_survive_quantization(tmp_path, spelling):
     model = quantized(spelling, clusters=16)
     assert [len(np.unique(w)) for w in matrices(model.values)] == [16] * len(WEIGHTS)
@@ -317,3 +334,23 @@ def test_folding_keeps_what_odd_products_compute(tmp_path, node, x, w, c):
     check(lib.tn_model_fold_batch_norm(model.handle))
     model.save(tmp_path / "folded.onnx")
     assert relative_error(session(tmp_path / "folded.onnx").run(None, inputs)[0], expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        "",
+        ",",
+        "bi,io->bz",
+        "b.i,i..o",
+        "bi,ioabcdefgh->bo",
+        "bi,io->bo,x",
+        "...abcdefgh,io",
+        "bi->b",
+    ],
+)
+def test_a_malformed_equation_is_named(equation):
+    graph = f"(float[6, 48] x) => (float[] y) {{ h = {einsum(equation, 'x, w')} y = Add(h, b) }}"
+    model = Model(parse(graph, w=(48, 40), b=(40,)), threads=1)
+    with pytest.raises(ThinnetError, match=r"equation|axes"):
+        quantize(model)

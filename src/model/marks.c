@@ -1,4 +1,5 @@
-/* Marks for what an ONNX file cannot say: whether its framework would change a tensor. */
+/* Marks a tensor as fixed, locked or learned. An ONNX file does not say whether its framework would
+ * train a tensor, so an exporter tells it here. */
 #include <thinnet/parameter.h>
 
 #include "model/classify.h"

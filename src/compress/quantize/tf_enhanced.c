@@ -1,4 +1,4 @@
-#include "compress/quantize/search.h"
+#include "compress/quantize/tf_enhanced.h"
 
 #include <float.h>
 

@@ -1,6 +1,6 @@
 /* The tf_enhanced scheme: of a fixed set of encodings, the one with the least squared error. */
-#ifndef COMPRESS_QUANTIZE_SEARCH_H
-#define COMPRESS_QUANTIZE_SEARCH_H
+#ifndef COMPRESS_QUANTIZE_TF_ENHANCED_H
+#define COMPRESS_QUANTIZE_TF_ENHANCED_H
 
 #include "compress/quantize/histogram.h"
 #include "ops/layers/encoding.h"

@@ -1,6 +1,6 @@
 /* Reading JSON so that each complaint names its path, as in $.supergroups[2].op_list. */
-#ifndef COMPRESS_QUANTIZE_CURSOR_H
-#define COMPRESS_QUANTIZE_CURSOR_H
+#ifndef COMPRESS_QUANTIZE_JSON_CURSOR_H
+#define COMPRESS_QUANTIZE_JSON_CURSOR_H
 
 #include <jansson.h>
 

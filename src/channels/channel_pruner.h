@@ -1,6 +1,6 @@
-/* Deciding how many channels each group keeps, and which. */
-#ifndef CHANNELS_THINNER_H
-#define CHANNELS_THINNER_H
+/* Structured pruning: decides how many channels each group keeps, and which. */
+#ifndef CHANNELS_CHANNEL_PRUNER_H
+#define CHANNELS_CHANNEL_PRUNER_H
 
 #include <thinnet/prune.h>
 
@@ -14,30 +14,31 @@ typedef struct quota {
     bool pooled; /* It shares its target with the others that are. */
 } quota;
 
-typedef struct thinner {
+typedef struct channel_pruner {
     channel_map map;
     quota *quotas;               /* For each group. */
     double pool_target, highest; /* The second is the highest target in use. */
     tn_loader *calibration;
-} thinner;
+} channel_pruner;
 
 /* Release it whatever the outcome. */
-tn_status thinner_init(thinner *t, tn_model *model, const tn_prune_options *options);
-void thinner_release(thinner *t);
+tn_status channel_pruner_init(channel_pruner *t, tn_model *model, const tn_prune_options *options);
+void channel_pruner_release(channel_pruner *t);
 /* Fails, with the first reason, if every group is spared. */
-tn_status thinner_require_work(const thinner *t);
+tn_status channel_pruner_require_work(const channel_pruner *t);
 
 /* `due` is the sparsity for the highest target; the others keep in proportion. */
-bool thinner_is_short(const thinner *t, double due);
+bool channel_pruner_is_short(const channel_pruner *t, double due);
 /* The share of channels that the groups which are not spared have lost. */
-double thinner_sparsity(const thinner *t);
+double channel_pruner_sparsity(const channel_pruner *t);
 
-/* Both allocate nothing unless it is short. The second keeps the model's shapes. */
-tn_status thinner_remove(thinner *t, double due);
-tn_status thinner_mask(thinner *t, double due);
+/* Both allocate nothing unless more channels are due. The second only masks them, and so keeps the
+ * model's shapes. */
+tn_status channel_pruner_remove(channel_pruner *t, double due);
+tn_status channel_pruner_mask(channel_pruner *t, double due);
 
 /* Removes the channels that `kept` lacks. Fails, changing nothing, unless that is a state that this
- * thinner could still reach. */
-tn_status thinner_restore(thinner *t, const uint8_t *kept);
+ * pruner could still reach. */
+tn_status channel_pruner_restore(channel_pruner *t, const uint8_t *kept);
 
 #endif

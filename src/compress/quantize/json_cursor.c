@@ -1,4 +1,4 @@
-#include "compress/quantize/cursor.h"
+#include "compress/quantize/json_cursor.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Follows the channels through the primitives, where each activation and pool has one spelling. */
-#include "compress/refine/coupling.h"
+#include "compress/refine/layer_pair.h"
 
 #include "ops/elementwise.h"
 #include "ops/layers/conv.h"
@@ -67,7 +67,7 @@ static bool is_padded(const window *w) {
     return false;
 }
 
-static bool passes_activation(coupling *c, const unary_params *p) {
+static bool passes_activation(layer_pair *c, const unary_params *p) {
     if (p->kind == UNARY_CLAMP && (p->alpha == 0 || p->alpha == -INFINITY) && p->beta > 0)
         c->ceiling = fminf(c->ceiling, p->beta);
     else if (p->kind != UNARY_LEAKY_RELU)
@@ -75,7 +75,7 @@ static bool passes_activation(coupling *c, const unary_params *p) {
     return true;
 }
 
-static bool passes_mixing(coupling *c, const instruction *self, int axis) {
+static bool passes_mixing(layer_pair *c, const instruction *self, int axis) {
     const tn_shape *in = &self->inputs[0]->shape;
     if (self->primitive == &prim_max_pool)
         return axis == in->rank - 1 && self->output_count == 1;
@@ -101,8 +101,8 @@ static const weight_layer *layer_at(const graph_map *map, const instruction *sel
     return NULL;
 }
 
-bool coupling_find(const graph_map *map, const weight_layer *from, coupling *c) {
-    *c = (coupling){.from = from, .channels = from->outputs, .ceiling = INFINITY};
+bool pair_find(const graph_map *map, const weight_layer *from, layer_pair *c) {
+    *c = (layer_pair){.from = from, .channels = from->outputs, .ceiling = INFINITY};
     trail t = trail_from(map, from);
     if (matrix_has_foreign_terms(from) || c->channels < 2)
         return false;

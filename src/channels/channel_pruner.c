@@ -1,4 +1,4 @@
-#include "channels/thinner.h"
+#include "channels/channel_pruner.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -52,8 +52,8 @@ static quota find_quota(const channel_map *map, const channel_group *group,
     return q;
 }
 
-tn_status thinner_init(thinner *t, tn_model *model, const tn_prune_options *options) {
-    *t = (thinner){.pool_target = options->sparsity, .calibration = options->calibration};
+tn_status channel_pruner_init(channel_pruner *t, tn_model *model, const tn_prune_options *options) {
+    *t = (channel_pruner){.pool_target = options->sparsity, .calibration = options->calibration};
     if (options->channel_multiple < 1)
         return FAIL(TN_ERROR_ARGUMENT, "the channel multiple is %d, but must be at least 1",
                     options->channel_multiple);
@@ -76,12 +76,12 @@ tn_status thinner_init(thinner *t, tn_model *model, const tn_prune_options *opti
     return t->quotas ? TN_OK : TN_ERROR_MEMORY;
 }
 
-void thinner_release(thinner *t) {
+void channel_pruner_release(channel_pruner *t) {
     channel_map_release(&t->map);
-    *t = (thinner){0};
+    *t = (channel_pruner){0};
 }
 
-tn_status thinner_require_work(const thinner *t) {
+tn_status channel_pruner_require_work(const channel_pruner *t) {
     const channel_map *map = &t->map;
     for (size_t i = 0; i < map->group_count; i++)
         if (!t->quotas[i].spared)
@@ -93,7 +93,7 @@ tn_status thinner_require_work(const thinner *t) {
 }
 
 /* What a group may keep on its own, or must keep in the pool. */
-static size_t bound_of(const thinner *t, size_t index, double due) {
+static size_t bound_of(const channel_pruner *t, size_t index, double due) {
     const quota *q = &t->quotas[index];
     size_t count = t->map.groups[index].count;
     size_t allowed = survivors_allowed(count, schedule_share(q->target, due, t->highest));
@@ -105,7 +105,7 @@ static size_t bound_of(const thinner *t, size_t index, double due) {
 }
 
 /* The channels that the pool has beyond its target. */
-static size_t pool_excess(const thinner *t, double due) {
+static size_t pool_excess(const channel_pruner *t, double due) {
     size_t all = 0, kept = 0;
     for (size_t i = 0; i < t->map.group_count; i++) {
         const channel_group *group = &t->map.groups[i];
@@ -118,12 +118,12 @@ static size_t pool_excess(const thinner *t, double due) {
            MIN(kept, survivors_allowed(all, schedule_share(t->pool_target, due, t->highest)));
 }
 
-static bool may_shrink(const thinner *t, size_t index, double due, size_t excess) {
+static bool may_shrink(const channel_pruner *t, size_t index, double due, size_t excess) {
     return t->map.groups[index].kept > bound_of(t, index, due) &&
            (excess || !t->quotas[index].pooled);
 }
 
-bool thinner_is_short(const thinner *t, double due) {
+bool channel_pruner_is_short(const channel_pruner *t, double due) {
     size_t excess = pool_excess(t, due);
     for (size_t i = 0; i < t->map.group_count; i++)
         if (may_shrink(t, i, due, excess))
@@ -131,7 +131,7 @@ bool thinner_is_short(const thinner *t, double due) {
     return false;
 }
 
-double thinner_sparsity(const thinner *t) {
+double channel_pruner_sparsity(const channel_pruner *t) {
     size_t all = 0, removed = 0;
     for (size_t i = 0; i < t->map.group_count; i++) {
         const channel_group *group = &t->map.groups[i];
@@ -169,7 +169,7 @@ static size_t next_count(const quota *q, size_t count) {
 }
 
 /* Takes a step from the group whose last channels are worth least, until the pool is there. */
-static void drain_pool(const thinner *t, choice *c) {
+static void drain_pool(const channel_pruner *t, choice *c) {
     const channel_map *map = &t->map;
     for (size_t excess = pool_excess(t, c->due); excess;) {
         size_t cheapest = map->group_count, taken = 0;
@@ -195,7 +195,7 @@ static void drain_pool(const thinner *t, choice *c) {
     }
 }
 
-static void keep_best(const thinner *t, choice *c) {
+static void keep_best(const channel_pruner *t, choice *c) {
     const channel_map *map = &t->map;
     for (size_t i = 0; i < map->group_count; i++) {
         const channel_group *group = &map->groups[i];
@@ -213,7 +213,7 @@ static void keep_best(const thinner *t, choice *c) {
             c->kept[c->order[map->groups[i].first + k].channel] = 1;
 }
 
-static tn_status choose(const thinner *t, choice *c) {
+static tn_status choose(const channel_pruner *t, choice *c) {
     size_t excess = pool_excess(t, c->due);
     for (size_t i = 0; i < t->map.group_count; i++)
         c->wanted[i] = may_shrink(t, i, c->due, excess);
@@ -225,8 +225,8 @@ static tn_status choose(const thinner *t, choice *c) {
     return c->measured ? moments_refit(c->measured, c->kept) : TN_OK;
 }
 
-static tn_status thin(thinner *t, double due, bool only_mask) {
-    if (!thinner_is_short(t, due))
+static tn_status thin(channel_pruner *t, double due, bool only_mask) {
+    if (!channel_pruner_is_short(t, due))
         return TN_OK;
     size_t groups = t->map.group_count, channels = t->map.channel_count;
     region memory = {0};
@@ -245,15 +245,15 @@ static tn_status thin(thinner *t, double due, bool only_mask) {
     return status;
 }
 
-tn_status thinner_remove(thinner *t, double due) {
+tn_status channel_pruner_remove(channel_pruner *t, double due) {
     return thin(t, due, false);
 }
 
-tn_status thinner_mask(thinner *t, double due) {
+tn_status channel_pruner_mask(channel_pruner *t, double due) {
     return thin(t, due, true);
 }
 
-tn_status thinner_restore(thinner *t, const uint8_t *kept) {
+tn_status channel_pruner_restore(channel_pruner *t, const uint8_t *kept) {
     for (size_t i = 0; i < t->map.group_count; i++) {
         const channel_group *group = &t->map.groups[i];
         size_t count = 0;
