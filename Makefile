@@ -10,7 +10,7 @@ FASHION ?= /usr/share/datasets/fashion-mnist
 configuration = -DTHINNET_WERROR=$(WERROR) $(CMAKE_FLAGS)
 ctest = ctest --output-on-failure --timeout 600
 
-benchmarks = bench-speed bench-loops bench-quantized bench-channels
+benchmarks = bench-speed bench-serving bench-loops bench-quantized bench-channels
 
 .PHONY: all demo test test-peers bench $(benchmarks) lint sanitize fuzz portability clean help \
 	build-tests venv venv-peers
@@ -37,11 +37,14 @@ test-peers: all venv-peers ## Run the slow tests, and those against the large fr
 	.venv-peers/bin/python -m pytest -m slow
 	.venv-peers/bin/python -m pytest tests/peers
 
-bench: $(benchmarks) ## Run the four benchmarks below
+bench: $(benchmarks) ## Run the five benchmarks below
 
 bench-speed: all venv-peers ## Training and inference beside the peers; BENCH_FLAGS=--help says more
 	@scripts/build-with-onednn3 build-onednn3
 	.venv-peers/bin/python bench/run.py --build build-onednn3 --beside build $(BENCH_FLAGS)
+
+bench-serving: all venv-peers ## Changing lengths, the first answer, and callers side by side
+	.venv-peers/bin/python bench/serving.py
 
 bench-loops: all venv ## The cost of one's own loop, of swaps, of mask updates and of Python
 	build/loop_costs small-cnn

@@ -47,7 +47,8 @@ if(TARGET test_threads AND NOT THINNET_SANITIZE)
   list(JOIN sanitized "|" pattern)
   list(FILTER other_kernels EXCLUDE REGEX ":(${pattern})>")
   list(TRANSFORM sanitized REPLACE ".+" "$<TARGET_PROPERTY:\\0,SOURCES>")
-  add_executable(test_threads_sanitized EXCLUDE_FROM_ALL tests/c/test_threads.c ${jobs}
+  add_executable(test_threads_sanitized EXCLUDE_FROM_ALL tests/c/test_threads.c
+    tests/c/support/sample_model.c ${jobs}
     ${sanitized} ${other_kernels})
   # Keeps the linters, which read compile_commands.json, from doing each file twice.
   set_target_properties(test_threads_sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
