@@ -43,7 +43,7 @@ static void merge_bias(arranger *a, node *add) {
 static void merge_padding(arranger *a, node *conv) {
     static const int in_order[TN_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     integer_layer layer;
-    if (!node_is(conv, "Conv") || !integer_layer_of(&layer, conv))
+    if (!node_is_kind(conv, PRODUCT_CONVOLUTION) || !integer_layer_of(&layer, conv))
         return;
     const edge *padded = conv->inputs[0];
     if (!padded->quantizer && used_once(a, padded))

@@ -74,13 +74,14 @@ static bool zero_points_differ(const tn_quantizer *q) {
  * of output channels, and its convolution refuses zero points that differ. */
 static void survey_layer(pair_writer *w, const node *n) {
     const edge *input = grid_source(node_input(n, 0)), *weight = grid_source(node_input(n, 1));
-    if (weight && !input && node_is(n, "Conv") && weight == n->inputs[1])
+    if (weight && !input && node_is_kind(n, PRODUCT_CONVOLUTION) && weight == n->inputs[1])
         w->sites[weight->index].foldable = w->uses[weight->index] == 1;
     if (!input || !weight)
         return;
     const tn_quantizer *q = &weight->quantizer->settings;
     integer_layer layer;
-    bool fits = integer_layer_of(&layer, n) && !(node_is(n, "Conv") && zero_points_differ(q));
+    bool fits = integer_layer_of(&layer, n) &&
+                !(node_is_kind(n, PRODUCT_CONVOLUTION) && zero_points_differ(q));
     w->sites[weight->index].fusable = true;
     w->sites[weight->index].unfusable |= !fits && q->channels > 1;
     w->sites[input->index].unfusable |= input->quantizer->settings.channels > 1;

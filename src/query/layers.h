@@ -58,8 +58,13 @@ static inline bool node_is_product(const node *n) {
     return op && op->product && node_input(n, 0) && node_input(n, 1) && node_first_output(n);
 }
 
+static inline bool node_is_kind(const node *n, product_kind kind) {
+    return node_is_product(n) && operator_find(n)->product->kind == kind;
+}
+
+/* Transposed or not. */
 static inline bool node_is_convolution(const node *n) {
-    return node_is_product(n) && operator_find(n)->product->kind != PRODUCT_DENSE;
+    return node_is_product(n) && !node_is_kind(n, PRODUCT_DENSE);
 }
 
 /* Whether it is a product that has an input for a bias. */
@@ -77,9 +82,8 @@ bool layer_with_weight(weight_layer *out, const node *n, int input);
  * `weights` or `bias`. */
 bool layer_with_result(weight_layer *out, const edge *e, const tn_tensor *tensors);
 
-/* Where the Add's operand lies depends on shapes, which may not be known. This takes any list of
- * parameters that is added next. Gives the initializer, or what computes the node's own; else NULL.
- */
+/* A looser search, for where no shapes are known: the node's own bias, or any vector of parameters
+ * that is added next. Gives its origin, or NULL. */
 const edge *layer_likely_bias(const node *n, const edge_usage *usage);
 
 static inline bool layer_is_convolution(const weight_layer *l) {

@@ -116,7 +116,7 @@ static tn_status absorb_pads(const graph_map *map) {
     size_t *uses = graph_count_uses(map->model->graph);
     tn_status status = uses ? TN_OK : TN_ERROR_MEMORY;
     FOR_EACH_NODE (n, map->model->graph)
-        if (status == TN_OK && node_is(n, "Conv"))
+        if (status == TN_OK && node_is_kind(n, PRODUCT_CONVOLUTION))
             status = absorb_pad(map, uses, n);
     mem_free(uses);
     return status;

@@ -51,8 +51,8 @@ static const char *float_reason(const survey *s, const node *n) {
         if (e && !grid_source(e))
             return s->usage[e->index].from_data ? "has a float input" : "has a float weight";
     }
-    bool may_give_floats = node_is_product(n) && !node_is_convolution(n) &&
-                           !is_clamp(s->usage[n->outputs[0]->index].consumer);
+    bool may_give_floats =
+        node_is_kind(n, PRODUCT_DENSE) && !is_clamp(s->usage[n->outputs[0]->index].consumer);
     return may_give_floats || output_is_quantized(s, n) ? NULL : "has a float output";
 }
 

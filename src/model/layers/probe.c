@@ -130,9 +130,9 @@ static edge *classifier_input(edge *output, const edge_usage *usage) {
     edge *logits = skip_back(output, usage, RESHAPING "Softmax LogSoftmax Sigmoid");
     edge *scores = skip_back(logits, usage, RESHAPING "Add Sub Mul Div BatchNormalization");
     edge *features = only_data_input(scores->producer, usage);
-    if (features && node_is_product(scores->producer) && !node_is_convolution(scores->producer))
+    if (features && node_is_kind(scores->producer, PRODUCT_DENSE))
         return features;
-    if (features && node_is(scores->producer, "Conv"))
+    if (features && node_is_kind(scores->producer, PRODUCT_CONVOLUTION))
         return node_is_any(skip_back(features, usage, RESHAPING "Dropout")->producer, POOLING)
                    ? features
                    : output;
@@ -140,7 +140,8 @@ static edge *classifier_input(edge *output, const edge_usage *usage) {
     features = only_data_input(scores->producer, usage);
     bool told = skip_back(output, usage, RESHAPING) != logits ||
                 (features && node_is(features->producer, "Dropout"));
-    return features && told && node_is(scores->producer, "Conv") ? features : output;
+    return features && told && node_is_kind(scores->producer, PRODUCT_CONVOLUTION) ? features
+                                                                                   : output;
 }
 
 tn_status probe_classifier(edge **out, const graph *g, edge *output) {
