@@ -224,11 +224,15 @@ static uint64_t form_of(const value *v) {
     return random_bits(identity_of_bytes(v->shape.dims, bytes), v->dtype);
 }
 
-/* Padding in the parameters can at worst make two equal results count as different. */
 static weight_key key_of_results(const instruction *self) {
+    const primitive *what = self->primitive;
     weight_key key = {0};
-    KEY_ADD(&key, (uintptr_t)self->primitive, output_offset(self, self->output_count),
-            identity_of_bytes(self->params, self->primitive->params_size));
+    KEY_ADD(&key, (uintptr_t)what, output_offset(self, self->output_count),
+            form_of(self->outputs[0]));
+    if (what->add_to_key)
+        what->add_to_key(&key, self->params);
+    else
+        KEY_ADD(&key, identity_of_bytes(self->params, what->params_size));
     for (int i = 0; i < self->input_count; i++)
         KEY_ADD(&key, value_identity(self->inputs[i]),
                 self->inputs[i] ? form_of(self->inputs[i]) : 0);

@@ -117,6 +117,9 @@ typedef struct primitive {
     void (*permute)(void *params, const int *order, int rank);
     /* NULL where they are too few to count. */
     uint64_t (*multiply_adds)(const instruction *self);
+    /* Says what `params` say, beyond the operands' shapes, so that plans can share a folded result.
+     * Without it their bytes count, and any padding among those may hide that two are equal. */
+    void (*add_to_key)(weight_key *key, const void *params);
     unsigned flags;
     /* Bit i: output 0 may be given input i's memory when their shapes and types are the same.
      * Every kernel of the primitive must allow that. */

@@ -128,12 +128,19 @@ static void quantize_gradient(builder *b, const gradient_call *call) {
     }
 }
 
+static void quantize_key(weight_key *key, const void *params) {
+    const quantize_params *p = params;
+    const float bounds[] = {p->lowest, p->highest, p->clamp.low, p->clamp.high};
+    KEY_ADD(key, p->survivors.channels, p->survivors.run, identity_of_bytes(bounds, sizeof bounds));
+}
+
 const primitive prim_quantize = {
     .name = "quantize",
     .params_size = sizeof(quantize_params),
     .infer = infer_quantize,
     .reference = quantize_reference,
     .gradient = quantize_gradient,
+    .add_to_key = quantize_key,
     .flags = PRIMITIVE_ELEMENTWISE,
     .overwrites = 1 << QUANTIZE_X,
 };
@@ -153,11 +160,18 @@ const primitive prim_keep_marked = {
     .overwrites = 1,
 };
 
+static void span_key(weight_key *key, const void *params) {
+    const span_params *p = params;
+    KEY_ADD(key, p->survivors.channels, p->survivors.run, p->grid.lowest, p->grid.highest,
+            p->grid.symmetric);
+}
+
 const primitive prim_span = {
     .name = "span",
     .params_size = sizeof(span_params),
     .infer = infer_span,
     .reference = span_reference,
+    .add_to_key = span_key,
 };
 
 value *build_quantize(builder *b, quantize_params p, value *x, value *scale, value *zero_point) {

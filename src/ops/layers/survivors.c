@@ -35,12 +35,17 @@ static void spread_gradient(builder *b, const gradient_call *call) {
     call->dx[0] = EMIT(b, &prim_collect_survivors, call->forward->params, call->dy[0]);
 }
 
+static void spread_key(weight_key *key, const void *params) {
+    KEY_ADD(key, ((const survivors_params *)params)->pattern.identity);
+}
+
 const primitive prim_spread_survivors = {
     .name = "spread_survivors",
     .params_size = sizeof(survivors_params),
     .infer = infer_spread,
     .reference = spread_reference,
     .gradient = spread_gradient,
+    .add_to_key = spread_key,
 };
 
 const primitive prim_collect_survivors = {

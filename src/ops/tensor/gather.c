@@ -85,10 +85,15 @@ static void gather_gradient(builder *b, const gradient_call *call) {
     call->dx[0] = EMIT(b, &prim_gather_grad, forward->params, call->dy[0], forward->inputs[1]);
 }
 
+static void gather_key(weight_key *key, const void *params) {
+    KEY_ADD(key, ((const gather_params *)params)->axis);
+}
+
 const primitive prim_gather = {.name = "gather",
                                .params_size = sizeof(gather_params),
                                .infer = gather_infer,
                                .reference = gather_reference,
+                               .add_to_key = gather_key,
                                .reference_work = work_of_picking,
                                .gradient = gather_gradient};
 

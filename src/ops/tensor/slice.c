@@ -76,10 +76,17 @@ static void box_permute(void *params, const int *order, int rank) {
     permute_sizes(p->step, order, rank);
 }
 
+static void slice_key(weight_key *key, const void *params) {
+    const slice_params *p = params;
+    for (int axis = 0; axis < p->shape.rank; axis++)
+        KEY_ADD(key, p->start[axis], p->step[axis]);
+}
+
 const primitive prim_slice = {.name = "slice",
                               .params_size = sizeof(slice_params),
                               .infer = slice_infer,
                               .reference = slice_reference,
+                              .add_to_key = slice_key,
                               .reference_work = work_of_picking,
                               .gradient = box_gradient,
                               .permute = box_permute};
