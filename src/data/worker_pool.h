@@ -1,5 +1,6 @@
 /* A thread pool that works through the items of one job at a time, in the background. A loader
- * fills its next batch with it. */
+ * fills its next batch with it. The child of a fork goes on with the job, and starts threads of its
+ * own for the next. */
 #ifndef DATA_WORKER_POOL_H
 #define DATA_WORKER_POOL_H
 

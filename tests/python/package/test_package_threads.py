@@ -9,11 +9,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 import numpy as np
 import onnxruntime
 import pytest
 from binding import ROOT
+from PIL import Image
 
 import thinnet as tn
 from thinnet import _claims, _native, _network
@@ -390,3 +392,35 @@ def test_runs_overlap(run, start, monkeypatch):
     monkeypatch.setattr(_network, "copy_batch", copy_late)
     answers = [start(run, model, x) for x in inputs]
     np.testing.assert_array_equal([answer.result(LIMIT) for answer in answers], expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("taken", [0, 1, 2])
+def test_a_forked_child_goes_on_with_a_loader_of_photos(taken, tmp_path):
+    """They take long enough to decode for the fork to come in the middle of a batch."""
+    for i in range(24):
+        (tmp_path / str(i % 2)).mkdir(exist_ok=True)
+        photo = np.random.default_rng(i).integers(256, size=(300, 300, 3), dtype=np.uint8)
+        Image.fromarray(photo).save(tmp_path / str(i % 2) / f"{i}.jpg")
+    context = tn.Context(threads=3)
+    model = tn.new("flatten,dense:2", [3, 8, 8], context=context)
+    dataset, name = tn.Dataset(tmp_path, context=context), model.inputs[0].name
+
+    def pixels(batches):
+        return [batch[name].tobytes() for batch in batches]
+
+    def begin():
+        epoch = iter(dataset.loader(model, batch=6, shuffle=False))
+        pixels(islice(epoch, taken))
+        return epoch
+
+    expected = pixels(begin())
+    unused, used = [begin()], begin()
+
+    def in_child():
+        unused.clear()
+        gc.collect()
+        return pixels(used) == pixels(begin()) == expected
+
+    assert holds_in_child(in_child)
+    assert pixels(used) == expected
