@@ -174,6 +174,11 @@ TN_API void tn_job_free(tn_job *job);
  * preprocessing is found, and stored, as a job's is. It reads `batch` and `input_shape`. */
 TN_API tn_status tn_loader_new_for_inference(tn_loader **out, const tn_dataset *dataset,
                                              tn_model *model, const tn_job_options *options);
+/* The same for a model that other threads may be running. It never changes the model: where there
+ * is something to store, it gives TN_OK and no loader. Then make the call above, with the model
+ * alone. */
+TN_API tn_status tn_loader_try_for_inference(tn_loader **out, const tn_dataset *dataset,
+                                             const tn_model *model, const tn_job_options *options);
 
 #ifdef __cplusplus
 }

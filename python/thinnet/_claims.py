@@ -22,7 +22,6 @@ SHORTEST_NAP, LONGEST_NAP = 2e-5, 5e-3
 # The modes of a claim. Two claims on one thing conflict if their modes add up to CHANGE or more.
 KEEP = 0  # Only keeps changes out, so that several runs see the same weights.
 READ = 1  # Runs a model or reads its description.
-SET_UP = 2  # Needs the thing alone, but changes none of a model's answers.
 CHANGE = 3
 
 
@@ -60,7 +59,7 @@ class Claim:
 
     def __init__(self, mode: int, resources: set[Resource]) -> None:
         self.mode, self.resources, self.thread = mode, resources, get_ident()
-        self.is_alone = mode >= SET_UP
+        self.is_alone = mode == CHANGE
         self.is_trying = self.is_held = False
         self.alive = Lock()
         self.alive.acquire()

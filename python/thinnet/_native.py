@@ -20,7 +20,6 @@ from ._claims import (
     CHANGE,
     KEEP,
     READ,
-    SET_UP,
     Claim,
     Resource,
     callback_starts,
@@ -52,7 +51,7 @@ MODES: dict[str, int | None] = {
     "tn_classes_new": READ,
     "tn_columns_new": READ,
     "tn_preprocess_new": READ,
-    "tn_loader_new_for_inference": SET_UP,
+    "tn_loader_try_for_inference": READ,
 }
 
 # By the handle's address.

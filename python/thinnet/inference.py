@@ -49,7 +49,10 @@ def input_loader(model: Model, data: Any, batch: int | None, ignore: Columns | N
     if dataset := as_dataset(model, data):
         options = Struct("tn_job_options", batch=batch)
         arguments = dataset._handle, model._handle, options.pointer
-        return Loader(create("tn_loader", lib.tn_loader_new_for_inference, *arguments), dataset)
+        handle = create("tn_loader", lib.tn_loader_try_for_inference, *arguments)
+        if not handle:  # There is preprocessing to store, which needs the model alone.
+            handle = create("tn_loader", lib.tn_loader_new_for_inference, *arguments)
+        return Loader(handle, dataset)
     return as_loader(model, data, None, batch=batch)
 
 

@@ -28,6 +28,7 @@ typedef struct recipe {
 
 typedef struct lookup {
     tn_model *model;
+    bool only_looks;
     char *found_path;
     region memory;
 } lookup;
@@ -170,6 +171,8 @@ static bool fits_input(const tn_model *model, const recipe *r) {
 static tn_status adopt_preprocess(lookup *l, tn_preprocess p, const char *path) {
     if (model_has_preprocess(l->model))
         return TN_OK;
+    if (l->only_looks)
+        return TN_END;
     tn_preprocess *stored;
     TRY(tn_preprocess_new(&stored, l->model));
     p.pixels_only = true;
@@ -214,7 +217,9 @@ static tn_status adopt_classes(lookup *l, const json_t *list) {
             return TN_OK;
     }
     bool are_placeholders = strcmp(names[0], "LABEL_0") == 0;
-    return are_placeholders ? TN_OK : tn_model_set_classes(l->model, &(tn_classes){count, names});
+    if (are_placeholders)
+        return TN_OK;
+    return l->only_looks ? TN_END : tn_model_set_classes(l->model, &(tn_classes){count, names});
 }
 
 /* The strings in a Python literal such as {0: 'ant', 1: "bee's"}. */
@@ -308,10 +313,10 @@ static tn_status look_up(lookup *l, const char *model_path) {
     return TN_OK;
 }
 
-tn_status preprocess_from_configuration(tn_model *model, const char *model_path,
+tn_status preprocess_from_configuration(tn_model *model, const char *model_path, bool only_looks,
                                         char found_path[PATH_MAX]) {
     *found_path = '\0';
-    lookup l = {model, found_path};
+    lookup l = {model, only_looks, found_path};
     tn_status status = look_up(&l, model_path);
     region_release(&l.memory);
     return status;

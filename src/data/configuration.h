@@ -11,8 +11,9 @@
  * config.json, beside `model_path` or in the folder above. Settings for resizing that the model
  * stores stay. Files of another kind, or for an input of another size, are passed over.
  *
- * `found_path` gets the file that the preprocessing came from, or "". `model_path` may be NULL. */
-tn_status preprocess_from_configuration(tn_model *model, const char *model_path,
+ * `found_path` gets the file that the preprocessing came from, or "". `model_path` may be NULL.
+ * If it `only_looks`, it returns TN_END in place of storing anything. */
+tn_status preprocess_from_configuration(tn_model *model, const char *model_path, bool only_looks,
                                         char found_path[PATH_MAX]);
 
 #endif

@@ -86,7 +86,6 @@ static tn_status leave_out_incomplete_rows(tn_loader *loader) {
 
 static tn_status bind_sources(tn_loader *loader, const tn_model *model, split_view view) {
     const tn_dataset *dataset = loader->dataset;
-    TRY(tn_preprocess_new(&loader->how.preprocess, model));
     TRY(tn_classes_new(&loader->stored_classes, model));
     bool wants_labels = !dataset->unlabelled && !loader->options.without_labels;
     TRY(select_samples(loader, model, wants_labels, &view));
@@ -129,8 +128,11 @@ static void warn_of_idle_augmentation(const tn_loader *loader) {
                     loader->dataset->label);
 }
 
-static tn_status prepare(tn_loader *loader, const tn_model *model) {
+static tn_status prepare(tn_loader *loader, const tn_model *model, const tn_preprocess *instead) {
     tn_loader_options *options = &loader->options;
+    TRY(tn_preprocess_new(&loader->how.preprocess, model));
+    if (instead)
+        *loader->how.preprocess = *instead;
     loader->how.flip = options->flip;
     loader->how.random_crop = options->random_crop;
     TRY(model_white(model, &loader->how.white));
@@ -166,6 +168,12 @@ tn_status tn_loader_new(tn_loader **out, const tn_dataset *dataset, const tn_mod
     *out = NULL;
     REQUIRE_ARGUMENT(dataset);
     REQUIRE_ARGUMENT(model);
+    return loader_new(out, dataset, model, options, NULL);
+}
+
+tn_status loader_new(tn_loader **out, const tn_dataset *dataset, const tn_model *model,
+                     const tn_loader_options *options, const tn_preprocess *instead) {
+    *out = NULL;
     tn_loader_options full = DEFAULTS;
     TRY(options_read(&full, sizeof full, options, "tn_loader_options"));
     TRY(check_options(dataset, &full));
@@ -175,7 +183,7 @@ tn_status tn_loader_new(tn_loader **out, const tn_dataset *dataset, const tn_mod
     loader->context = dataset->context;
     loader->dataset = dataset;
     loader->options = full;
-    tn_status status = prepare(loader, model);
+    tn_status status = prepare(loader, model, instead);
     if (status == TN_OK)
         *out = loader;
     else

@@ -3,6 +3,12 @@
 #define DATA_LOADER_H
 
 #include <thinnet/data.h>
+#include <thinnet/preprocess.h>
+
+/* tn_loader_new(), with the preprocessing `instead` of the model's unless that is NULL. It borrows
+ * the mean and the std. */
+tn_status loader_new(tn_loader **out, const tn_dataset *dataset, const tn_model *model,
+                     const tn_loader_options *options, const tn_preprocess *instead);
 
 /* Its `input_shape` must not be read, and its `batch` is that of all ranks together. */
 const tn_loader_options *loader_options(const tn_loader *loader);

@@ -17,7 +17,7 @@ enum {
     BATCHES_IN_USUAL = 4
 };
 
-tn_status data_survey_reload(data_survey *survey) {
+tn_status data_survey_reload(data_survey *survey, const tn_preprocess *instead) {
     const tn_job *job = survey->job;
     tn_shape shape;
     tn_loader_options options = loading_for(job, survey->split, &shape);
@@ -25,7 +25,7 @@ tn_status data_survey_reload(data_survey *survey) {
     options.batch = MIN(MAX(usual / BATCHES_IN_USUAL, 1), options.batch);
     options.float64_targets = true;
     tn_loader_free(survey->loader);
-    TRY(tn_loader_new(&survey->loader, &job->data, job->model, &options));
+    TRY(loader_new(&survey->loader, &job->data, job->model, &options, instead));
     loader_keep_quiet(survey->loader);
     return TN_OK;
 }
@@ -97,7 +97,7 @@ static bool has_open_question(const data_survey *survey) {
 static tn_status open_and_describe(data_survey *survey) {
     const tn_job *job = survey->job;
     outputs_release(&survey->outputs);
-    TRY(data_survey_reload(survey));
+    TRY(data_survey_reload(survey, NULL));
     if (has_open_question(survey))
         TRY(model_find_drawn(&survey->drawn, job->model));
     bool has_targets = tn_loader_has_labels(survey->loader) || (job->trains && survey->drawn.all);

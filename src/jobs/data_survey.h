@@ -20,8 +20,9 @@ typedef struct data_survey {
 /* Where labels do not fit the model and the job needs none, it sets `without_labels`. Release it
  * whatever the outcome. */
 tn_status data_survey_take(data_survey *survey, tn_job *job, tn_split split);
-/* Starts the loader afresh, with the model's present preprocessing. */
-tn_status data_survey_reload(data_survey *survey);
+/* Starts the loader afresh, with the model's present preprocessing or, as in loader_new(), another.
+ */
+tn_status data_survey_reload(data_survey *survey, const tn_preprocess *instead);
 void data_survey_release(data_survey *survey);
 
 /* Whether an input takes floats, and its data is pixels. */

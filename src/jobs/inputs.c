@@ -25,7 +25,8 @@ static tn_status settle(data_survey *survey, tn_job *job) {
         TRY(check_labels(survey));
     } else {
         if (!job->is_prescribed)
-            TRY(preprocess_from_configuration(job->model, job->model->label, configuration));
+            TRY(preprocess_from_configuration(job->model, job->model->label, job->shares_model,
+                                              configuration));
         TRY(look_at_data(survey, job, configuration));
     }
     job->drawn = survey->drawn;
@@ -40,8 +41,10 @@ tn_status settle_inputs(tn_job *job) {
         return TN_OK;
     data_survey survey = {0};
     tn_status status = settle(&survey, job);
+    /* A prediction has not run the model yet, and wants what earlier runs have prepared. */
+    if (survey.outputs.count || !job_only_runs(job))
+        model_rest(job->model);
     data_survey_release(&survey);
-    model_rest(job->model);
     return status;
 }
 

@@ -176,19 +176,18 @@ tn_status job_follow_fit(const tn_fit_progress *now, void *payload) {
     return job->fit.callback ? job->fit.callback(now, job->fit.payload) : TN_OK;
 }
 
-tn_status tn_loader_new_for_inference(tn_loader **out, const tn_dataset *dataset, tn_model *model,
-                                      const tn_job_options *options) {
-    REQUIRE_ARGUMENT(out);
-    *out = NULL;
-    REQUIRE_ARGUMENT(dataset);
+static tn_status load_for_inference(tn_loader **out, const tn_dataset *dataset, tn_model *model,
+                                    const tn_job_options *options, bool shares_model) {
     tn_job_options given = DEFAULTS;
     TRY(options_read(&given, sizeof given, options, "tn_job_options"));
     given.data = dataset;
     given.without_labels = true;
     tn_job *job;
     tn_status status = job_new(&job, JOB_EVALUATE, model, &given);
-    if (status == TN_OK)
+    if (status == TN_OK) {
+        job->shares_model = shares_model;
         status = settle_inputs(job);
+    }
     if (status == TN_OK) {
         tn_shape shape;
         tn_loader_options loading = loading_for(job, tn_dataset_eval_split(dataset), &shape);
@@ -197,4 +196,21 @@ tn_status tn_loader_new_for_inference(tn_loader **out, const tn_dataset *dataset
     }
     tn_job_free(job);
     return status;
+}
+
+tn_status tn_loader_new_for_inference(tn_loader **out, const tn_dataset *dataset, tn_model *model,
+                                      const tn_job_options *options) {
+    REQUIRE_ARGUMENT(out);
+    *out = NULL;
+    REQUIRE_ARGUMENT(dataset);
+    return load_for_inference(out, dataset, model, options, false);
+}
+
+tn_status tn_loader_try_for_inference(tn_loader **out, const tn_dataset *dataset,
+                                      const tn_model *model, const tn_job_options *options) {
+    REQUIRE_ARGUMENT(out);
+    *out = NULL;
+    REQUIRE_ARGUMENT(dataset);
+    tn_status status = load_for_inference(out, dataset, (tn_model *)model, options, true);
+    return status == TN_END ? TN_OK : status;
 }

@@ -71,6 +71,7 @@ struct tn_job {
     /* The run is set up by a loss of the caller's own, or by a checkpoint that no job wrote, so the
      * job adapts nothing. */
     bool is_prescribed;
+    bool shares_model;      /* Other threads may be running it, so it must not change. */
     bool resumes_plain_run; /* The latter. */
     bool keeps_graph;       /* The method names tensors of the graph as it is. */
     tn_trainer *trainer, *own_trainer;

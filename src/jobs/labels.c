@@ -214,7 +214,7 @@ static tn_status judge(check *c) {
              tn_loader_classes(survey->loader)->count, job->data.label);
     job->labels = "none, as the data's classes are not the model's";
     job->options.without_labels = true;
-    return data_survey_reload(survey);
+    return data_survey_reload(survey, NULL);
 }
 
 static phrase as_names(const tn_classes *classes) {

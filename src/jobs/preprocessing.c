@@ -183,10 +183,11 @@ static bool is_like_a_preset(const inquiry *q, const candidate *own) {
     return false;
 }
 
-static tn_status adopt(const inquiry *q, const candidate *c, const char *origin) {
+/* It borrows the candidate's numbers, unless that is a preset. */
+static tn_preprocess preprocess_of(const inquiry *q, const candidate *c) {
     tn_preprocess p = *q->given;
     if (c->name) {
-        TRY(tn_preprocess_preset(&p, c->name));
+        (void)tn_preprocess_preset(&p, c->name);
     } else {
         p.scale = c->scale;
         p.mean = c->mean;
@@ -195,8 +196,7 @@ static tn_status adopt(const inquiry *q, const candidate *c, const char *origin)
     }
     p.bgr = q->has_given_bgr || c->swaps_colours;
     p.pixels_only = true;
-    TRY(tn_model_set_preprocess(q->job->model, &p));
-    return state(q->job, as_formula(&p, true).text, origin);
+    return p;
 }
 
 /* A job that only measures has no need of a split for choices that cannot be read, or lacks the
@@ -204,14 +204,14 @@ static tn_status adopt(const inquiry *q, const candidate *c, const char *origin)
 static tn_status open_raw_pixels(const inquiry *q) {
     data_survey *survey = q->survey;
     tn_split own = survey->split;
-    TRY(adopt(q, &(candidate){"raw"}, ""));
+    tn_preprocess raw = preprocess_of(q, &(candidate){"raw"});
     survey->split = survey->graded ? q->choices : own;
-    tn_status status = data_survey_reload(survey);
+    tn_status status = data_survey_reload(survey, &raw);
     bool serves =
         status == TN_OK && tn_loader_has_labels(survey->loader) && takes_pixels(survey, q->input);
     bool was_own = survey->split == own;
     survey->split = own;
-    return serves || was_own ? status : data_survey_reload(survey);
+    return serves || was_own ? status : data_survey_reload(survey, &raw);
 }
 
 /* Choosing */
@@ -300,8 +300,7 @@ static phrase origin_of(const inquiry *q, const race_result *result) {
                          as_count_of(result->samples, "labelled sample").text);
 }
 
-/* `*is_stored` tells whether it has stored its choice in place of the raw pixels. */
-static tn_status choose(inquiry *q, bool *is_stored) {
+static tn_status choose(inquiry *q, const char *configuration) {
     candidate own;
     double brightest = 0;
     TRY(open_raw_pixels(q));
@@ -319,7 +318,7 @@ static tn_status choose(inquiry *q, bool *is_stored) {
     TRY(let_labels_choose(q, &result));
     const candidate *winner = result.winner;
     if (q->was_guess && (!winner || result.ending >= RACE_OPEN))
-        return TN_OK;
+        return state_stored(q, configuration, true);
     const candidate *chosen = winner ? winner : q->field.items;
     bool has_reason = q->reason && chosen == q->field.items;
     bool is_guess = !has_reason && (!winner || result.ending >= RACE_OPEN);
@@ -329,12 +328,15 @@ static tn_status choose(inquiry *q, bool *is_stored) {
     if (is_guess && winner)
         JOB_WARN(q->job, "the preprocessing is a guess, as %s cannot settle it; give --preprocess",
                  as_count_of(result.samples, "labelled sample").text);
-    TRY(adopt(q, chosen, origin_of(q, &result).text));
-    TRY(model_mark_preprocess(q->job->model, is_guess));
-    /* A mere guess would keep a later job on this model from finding out. */
-    *is_stored =
-        winner || !job_only_runs(q->job) || strcmp(q->presumed, has_bytes(q) ? "unit" : "raw") != 0;
-    return data_survey_reload(q->survey);
+    tn_preprocess p = preprocess_of(q, chosen);
+    TRY(state(q->job, as_formula(&p, true).text, origin_of(q, &result).text));
+    /* The default needs no storing, and would keep a later job on this model from finding out. */
+    if (!winner && job_only_runs(q->job) && strcmp(q->presumed, has_bytes(q) ? "unit" : "raw") == 0)
+        return TN_OK;
+    if (q->job->shares_model)
+        return TN_END;
+    TRY(tn_model_set_preprocess(q->job->model, &p));
+    return model_mark_preprocess(q->job->model, is_guess);
 }
 
 static tn_status inquire(inquiry *q, const char *configuration) {
@@ -355,16 +357,8 @@ static tn_status inquire(inquiry *q, const char *configuration) {
     q->channels = MAX(loader_channels(q->survey->loader, q->input), 1);
     const char *preset = name_of(q->given, q->given->scale);
     q->has_given_bgr = q->given->bgr && !preset; /* One preset has it of its own. */
-    bool had_any = model_has_any_preprocess(job->model), is_stored = false;
-    tn_status status = choose(q, &is_stored);
-    tn_status undone =
-        is_stored ? TN_OK : tn_model_set_preprocess(job->model, had_any ? q->given : NULL);
-    TRY(status);
-    TRY(undone);
-    if (is_stored || !q->was_guess)
-        return TN_OK;
-    TRY(state_stored(q, configuration, true));
-    return data_survey_reload(q->survey);
+    TRY(choose(q, configuration));
+    return data_survey_reload(q->survey, NULL);
 }
 
 tn_status remember_plain_values(const data_survey *survey) {

@@ -99,7 +99,8 @@ TEST(files_beside_the_model_or_above_it) {
         put_file("preprocessor_config.json", e->processor);
         put_file("config.json", e->config);
         tn_model *model = classifier(context, e->side);
-        ASSERT_OK(preprocess_from_configuration(model, i % 2 ? "onnx/a.onnx" : "a.onnx", found));
+        ASSERT_OK(
+            preprocess_from_configuration(model, i % 2 ? "onnx/a.onnx" : "a.onnx", false, found));
         check_has(model, found, e->has);
         assert_int_equal(model_has_preprocess(model), access(found, R_OK) == 0);
         tn_model_free(model);
@@ -133,7 +134,7 @@ TEST(ultralytics_metadata_fills_only_what_is_missing) {
         ASSERT_OK(tn_model_set_metadata(model, "imgsz", "[16, 16]"));
         ASSERT_OK(tn_model_set_metadata(model, "names", "{0: \"a'\", 1: 'b\\'e\"e', 2: 'c'}"));
         char found[PATH_MAX];
-        ASSERT_OK(preprocess_from_configuration(model, NULL, found));
+        ASSERT_OK(preprocess_from_configuration(model, NULL, false, found));
         check_has(model, found, exports[i].has);
         tn_model_free(model);
     }

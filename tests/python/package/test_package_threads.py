@@ -16,6 +16,7 @@ import onnxruntime
 import pytest
 from binding import ROOT
 from PIL import Image
+from pixel_models import pixels, save_classifier
 
 import thinnet as tn
 from thinnet import _claims, _native, _network
@@ -406,21 +407,55 @@ def test_a_forked_child_goes_on_with_a_loader_of_photos(taken, tmp_path):
     model = tn.new("flatten,dense:2", [3, 8, 8], context=context)
     dataset, name = tn.Dataset(tmp_path, context=context), model.inputs[0].name
 
-    def pixels(batches):
+    def read(batches):
         return [batch[name].tobytes() for batch in batches]
 
     def begin():
         epoch = iter(dataset.loader(model, batch=6, shuffle=False))
-        pixels(islice(epoch, taken))
+        read(islice(epoch, taken))
         return epoch
 
-    expected = pixels(begin())
+    expected = read(begin())
     unused, used = [begin()], begin()
 
     def in_child():
         unused.clear()
         gc.collect()
-        return pixels(used) == pixels(begin()) == expected
+        return read(used) == read(begin()) == expected
 
     assert holds_in_child(in_child)
-    assert pixels(used) == expected
+    assert read(used) == expected
+
+
+@pytest.mark.parametrize("kind", ["floats", "bytes", "flags", "configured"])
+def test_predict_has_the_model_alone_only_to_store_something(kind, start, tmp_path):
+    """Bytes that are all 0 or 1 are not scaled, which the model then has to store."""
+    model = tn.load(save_classifier(tmp_path / "m.onnx", "unit"), context=CONTEXT)
+    x = pixels(6)[0]
+    x = {"floats": x / np.float32(255), "flags": x % 2}.get(kind, x)
+    if kind == "configured":
+        (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.5}')
+    stores = kind in ("flags", "configured")
+
+    with _native.reading(model._handle):
+        first = start(tn.predict, model, x)
+        until(lambda: waiters() or first.done())
+        assert first.done() != stores
+        assert model.metadata("thinnet.preprocess") is None
+    expected = first.result(LIMIT)
+    assert (model.metadata("thinnet.preprocess") is not None) == stores
+    with _native.reading(model._handle):
+        np.testing.assert_array_equal(start(tn.predict, model, x).result(LIMIT), expected)
+
+
+def test_predict_keeps_what_earlier_runs_left(start):
+    """A thread's outputs are dropped only with the prepared weights."""
+    model, lib, ffi = fresh(), _native.lib, _native.ffi
+    inputs, outputs = _native.create("tn_batch", lib.tn_batch_new), ffi.new("const tn_batch **")
+    shape, data = {"rank": 2, "dims": X.shape}, ffi.from_buffer(X)
+    tensor = ffi.new("tn_tensor *", {"dtype": lib.TN_FLOAT32, "shape": shape, "data": data})
+    _native.check(lib.tn_batch_set(inputs, model.inputs[0].name.encode(), tensor))
+    _native.check(lib.tn_model_run(model._handle, inputs, outputs))
+    before = _network.copy_batch(outputs[0])
+    start(tn.predict, model, X[:3]).result(LIMIT)
+    np.testing.assert_equal(_network.copy_batch(outputs[0]), before)
