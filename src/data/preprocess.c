@@ -107,7 +107,7 @@ static tn_status damaged(const char *key) {
     return FAIL(TN_ERROR_FORMAT, "the model's metadata %s is damaged", key);
 }
 
-/* `root` is NULL if the model has no such key. */
+/* `root` is NULL if the model has no such key, and after a failure. */
 static tn_status load_json(const tn_model *model, const char *key, json_t **root) {
     const char *text = tn_model_metadata(model, key);
     *root = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
@@ -115,6 +115,7 @@ static tn_status load_json(const tn_model *model, const char *key, json_t **root
     if (!text || version == FORMAT_VERSION)
         return TN_OK;
     json_decref(*root);
+    *root = NULL;
     if (version < FORMAT_VERSION)
         return damaged(key);
     return FAIL(TN_ERROR_UNSUPPORTED, "the model's metadata %s comes from a newer thinnet", key);

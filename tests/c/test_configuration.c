@@ -141,10 +141,23 @@ TEST(ultralytics_metadata_fills_only_what_is_missing) {
     tn_context_free(context);
 }
 
+/* The sanitizers see it if the entry is released twice. */
+static void columns_from_a_newer_thinnet_name_no_label(void **state) {
+    (void)state;
+    tn_context *context;
+    ASSERT_OK(tn_context_new(&context, NULL));
+    tn_model *model = classifier(context, 16);
+    ASSERT_OK(tn_model_set_metadata(model, "thinnet.columns", "{\"version\":2,\"label\":\"y\"}"));
+    assert_false(model_has_labels(model));
+    tn_model_free(model);
+    tn_context_free(context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(files_beside_the_model_or_above_it),
         cmocka_unit_test(ultralytics_metadata_fills_only_what_is_missing),
+        cmocka_unit_test(columns_from_a_newer_thinnet_name_no_label),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
