@@ -183,10 +183,6 @@ static tn_status adopt_preprocess(lookup *l, tn_preprocess p, const char *path) 
     p.filter = stored->filter != TN_FILTER_BILINEAR ? stored->filter : p.filter;
     p.crop = stored->crop != 1 ? stored->crop : p.crop;
     tn_preprocess_free(stored);
-    if (!model_takes_floats(l->model)) {
-        p.scale = 0;
-        p.mean_count = p.std_count = 0;
-    }
     TRY(tn_model_set_preprocess(l->model, &p));
     snprintf(l->found_path, PATH_MAX, "%s", path);
     return TN_OK;

@@ -27,12 +27,23 @@ void tn_dataset_free(tn_dataset *dataset) {
     mem_free(dataset);
 }
 
-static tn_status begin(tn_dataset **out, const tn_context *context) {
-    *out = mem_alloc(1, sizeof **out);
-    if (!*out)
+/* Makes an empty data set, and the reading that is to fill it. */
+static tn_status begin(tn_dataset **out, reading *r, const tn_context *context,
+                       const tn_dataset_options *given) {
+    tn_dataset_options options = DEFAULTS;
+    TRY(options_read(&options, sizeof options, given, "tn_dataset_options"));
+    tn_dataset *dataset = *out = mem_alloc(1, sizeof **out);
+    if (!dataset)
         return TN_ERROR_MEMORY;
-    (*out)->context = context;
-    return TN_OK;
+    dataset->context = context;
+    *r = (reading){context, &dataset->store, options.label_column,
+                   .paths = {options.train_path, options.validation_path, options.test_path}};
+    region *memory = &dataset->store.small;
+    if (r->label_column && !(r->label_column = region_copy_text(memory, r->label_column)))
+        return TN_ERROR_MEMORY;
+    return copy_names(&r->ignored, memory,
+                      (tn_classes){options.ignored_column_count, options.ignored_columns},
+                      "ignored column");
 }
 
 static tn_status keep_if_fine(tn_dataset **out, tn_status status) {
@@ -82,17 +93,6 @@ static tn_status adopt_splits(tn_dataset *dataset, const source found[SPLIT_COUN
     return list_classes(dataset, kept);
 }
 
-static tn_status start_reading(tn_dataset *dataset, const tn_dataset_options *options, reading *r) {
-    region *memory = &dataset->store.small;
-    *r = (reading){dataset->context, &dataset->store};
-    if (options->label_column &&
-        !(r->label_column = region_copy_text(memory, options->label_column)))
-        return TN_ERROR_MEMORY;
-    return copy_names(&r->ignored, memory,
-                      (tn_classes){options->ignored_column_count, options->ignored_columns},
-                      "ignored column");
-}
-
 /* Gives whether any source had it, or a folder of masks by that name. */
 static bool drop_array(source *sources, size_t count, const char *name) {
     bool found = false;
@@ -126,19 +126,19 @@ static tn_status apply_options(const reading *r, source *sources, size_t count) 
     return TN_OK;
 }
 
-static tn_status open_paths(tn_dataset *dataset, const char *path,
+static tn_status open_paths(tn_dataset **out, const tn_context *context, const char *path,
                             const tn_dataset_options *options) {
     reading r;
-    TRY(start_reading(dataset, options, &r));
+    TRY(begin(out, &r, context, options));
+    tn_dataset *dataset = *out;
     if (path) {
         TRY(read_path(&r, path));
         if (!(dataset->label = region_copy_text(&dataset->store.small, path)))
             return TN_ERROR_MEMORY;
     }
-    const char *own[] = {options->train_path, options->validation_path, options->test_path};
     for (int split = 0; split < SPLIT_COUNT; split++)
-        if (own[split])
-            TRY(read_split(&r, own[split], split, &r.found[split]));
+        if (r.paths[split])
+            TRY(read_split(&r, r.paths[split], split, &r.found[split]));
     TRY(apply_options(&r, r.found, SPLIT_COUNT));
     return adopt_splits(dataset, r.found);
 }
@@ -148,19 +148,17 @@ tn_status tn_dataset_open(tn_dataset **out, tn_context *context, const char *pat
     REQUIRE_ARGUMENT(out);
     *out = NULL;
     REQUIRE_ARGUMENT(context);
-    tn_dataset_options full = DEFAULTS;
-    TRY(options_read(&full, sizeof full, options, "tn_dataset_options"));
-    TRY(begin(out, context));
-    return keep_if_fine(out, open_paths(*out, path, &full));
+    return keep_if_fine(out, open_paths(out, context, path, options));
 }
 
-static tn_status open_inputs(tn_dataset *dataset, const char *const *paths, size_t count,
-                             const tn_dataset_options *options) {
+static tn_status open_inputs(tn_dataset **out, const tn_context *context, const char *const *paths,
+                             size_t count, const tn_dataset_options *options) {
+    reading r;
+    TRY(begin(out, &r, context, options));
+    tn_dataset *dataset = *out;
     source *sources = region_alloc(&dataset->store.small, count, sizeof *sources);
     if (!sources)
         return TN_ERROR_MEMORY;
-    reading r;
-    TRY(start_reading(dataset, options, &r));
     r.unlabelled = r.classless = true;
     size_t samples = 0;
     for (size_t i = 0; i < count; i++) {
@@ -186,30 +184,27 @@ tn_status tn_dataset_open_unlabelled(tn_dataset **out, tn_context *context,
     REQUIRE_ARGUMENT(paths);
     if (!count)
         return FAIL(TN_ERROR_ARGUMENT, "there are no input files");
-    tn_dataset_options full = DEFAULTS;
-    TRY(options_read(&full, sizeof full, options, "tn_dataset_options"));
-    TRY(begin(out, context));
-    return keep_if_fine(out, open_inputs(*out, paths, count, &full));
+    return keep_if_fine(out, open_inputs(out, context, paths, count, options));
 }
 
-static tn_status borrow_array(tn_dataset *dataset, const tn_batch *batch, size_t index,
-                              const name_parts *parts, source *s) {
-    stored_array *array =
-        source_add(s, &dataset->store, parts, IN_MEMORY, tn_batch_name(batch, index));
-    if (!array)
-        return TN_ERROR_MEMORY;
-    array->tensor = *tn_batch_tensor(batch, index);
-    return TN_OK;
-}
-
-static tn_status borrow_split(tn_dataset *dataset, const tn_batch *batch, source *s) {
+/* All go to `split`, under their own names. With UNSPLIT, their names say where they go. */
+static tn_status borrow_batch(reading *r, const tn_batch *batch, int split) {
     for (size_t i = 0; i < tn_batch_tensor_count(batch); i++) {
         const char *name = tn_batch_name(batch, i);
         name_parts parts = parse_array_name(strcmp(name, TN_TARGET) == 0 ? "y" : name);
-        snprintf(parts.stem, sizeof parts.stem, "%s", name);
-        TRY(borrow_array(dataset, batch, i, &parts, s));
+        if (split != UNSPLIT) {
+            parts.split = split;
+            snprintf(parts.stem, sizeof parts.stem, "%s", name);
+        }
+        source *s = &r->found[parts.split == UNSPLIT ? TN_SPLIT_TRAIN : parts.split];
+        stored_array *array = source_add(s, r->store, &parts, IN_MEMORY, name);
+        if (!array)
+            return TN_ERROR_MEMORY;
+        array->tensor = *tn_batch_tensor(batch, i);
     }
-    return source_finish(s);
+    for (source *s = r->found; s < r->found + SPLIT_COUNT; s++)
+        TRY(source_finish(s));
+    return TN_OK;
 }
 
 /* It takes a name like "x_train", since a model's input may well be called "valid" or "training".
@@ -223,29 +218,18 @@ static bool holds_splits(const tn_batch *batch) {
     return false;
 }
 
-static tn_status borrow_named_splits(tn_dataset *dataset, const tn_batch *batch,
-                                     source found[SPLIT_COUNT]) {
-    for (size_t i = 0; i < tn_batch_tensor_count(batch); i++) {
-        const char *name = tn_batch_name(batch, i);
-        name_parts parts = parse_array_name(strcmp(name, TN_TARGET) == 0 ? "y" : name);
-        TRY(borrow_array(dataset, batch, i, &parts,
-                         &found[parts.split == UNSPLIT ? TN_SPLIT_TRAIN : parts.split]));
+static tn_status borrow_arrays(tn_dataset **out, const tn_context *context,
+                               const tn_batch *const batches[SPLIT_COUNT]) {
+    reading r;
+    TRY(begin(out, &r, context, NULL));
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        if (!batches[split])
+            continue;
+        r.found[split] = (source){0};
+        bool by_name = split == TN_SPLIT_TRAIN && holds_splits(batches[split]);
+        TRY(borrow_batch(&r, batches[split], by_name ? UNSPLIT : split));
     }
-    for (int split = 0; split < SPLIT_COUNT; split++)
-        TRY(source_finish(&found[split]));
-    return TN_OK;
-}
-
-static tn_status borrow_arrays(tn_dataset *dataset, const tn_batch *const batches[SPLIT_COUNT]) {
-    source found[SPLIT_COUNT] = {0};
-    for (int split = 0; split < SPLIT_COUNT; split++)
-        if (split == TN_SPLIT_TRAIN && holds_splits(batches[split])) {
-            TRY(borrow_named_splits(dataset, batches[split], found));
-        } else if (batches[split]) {
-            found[split] = (source){0};
-            TRY(borrow_split(dataset, batches[split], &found[split]));
-        }
-    return adopt_splits(dataset, found);
+    return adopt_splits(*out, r.found);
 }
 
 tn_status tn_dataset_new(tn_dataset **out, tn_context *context, const tn_batch *train,
@@ -253,14 +237,15 @@ tn_status tn_dataset_new(tn_dataset **out, tn_context *context, const tn_batch *
     REQUIRE_ARGUMENT(out);
     *out = NULL;
     REQUIRE_ARGUMENT(context);
-    TRY(begin(out, context));
-    return keep_if_fine(out, borrow_arrays(*out, (const tn_batch *[]){train, validation, test}));
+    return keep_if_fine(out,
+                        borrow_arrays(out, context, (const tn_batch *[]){train, validation, test}));
 }
 
-static tn_status copy_tables(tn_dataset *dataset, const tn_table *const tables[SPLIT_COUNT],
+static tn_status copy_tables(tn_dataset **out, const tn_context *context,
+                             const tn_table *const tables[SPLIT_COUNT],
                              const tn_dataset_options *options) {
     reading r;
-    TRY(start_reading(dataset, options, &r));
+    TRY(begin(out, &r, context, options));
     for (int split = 0; split < SPLIT_COUNT; split++) {
         if (!tables[split])
             continue;
@@ -271,9 +256,9 @@ static tn_status copy_tables(tn_dataset *dataset, const tn_table *const tables[S
                         "the label column \"%s\" has no effect: the labels come as an array",
                         r.label_column);
         TRY(table_copy(&r, &r.found[split], IN_MEMORY, &given));
-        TRY(borrow_split(dataset, given.targets, &r.found[split]));
+        TRY(borrow_batch(&r, given.targets, split));
     }
-    return adopt_splits(dataset, r.found);
+    return adopt_splits(*out, r.found);
 }
 
 tn_status tn_dataset_new_tables(tn_dataset **out, tn_context *context, const tn_table *train,
@@ -282,11 +267,8 @@ tn_status tn_dataset_new_tables(tn_dataset **out, tn_context *context, const tn_
     REQUIRE_ARGUMENT(out);
     *out = NULL;
     REQUIRE_ARGUMENT(context);
-    tn_dataset_options full = DEFAULTS;
-    TRY(options_read(&full, sizeof full, options, "tn_dataset_options"));
-    TRY(begin(out, context));
-    return keep_if_fine(out,
-                        copy_tables(*out, (const tn_table *[]){train, validation, test}, &full));
+    return keep_if_fine(
+        out, copy_tables(out, context, (const tn_table *[]){train, validation, test}, options));
 }
 
 void shuffle_numbers(size_t *items, size_t count, uint64_t key) {

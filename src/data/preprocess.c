@@ -151,17 +151,11 @@ static void warn_if_idle(const tn_model *model, const tn_preprocess *p) {
                     model->label);
 }
 
-tn_status tn_model_set_preprocess(tn_model *model, const tn_preprocess *preprocess) {
-    REQUIRE_ARGUMENT(model);
-    if (!preprocess)
-        return tn_model_set_metadata(model, PREPROCESS_KEY, NULL);
-    tn_preprocess p;
-    TRY(read_given(&p, preprocess));
+tn_status model_store_preprocess(tn_model *model, tn_preprocess p, bool is_guess) {
     if (preprocess_fault(&p))
         return FAIL(TN_ERROR_ARGUMENT, "preprocessing: %s", preprocess_fault(&p));
     warn_if_idle(model, &p);
     model->is_preprocess_new = true;
-    bool is_guess = p.pixels_only && model_preprocess_is_guess(model);
     return store_json(
         model, PREPROCESS_KEY,
         json_pack("{si sf so so sb si si ss ss sf so* so*}", "version", FORMAT_VERSION, "scale",
@@ -170,6 +164,15 @@ tn_status tn_model_set_preprocess(tn_model *model, const tn_preprocess *preproce
                   p.width, "resize", RESIZE_NAMES[p.resize], "filter", FILTER_NAMES[p.filter],
                   "crop", p.crop, "pixels_only", p.pixels_only ? json_true() : NULL, "guess",
                   is_guess ? json_true() : NULL));
+}
+
+tn_status tn_model_set_preprocess(tn_model *model, const tn_preprocess *preprocess) {
+    REQUIRE_ARGUMENT(model);
+    if (!preprocess)
+        return tn_model_set_metadata(model, PREPROCESS_KEY, NULL);
+    tn_preprocess p;
+    TRY(read_given(&p, preprocess));
+    return model_store_preprocess(model, p, p.pixels_only && model_preprocess_is_guess(model));
 }
 
 /* `into` has room for the list. What is not a number becomes NaN, which is a fault. */
@@ -242,7 +245,7 @@ void tn_preprocess_free(tn_preprocess *preprocess) {
 }
 
 bool model_has_preprocess(const tn_model *model) {
-    if (!model_has_any_preprocess(model))
+    if (!tn_model_metadata(model, PREPROCESS_KEY))
         return false;
     tn_preprocess *p;
     if (tn_preprocess_new(&p, model) != TN_OK)
@@ -252,27 +255,18 @@ bool model_has_preprocess(const tn_model *model) {
     return has;
 }
 
-bool model_has_any_preprocess(const tn_model *model) {
-    return tn_model_metadata(model, PREPROCESS_KEY) != NULL;
+/* False too for an entry that cannot be read. */
+static bool entry_has(const tn_model *model, const char *key, const char *field) {
+    json_t *root;
+    (void)load_json(model, key, &root);
+    const json_t *found = json_object_get(root, field);
+    bool has = json_is_true(found) || json_is_string(found);
+    json_decref(root);
+    return has;
 }
 
 bool model_preprocess_is_guess(const tn_model *model) {
-    json_t *root = NULL;
-    if (load_json(model, PREPROCESS_KEY, &root) != TN_OK)
-        return false;
-    bool is_guess = json_is_true(json_object_get(root, "guess"));
-    json_decref(root);
-    return is_guess;
-}
-
-tn_status model_mark_preprocess(tn_model *model, bool is_guess) {
-    json_t *root;
-    TRY(load_json(model, PREPROCESS_KEY, &root));
-    json_object_del(root, "guess");
-    if (!is_guess || json_object_set_new(root, "guess", json_true()) == 0)
-        return store_json(model, PREPROCESS_KEY, root);
-    json_decref(root);
-    return FAIL(TN_ERROR_MEMORY, "out of memory for the metadata %s", PREPROCESS_KEY);
+    return entry_has(model, PREPROCESS_KEY, "guess");
 }
 
 bool model_has_classes(const tn_model *model) {
@@ -280,11 +274,7 @@ bool model_has_classes(const tn_model *model) {
 }
 
 bool model_has_labels(const tn_model *model) {
-    json_t *root = NULL;
-    bool has_column =
-        load_json(model, COLUMNS_KEY, &root) == TN_OK && json_object_get(root, "label");
-    json_decref(root);
-    return has_column || model_has_classes(model);
+    return entry_has(model, COLUMNS_KEY, "label") || model_has_classes(model);
 }
 
 typedef struct owned_classes {

@@ -10,11 +10,9 @@
 const char *preprocess_fault(const tn_preprocess *preprocess);
 /* Whether the model stores a scale, a mean or a std. Settings for resizing alone do not count. */
 bool model_has_preprocess(const tn_model *model);
-/* Whether it stores anything of a tn_preprocess. */
-bool model_has_any_preprocess(const tn_model *model);
 /* Whether a job stored it without being sure. A preset or a formula of the caller's clears that. */
 bool model_preprocess_is_guess(const tn_model *model);
-tn_status model_mark_preprocess(tn_model *model, bool is_guess);
+tn_status model_store_preprocess(tn_model *model, tn_preprocess p, bool is_guess);
 bool model_has_classes(const tn_model *model);
 /* Whether it stores class names, or the name of a table's label column. */
 bool model_has_labels(const tn_model *model);

@@ -42,9 +42,10 @@ typedef struct reading {
     storage *store;
     const char *label_column;
     tn_classes ignored;
-    bool unlabelled;               /* Files to predict on. */
-    bool classless;                /* The folders of photos are no classes. */
-    source found[SPLIT_COUNT + 1]; /* By split, and then UNSPLIT. */
+    const char *paths[SPLIT_COUNT]; /* That the user gave for single splits. */
+    bool unlabelled;                /* Files to predict on. */
+    bool classless;                 /* The folders of photos are no classes. */
+    source found[SPLIT_COUNT + 1];  /* By split, and then UNSPLIT. */
 } reading;
 
 /* Reads a file or folder of any format. What is unsplit ends up as the training split. */

@@ -335,8 +335,7 @@ static tn_status choose(inquiry *q, const char *configuration) {
         return TN_OK;
     if (q->job->shares_model)
         return TN_END;
-    TRY(tn_model_set_preprocess(q->job->model, &p));
-    return model_mark_preprocess(q->job->model, is_guess);
+    return model_store_preprocess(q->job->model, p, is_guess);
 }
 
 static tn_status inquire(inquiry *q, const char *configuration) {
