@@ -10,11 +10,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* These return false on overflow. */
-static inline bool checked_add(size_t a, size_t b, size_t *sum) {
-    return !__builtin_add_overflow(a, b, sum);
-}
-
+/* False on overflow. */
 static inline bool checked_multiply(size_t a, size_t b, size_t *product) {
     return !__builtin_mul_overflow(a, b, product);
 }

@@ -121,23 +121,18 @@ static tn_status add_target(const binder *b, bound_source *bound, const char *na
     return f->guide ? scale_masks(b, bound, output, f) : TN_OK;
 }
 
-/* The bound array is an input, whatever its name suggests. */
-static const stored_array *unless_input(const bound_source *bound, const stored_array *array) {
-    for (size_t i = 0; i < bound->feed_count; i++)
-        if (bound->feeds[i].kind == FEED_INPUT && bound->feeds[i].array == array)
-            return NULL;
-    return array;
-}
-
-static bool is_bound(const bound_source *bound, const stored_array *array) {
+/* The first that reads the array, or NULL. Inputs come first. */
+static const feed *feed_of(const bound_source *bound, const stored_array *array) {
     for (size_t i = 0; i < bound->feed_count; i++)
         if (bound->feeds[i].array == array)
-            return true;
-    return false;
+            return &bound->feeds[i];
+    return NULL;
 }
 
-static bool is_called(const stored_array *array, const char *words) {
-    return is_among(array->name, strlen(array->name), words);
+/* The bound array is an input, whatever its name suggests. */
+static const stored_array *unless_input(const bound_source *bound, const stored_array *array) {
+    const feed *f = feed_of(bound, array);
+    return f && f->kind == FEED_INPUT ? NULL : array;
 }
 
 /* They are the labels of a model that takes a picture, and gives more than a row of scores. */
@@ -145,7 +140,7 @@ static const stored_array *find_masks(const bound_source *bound, const tn_port *
     if (!bound->feeds[0].fit.image.channels || width_of(output) != UNKNOWN_WIDTH)
         return NULL;
     for (const stored_array *array = bound->source->arrays; array; array = array->next)
-        if (is_called(array, MASK_NAMES) && !is_bound(bound, array))
+        if (is_one_of(array->name, MASK_NAMES) && !feed_of(bound, array))
             return array;
     return NULL;
 }
@@ -169,7 +164,7 @@ static tn_status check_all_used(const bound_source *bound, const tn_port *output
     for (const stored_array *array = s->arrays; array; array = array->next) {
         const tn_shape *shape = &array->tensor.shape;
         bool is_per_sample = shape->rank > 0 && (size_t)shape->dims[0] == s->count;
-        if (is_per_sample && !is_bound(bound, array) && !is_called(array, TOKENIZER_NAMES))
+        if (is_per_sample && !feed_of(bound, array) && !is_one_of(array->name, TOKENIZER_NAMES))
             return FAIL(TN_ERROR_MISMATCH,
                         "%s is not used, and the output \"%s\" has no labels. If it holds them, "
                         "give it the output's name; else remove it, or leave it out with --ignore",

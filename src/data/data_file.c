@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/digest.h"
 #include "base/memory.h"
 
 struct data_file {
@@ -91,6 +92,16 @@ tn_status part_read(file_part part, void *to) {
         done += (size_t)MAX(got, 0);
     }
     return TN_OK;
+}
+
+uint32_t part_digest(uint32_t digest, file_part part) {
+    uint8_t bytes[1 << 15];
+    for (size_t at = 0; at < part.size; at += sizeof bytes) {
+        file_part piece = part_within(part, at, sizeof bytes);
+        if (part_read(piece, bytes) == TN_OK)
+            digest = digest_bytes(digest, bytes, piece.size);
+    }
+    return digest;
 }
 
 static bool differs(const data_file *file, const struct stat *now) {

@@ -33,6 +33,8 @@ file_part part_within(file_part part, size_t offset, size_t size);
 tn_status part_read(file_part part, void *to);
 /* What is in memory is not copied. */
 tn_status part_load(storage *store, file_part part, byte_span *contents);
+/* As digest_bytes(), over as much of it as can be read. */
+uint32_t part_digest(uint32_t digest, file_part part);
 
 /* Fails if a file that is still being read has changed since it was opened. */
 tn_status files_check_open(const storage *store);

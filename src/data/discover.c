@@ -195,7 +195,7 @@ static tn_status look_into(const char *folder, folder_contents *contents) {
 }
 
 static bool is_called(const folder_entry *entry, const char *words) {
-    return entry->is_folder && is_among(entry->name, strlen(entry->name), words);
+    return entry->is_folder && is_one_of(entry->name, words);
 }
 
 static bool is_named_as_split(const folder_entry *entry) {

@@ -22,7 +22,7 @@ bool is_folder(const char *path) {
 static tn_status add_entry(entry_list *list, region *memory, const char *folder,
                            const struct dirent *found) {
     const char *name = found->d_name;
-    if (name[0] == '.' || is_among(name, strlen(name), "__macosx thumbs.db desktop.ini @eadir"))
+    if (name[0] == '.' || is_one_of(name, "__macosx thumbs.db desktop.ini @eadir"))
         return TN_OK;
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
     const char *path = region_format(memory, "%s%s%s", folder, slash, name);

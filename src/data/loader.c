@@ -14,8 +14,7 @@
 #include "graph/shape.h"
 
 enum {
-    DIGESTED_SAMPLES = 256,
-    MOST_COLOURS = 4
+    DIGESTED_SAMPLES = 256
 };
 
 static const tn_loader_options DEFAULTS = {.size = sizeof DEFAULTS, .batch = 32};

@@ -33,9 +33,13 @@ bool is_among(const char *text, size_t length, const char *words) {
     return false;
 }
 
+bool is_one_of(const char *text, const char *words) {
+    return is_among(text, strlen(text), words);
+}
+
 bool has_extension(const char *path, const char *words) {
     const char *dot = strrchr(path, '.');
-    return dot && is_among(dot + 1, strlen(dot + 1), words);
+    return dot && is_one_of(dot + 1, words);
 }
 
 static int split_of(const char *word, size_t length) {
@@ -116,6 +120,13 @@ message_part list_names(const tn_classes *names) {
                  i + 1 == MOST_LISTED && names->count > MOST_LISTED ? ", ..." : "");
     }
     return list;
+}
+
+bool names_include(const tn_classes *names, const char *name) {
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->names[i], name) == 0)
+            return true;
+    return false;
 }
 
 tn_status copy_names(tn_classes *copy, region *memory, tn_classes names, const char *kind) {

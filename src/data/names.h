@@ -33,6 +33,7 @@ name_parts parse_file_name(const char *path);
 
 /* These ignore ASCII case. `words` are in lower case, with spaces between them. */
 bool is_among(const char *text, size_t length, const char *words);
+bool is_one_of(const char *text, const char *words);
 bool has_extension(const char *path, const char *words);
 
 /* "training", "validation" or "test". */
@@ -45,6 +46,7 @@ typedef struct message_part {
 /* The first few, in quotation marks. */
 message_part list_names(const tn_classes *names);
 
+bool names_include(const tn_classes *names, const char *name);
 /* Fails for a name that is NULL, calling it a `kind`. */
 tn_status copy_names(tn_classes *copy, region *memory, tn_classes names, const char *kind);
 

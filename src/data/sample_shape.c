@@ -3,10 +3,7 @@
 #include <thinnet/preprocess.h>
 
 #include "base/checked.h"
-
-enum {
-    MOST_COLOURS = 4
-};
+#include "data/shape_match.h"
 
 bool tn_port_is_open(const tn_port *port) {
     if (!port)
@@ -18,12 +15,10 @@ bool tn_port_is_open(const tn_port *port) {
 }
 
 bool tn_port_accepts(const tn_port *port, const tn_shape *sample) {
-    if (!port || !sample || port->shape.rank < 0)
-        return port && sample;
-    bool fits = port->shape.rank == sample->rank + 1;
-    for (int i = 0; fits && i < sample->rank; i++)
-        fits = port->shape.dims[i + 1] < 0 || port->shape.dims[i + 1] == sample->dims[i];
-    return fits;
+    if (!port || !sample || !port->shape.rank)
+        return false;
+    tn_shape wanted = sample_shape_of(&port->shape);
+    return close_shape(&wanted, sample);
 }
 
 const tn_port *tn_model_shaped_input(const tn_model *model) {

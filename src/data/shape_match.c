@@ -5,10 +5,6 @@
 #include "base/checked.h"
 #include "graph/shape.h"
 
-enum {
-    MOST_COLOURS = 4
-};
-
 tn_shape sample_shape_of(const tn_shape *batch_shape) {
     tn_shape shape = {.rank = batch_shape->rank > 0 ? batch_shape->rank - 1 : batch_shape->rank};
     for (int axis = 0; axis < shape.rank; axis++)

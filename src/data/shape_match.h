@@ -5,6 +5,10 @@
 
 #include <thinnet/tensor.h>
 
+enum {
+    MOST_COLOURS = 4
+};
+
 typedef struct image_form {
     int64_t height, width, channels; /* All 0 for what is not an image. */
     bool planar;                     /* Channels come first. */

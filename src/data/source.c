@@ -9,8 +9,7 @@
 #include "graph/shape.h"
 
 enum {
-    MOST_LOADED_BYTES = 64 << 20,
-    DIGESTED_AT_ONCE = 1 << 14
+    MOST_LOADED_BYTES = 64 << 20
 };
 
 stored_array *source_add(source *s, storage *store, const name_parts *parts, const char *file,
@@ -33,16 +32,6 @@ stored_array *source_add(source *s, storage *store, const name_parts *parts, con
     if (!s->path)
         s->path = file;
     return array;
-}
-
-tn_status source_add_role(source *s, storage *store, array_role role, const char *file,
-                          const tn_tensor *tensor) {
-    name_parts parts = parse_array_name(role == ROLE_INPUT ? "x" : "y");
-    stored_array *array = source_add(s, store, &parts, file, NULL);
-    if (!array)
-        return TN_ERROR_MEMORY;
-    array->tensor = *tensor;
-    return TN_OK;
 }
 
 const stored_array *source_find_role(const source *s, array_role role) {
@@ -132,23 +121,12 @@ tn_status stored_read(const stored_array *array, size_t first, size_t count, voi
     return TN_OK;
 }
 
-/* What cannot be read counts for nothing; the first batch will tell. */
-static uint32_t digest_part(uint32_t digest, file_part part) {
-    uint8_t bytes[DIGESTED_AT_ONCE];
-    for (size_t at = 0; at < part.size; at += sizeof bytes) {
-        file_part piece = part_within(part, at, sizeof bytes);
-        if (part_read(piece, bytes) == TN_OK)
-            digest = digest_bytes(digest, bytes, piece.size);
-    }
-    return digest;
-}
-
 uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample) {
     const tn_tensor *stored = &array->tensor;
     size_t count = (size_t)shape_product(&stored->shape, 1, stored->shape.rank);
     size_t bytes = count * tn_dtype_size(stored->dtype);
-    if (array->unread.file)
-        return digest_part(digest, part_within(array->unread, sample * bytes, bytes));
+    if (array->unread.file) /* What cannot be read counts for nothing; the first batch will tell. */
+        return part_digest(digest, part_within(array->unread, sample * bytes, bytes));
     if (stored->data)
         return digest_bytes(digest, (const uint8_t *)stored->data + sample * bytes, bytes);
     for (size_t i = 0; i < count; i++) {

@@ -57,9 +57,6 @@ tn_status read_split(const reading *settings, const char *path, tn_split split, 
  * Returns NULL if memory runs out. */
 stored_array *source_add(source *s, storage *store, const name_parts *parts, const char *file,
                          const char *member);
-/* Adds an array that is called "x" or "y". */
-tn_status source_add_role(source *s, storage *store, array_role role, const char *file,
-                          const tn_tensor *tensor);
 /* Counts the samples, once all arrays are there. */
 tn_status source_finish(source *s);
 /* The array that the names single out for a role, or NULL. */

@@ -20,13 +20,6 @@ typedef struct chooser {
     size_t *list; /* Room for every column. */
 } chooser;
 
-static bool is_among_names(const tn_classes *names, const char *name) {
-    for (size_t i = 0; i < names->count; i++)
-        if (strcmp(names->names[i], name) == 0)
-            return true;
-    return false;
-}
-
 /* Fills c->list. */
 static size_t list_columns(const chooser *c, char use) {
     size_t count = 0;
@@ -73,7 +66,7 @@ static tn_status follow_user(chooser *c) {
         TRY(find_column(t, name, &column));
         if (column != NO_COLUMN)
             c->uses[column] = USE_NONE;
-        else if (!is_among_names(&c->question->known.ignored, name))
+        else if (!names_include(&c->question->known.ignored, name))
             return no_such_column(c, name, " to ignore");
     }
     if (!t->label)
@@ -200,11 +193,9 @@ static size_t only_text_column(const chooser *c, size_t count) {
 }
 
 static size_t column_headed(const chooser *c, size_t count, const char *words) {
-    for (size_t i = 0; i < count; i++) {
-        const char *heading = c->table->columns[c->list[i]].heading;
-        if (is_among(heading, strlen(heading), words))
+    for (size_t i = 0; i < count; i++)
+        if (is_one_of(c->table->columns[c->list[i]].heading, words))
             return c->list[i];
-    }
     return NO_COLUMN;
 }
 

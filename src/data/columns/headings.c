@@ -91,7 +91,7 @@ tn_status find_column(const data_table *t, const char *name, size_t *column) {
 
 static bool is_index_heading(const char *heading) {
     return !*heading || strncmp(heading, "Unnamed: ", 9) == 0 ||
-           is_among(heading, strlen(heading), "id index rowid rownames");
+           is_one_of(heading, "id index rowid rownames");
 }
 
 bool is_index_column(const data_table *t, size_t column) {

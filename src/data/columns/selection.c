@@ -78,42 +78,38 @@ static tn_status check_label(const selector *z, const source *s, const column_ch
     return TN_OK;
 }
 
+/* Puts an array of these columns ahead of the others. NULL if memory runs out. */
+static stored_array *add_array(const selector *z, source *s, const char *name, array_role role,
+                               const size_t *columns, tn_tensor tensor) {
+    stored_array array = {s->arrays, region_copy_text(z->memory, name),
+                          s->path,   s->path,
+                          role,      .bare = true,
+                          tensor,    .table = s->table,
+                          columns};
+    s->arrays = array.name ? region_copy(z->memory, &array, 1, sizeof array) : NULL;
+    return s->arrays;
+}
+
 static tn_status add_inputs(const selector *z, source *s, const column_choice *choice) {
     const tn_model *model = z->selection->model;
     bool one_each = model && tn_model_input_count(model) > 1 &&
                     tn_model_input_count(model) == choice->input_count;
     size_t arrays = one_each ? choice->input_count : 1, width = choice->input_count / arrays;
+    tn_tensor cells = {TN_FLOAT32, .shape = SHAPE((int64_t)s->count, (int64_t)width)};
     for (size_t i = arrays; i-- > 0;) {
-        stored_array *array = region_alloc(z->memory, 1, sizeof *array);
-        const char *name =
-            region_copy_text(z->memory, one_each ? tn_model_input(model, i)->name : "x");
-        if (!array || !name)
+        const char *name = one_each ? tn_model_input(model, i)->name : "x";
+        if (!add_array(z, s, name, ROLE_INPUT, choice->inputs + i, cells))
             return TN_ERROR_MEMORY;
-        *array = (stored_array){s->arrays,
-                                name,
-                                s->path,
-                                s->path,
-                                ROLE_INPUT,
-                                !one_each,
-                                {TN_FLOAT32, .shape = SHAPE((int64_t)s->count, (int64_t)width)},
-                                .table = s->table,
-                                .columns = choice->inputs + i};
-        s->arrays = array;
+        s->arrays->bare = !one_each;
     }
     return TN_OK;
-}
-
-static bool is_gap(const char *word) {
-    return means_missing(word) || means_error(word);
 }
 
 /* "None" or "-" is a class where the model knows it, or has just one score for each word. */
 static bool counts_as_class(const selector *z, const char *word) {
     const tn_classes *stored = z->selection->stored_classes;
-    bool counts = !is_gap(word) || (z->missing_is_class && !stored->count);
-    for (size_t i = 0; !counts && i < stored->count; i++)
-        counts = strcmp(stored->names[i], word) == 0;
-    return counts;
+    bool is_gap = means_missing(word) || means_error(word);
+    return !is_gap || (z->missing_is_class && !stored->count) || names_include(stored, word);
 }
 
 /* Leaves out the words that stand for no label, and gives the others' new numbers. */
@@ -154,9 +150,8 @@ static tn_status add_labels(const selector *z, source *s, size_t column) {
     if (c->flaw && (!c->words.count || (!c->is_text && room && (int64_t)c->words.count > room)))
         return FAIL(TN_ERROR_FORMAT, "%s: %s", s->path, c->flaw);
     double *numbers, *labels = storage_alloc(z->selection->store, s->count, sizeof *labels);
-    stored_array *array = region_alloc(z->memory, 1, sizeof *array);
     const size_t *columns = region_copy(z->memory, &column, 1, sizeof column);
-    if (!labels || !array || !columns)
+    if (!labels || !columns)
         return TN_ERROR_MEMORY;
     TRY(keep_words(z, s, &c->words, &numbers));
     for (size_t row = 0; row < s->count; row++) {
@@ -168,19 +163,10 @@ static tn_status add_labels(const selector *z, source *s, size_t column) {
     }
     tn_classes name;
     TRY(name_columns(&name, z->memory, t, columns, 1));
-    *array = (stored_array){s->arrays,
-                            "y",
-                            s->path,
-                            s->path,
-                            ROLE_LABEL,
-                            true,
-                            {TN_FLOAT64, TN_DEVICE_CPU, SHAPE((int64_t)s->count), labels},
-                            .table = t,
-                            .columns = columns};
-    make_integers_if_whole(&array->tensor);
-    s->arrays = array;
     s->label_heading = name.names[0];
-    return TN_OK;
+    tn_tensor tensor = {TN_FLOAT64, TN_DEVICE_CPU, SHAPE((int64_t)s->count), labels};
+    make_integers_if_whole(&tensor);
+    return add_array(z, s, "y", ROLE_LABEL, columns, tensor) ? TN_OK : TN_ERROR_MEMORY;
 }
 
 static tn_status find_gaps(const selector *z, source *s, const column_choice *choice) {

@@ -8,17 +8,17 @@
 #include "base/options.h"
 
 bool means_missing(const char *word) {
-    return is_among(word, strlen(word),
-                    "na n/a n.a. nan null none ? - -- \u2013 \u2014 . #n/a <na> \\n inf +inf -inf "
-                    "infinity -infinity");
+    return is_one_of(word,
+                     "na n/a n.a. nan null none ? - -- \u2013 \u2014 . #n/a <na> \\n inf +inf -inf "
+                     "infinity -infinity");
 }
 
 bool means_error(const char *word) {
-    return is_among(word, strlen(word), "#div/0! #value! #ref! #name? #num! #null! #spill!");
+    return is_one_of(word, "#div/0! #value! #ref! #name? #num! #null! #spill!");
 }
 
 bool means_label(const char *heading) {
-    return is_among(heading, strlen(heading), "label labels target targets class");
+    return is_one_of(heading, "label labels target targets class");
 }
 
 message_part column_title(const data_table *t, size_t column) {

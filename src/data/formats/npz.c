@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <unistd.h>
 #include <zip.h>
-#include <zlib.h>
 
 #include "base/checked.h"
 #include "data/source.h"
@@ -10,7 +9,6 @@
 enum {
     MOST_MEMBERS = 4096,
     LOCAL_HEADER_SIZE = 30,
-    CHECKED_AT_ONCE = 1 << 15,
     BEST_DEFLATE_RATIO = 1032
 };
 
@@ -39,17 +37,8 @@ static file_part step_over_member(archive *a, const zip_stat_t *member) {
 }
 
 static bool lies_plain_at(file_part place, const zip_stat_t *member) {
-    if (member->comp_method != ZIP_CM_STORE || place.size != member->size)
-        return false;
-    uint8_t bytes[CHECKED_AT_ONCE];
-    uLong checksum = 0;
-    for (size_t at = 0; at < place.size; at += sizeof bytes) {
-        file_part piece = part_within(place, at, sizeof bytes);
-        if (part_read(piece, bytes) != TN_OK)
-            return false;
-        checksum = crc32_z(checksum, bytes, piece.size);
-    }
-    return checksum == member->crc;
+    return member->comp_method == ZIP_CM_STORE && place.size == member->size &&
+           part_digest(0, place) == member->crc;
 }
 
 static tn_status unpack(archive *a, storage *store, const zip_stat_t *member, file_part *contents) {

@@ -97,13 +97,15 @@ static tn_status add_folder(photo_list *list, const char *path) {
 
 static tn_status add_labels(reading *r, source *s, const size_t *ends, size_t count) {
     int32_t *labels = storage_alloc(r->store, count, sizeof *labels);
-    if (!labels)
+    name_parts parts = parse_array_name("y");
+    stored_array *array = source_add(s, r->store, &parts, s->path, NULL);
+    if (!labels || !array)
         return TN_ERROR_MEMORY;
     for (size_t word = 0, i = 0; word < s->words.count; word++)
         while (i < ends[word])
             labels[i++] = (int32_t)word;
-    tn_tensor tensor = {TN_INT32, TN_DEVICE_CPU, SHAPE((int64_t)count), labels};
-    return source_add_role(s, r->store, ROLE_LABEL, s->path, &tensor);
+    array->tensor = (tn_tensor){TN_INT32, TN_DEVICE_CPU, SHAPE((int64_t)count), labels};
+    return TN_OK;
 }
 
 static tn_status add_classes(reading *r, source *s, photo_list *list) {
