@@ -1,3 +1,4 @@
+/* The inside of a tn_context: its threads, its ranks, and the callbacks for logging and polling. */
 #ifndef BASE_CONTEXT_H
 #define BASE_CONTEXT_H
 

@@ -11,9 +11,8 @@ size_t survivors_allowed(size_t count, double sparsity);
 bool magnitude_is_pruned(const selection *chosen, double sparsity);
 
 /* Shrinks masks until they reach `sparsity` in the selection's pattern, or come as near as leaves
- * each tensor some weights. Unstructured, it allocates
- * nothing if they do already. If a global threshold on plain magnitudes would have starved a
- * tensor, `starved` gets it, and else NULL. */
+ * each tensor some weights. Unstructured, it allocates nothing if they do already. If a global
+ * threshold on plain magnitudes would have starved a tensor, `starved` gets it, and else NULL. */
 tn_status magnitude_prune(store *s, const selection *chosen, double sparsity, tn_prune_scope scope,
                           const parameter **starved);
 

@@ -52,6 +52,16 @@ tn_status graph_add_edge(edge **out, graph *g, const char *name) {
     return TN_OK;
 }
 
+tn_status graph_rename_edge(graph *g, edge *e, const char *name) {
+    if (graph_find_edge(g, name))
+        return TN_OK;
+    name = region_copy_text(&g->memory, name);
+    TRY(name ? name_map_put(&g->edges_by_name, name, e) : TN_ERROR_MEMORY);
+    name_map_forget(&g->edges_by_name, e->name);
+    e->name = name;
+    return TN_OK;
+}
+
 tn_status graph_add_initializer(edge **out, graph *g, const char *name, const tn_tensor *tensor) {
     edge *e;
     TRY(graph_add_edge(&e, g, name));

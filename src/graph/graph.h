@@ -109,6 +109,8 @@ edge *graph_find_edge(const graph *g, const char *name);
 tn_status graph_add_edge(edge **out, graph *g, const char *name);
 /* The same, for an initializer with a copy of the tensor's data, or zeros if that is NULL. */
 tn_status graph_add_initializer(edge **out, graph *g, const char *name, const tn_tensor *tensor);
+/* Does nothing if the name is taken. */
+tn_status graph_rename_edge(graph *g, edge *e, const char *name);
 tn_status edge_list_append(edge_list *list, edge *e);
 
 /* Inserts a node ahead of `before`, or last if that is NULL, and makes it its outputs' producer.

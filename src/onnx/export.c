@@ -5,12 +5,6 @@
 #include "onnx/names.h"
 #include "onnx/notes.h"
 
-static tn_status copy_quantizer(graph *g, edge *e, const edge *source) {
-    tn_quantizer now = *quantizer_of(source);
-    now.range = TN_RANGE_FIXED;
-    return quantizer_attach(g, e, &now);
-}
-
 static void widen_attributes(editor *e, node *n) {
     if (node_is(n, "Cast") && node_int(n, "to", 0) == TN_FLOAT16)
         edit_ok(e, node_set_int(e->graph, n, "to", TN_FLOAT32));
@@ -75,7 +69,9 @@ static tn_status rewrite(graph *g, const graph *original, bool quantized,
         e->parameter = source->parameter;
         if (!edge_is_quantized(source))
             continue;
-        TRY(copy_quantizer(g, e, source));
+        tn_quantizer now = *quantizer_of(source);
+        now.range = TN_RANGE_FIXED;
+        TRY(quantizer_attach(g, e, &now));
         if (options->simulation) {
             e->quantizer->settings.range = source->quantizer->settings.range;
             e->quantizer->zero = source->quantizer->zero;

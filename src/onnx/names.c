@@ -158,13 +158,10 @@ tn_status names_shorten(graph *g, const graph *original) {
 }
 
 static tn_status restore_edge(graph *g, edge *e, const char *name) {
-    if (is_port(g, e) || graph_find_edge(g, name))
-        return TN_OK;
-    TRY(name_map_put(&g->edges_by_name, name, e));
-    name_map_forget(&g->edges_by_name, e->name);
-    e->name = name;
+    if (!is_port(g, e))
+        TRY(graph_rename_edge(g, e, name));
     if (e->quantizer)
-        e->quantizer->settings.tensor = name;
+        e->quantizer->settings.tensor = e->name;
     return TN_OK;
 }
 

@@ -118,7 +118,7 @@ static const change changes[] = {
 
     {20, "AffineGrid Gelu ImageDecoder", NEW_OPERATOR},
     {20, "DFT", NEW_OPERATOR, .rewrite = rewrite_dft},
-    {20, "GridSample", NEW_OPERATOR, .rewrite = rewrite_grid_sample},
+    {20, "GridSample", NEW_OPERATOR, .rewrite = rewrite_mode_name},
     {20, "IsInf", NEW_DTYPES, .dtypes = HALVES},
     {20, "ReduceMax ReduceMin", NEW_DTYPES, .dtypes = 1 << TN_BOOL},
 

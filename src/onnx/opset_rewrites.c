@@ -81,14 +81,11 @@ tn_status rewrite_erfc(const upgrade *u, node *n) {
     return node_set_input(u->graph, n, 1, one);
 }
 
-static tn_status respell_mode(graph *g, node *n) {
+/* "bilinear" and "bicubic" lost their "bi". */
+tn_status rewrite_mode_name(const upgrade *u, node *n) {
     const char *mode = node_text(n, "mode", "");
     bool old = strcmp(mode, "bilinear") == 0 || strcmp(mode, "bicubic") == 0;
-    return old ? node_set_text(g, n, "mode", mode + strlen("bi")) : TN_OK;
-}
-
-tn_status rewrite_grid_sample(const upgrade *u, node *n) {
-    return respell_mode(u->graph, n);
+    return old ? node_set_text(u->graph, n, "mode", mode + strlen("bi")) : TN_OK;
 }
 
 /* Scale and bias had a value for each group, and now have one for each channel. */
@@ -130,7 +127,7 @@ tn_status rewrite_asymmetric_resize(const upgrade *u, node *n) {
     edge *scales = node_input(n, 1);
     TRY(node_set_input(u->graph, n, 2, scales));
     n->inputs[1] = NULL;
-    TRY(respell_mode(u->graph, n));
+    TRY(rewrite_mode_name(u, n));
     if (strcmp(node_text(n, "mode", "nearest"), "nearest") == 0)
         TRY(node_set_text(u->graph, n, "nearest_mode", old_nearest_mode(n, scales)));
     return node_set_text(u->graph, n, "coordinate_transformation_mode", "asymmetric");

@@ -19,7 +19,7 @@ tn_status rewrite_spatial_batch_norm(const upgrade *u, node *n);
 tn_status rewrite_training_batch_norm(const upgrade *u, node *n);
 tn_status rewrite_dft(const upgrade *u, node *n);
 tn_status rewrite_erfc(const upgrade *u, node *n);
-tn_status rewrite_grid_sample(const upgrade *u, node *n);
+tn_status rewrite_mode_name(const upgrade *u, node *n);
 tn_status rewrite_group_norm(const upgrade *u, node *n);
 tn_status rewrite_asymmetric_resize(const upgrade *u, node *n);
 tn_status rewrite_empty_resize_operands(const upgrade *u, node *n);

@@ -198,15 +198,8 @@ static void restore_name(pair_reader *r, edge *weight, const char *stored) {
     if (length <= suffix || strcmp(stored + length - suffix, QUANTIZED) != 0 ||
         graph_has_output(g, weight))
         return;
-    char *name = region_copy_text(&g->memory, stored);
-    if (!edit_ok(&r->edit, name ? TN_OK : TN_ERROR_MEMORY) || !name)
-        return;
-    name[length - suffix] = '\0';
-    if (graph_find_edge(g, name) ||
-        !edit_ok(&r->edit, name_map_put(&g->edges_by_name, name, weight)))
-        return;
-    name_map_forget(&g->edges_by_name, weight->name);
-    weight->name = name;
+    const char *name = region_format(&r->edit.scratch, "%.*s", (int)(length - suffix), stored);
+    edit_ok(&r->edit, name ? graph_rename_edge(g, weight, name) : TN_ERROR_MEMORY);
 }
 
 /* Gives the lowest and the highest of the integers. */

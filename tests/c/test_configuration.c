@@ -142,8 +142,7 @@ TEST(ultralytics_metadata_fills_only_what_is_missing) {
 }
 
 /* The sanitizers see it if the entry is released twice. */
-static void columns_from_a_newer_thinnet_name_no_label(void **state) {
-    (void)state;
+TEST(columns_from_a_newer_thinnet_name_no_label) {
     tn_context *context;
     ASSERT_OK(tn_context_new(&context, NULL));
     tn_model *model = classifier(context, 16);

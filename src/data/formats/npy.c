@@ -165,30 +165,13 @@ static tn_status to_row_major(storage *store, tn_tensor *tensor) {
     return TN_OK;
 }
 
-/* Leaves the rest of the part in `part`. */
-static tn_status read_header(file_part *part, npy_header *header) {
-    storage scratch = {0};
-    byte_span start = {0};
-    tn_status status = part_load(&scratch, part_within(*part, 0, MOST_HEADER_BYTES), &start);
-    size_t size = start.size;
-    if (status == TN_OK)
-        status = parse_header(&start, header);
-    *part = part_within(*part, size - start.size, SIZE_MAX);
-    storage_release(&scratch);
-    return status;
-}
-
-static tn_status rearrange(storage *store, storage *scratch, file_part part,
-                           const npy_header *header, stored_array *array) {
-    TRY(stored_take(scratch, part, false, array));
-    if (header->swapped)
-        TRY(tensor_swap_bytes(header->fortran ? scratch : store, &array->tensor));
-    return header->fortran ? to_row_major(store, &array->tensor) : TN_OK;
-}
-
-tn_status npy_read(storage *store, file_part part, stored_array *array) {
+static tn_status read_array(storage *store, storage *scratch, file_part part, stored_array *array) {
     npy_header header;
-    TRY(read_header(&part, &header));
+    byte_span start;
+    TRY(part_load(scratch, part_within(part, 0, MOST_HEADER_BYTES), &start));
+    byte_span rest = start;
+    TRY(parse_header(&rest, &header));
+    part = part_within(part, start.size - rest.size, SIZE_MAX);
     size_t bytes = tensor_bytes(&header.tensor);
     if (part.size < bytes)
         return FAIL(TN_ERROR_FORMAT,
@@ -199,8 +182,15 @@ tn_status npy_read(storage *store, file_part part, stored_array *array) {
     array->tensor = header.tensor;
     if (!header.fortran && (!header.swapped || tn_dtype_size(header.tensor.dtype) == 1))
         return stored_take(store, part, true, array);
+    TRY(stored_take(scratch, part, false, array));
+    if (header.swapped)
+        TRY(tensor_swap_bytes(header.fortran ? scratch : store, &array->tensor));
+    return header.fortran ? to_row_major(store, &array->tensor) : TN_OK;
+}
+
+tn_status npy_read(storage *store, file_part part, stored_array *array) {
     storage scratch = {0};
-    tn_status status = rearrange(store, &scratch, part, &header, array);
+    tn_status status = read_array(store, &scratch, part, array);
     storage_release(&scratch);
     return status;
 }

@@ -90,17 +90,6 @@ tn_status network_add_tensor(edge **out, network *net, const char *what, const t
     return TN_OK;
 }
 
-/* Does nothing if the name is taken. */
-static tn_status rename_edge(graph *g, edge *e, const char *name) {
-    if (graph_find_edge(g, name))
-        return TN_OK;
-    name = region_copy_text(&g->memory, name);
-    TRY(name ? name_map_put(&g->edges_by_name, name, e) : TN_ERROR_MEMORY);
-    name_map_forget(&g->edges_by_name, e->name);
-    e->name = name;
-    return TN_OK;
-}
-
 static tn_status add_item(network *net, const char *text, size_t length) {
     layer_item item;
     const edge *before = net->tail.edge;
@@ -115,7 +104,7 @@ static tn_status add_item(network *net, const char *text, size_t length) {
                     shape_text(&net->tail.shape).text);
     if (net->tail.edge == before)
         return TN_OK;
-    TRY(rename_edge(net->graph, net->tail.edge, net->name));
+    TRY(graph_rename_edge(net->graph, net->tail.edge, net->name));
     net->tail.edge->producer->name = net->tail.edge->name;
     return TN_OK;
 }
@@ -143,9 +132,9 @@ tn_status network_end(network *net) {
     edge *output = net->tail.edge, *namesake = graph_find_edge(g, "output");
     if (namesake && namesake != output && namesake->producer) {
         TRY(network_name_layer(net, NULL, "input"));
-        TRY(rename_edge(g, namesake, net->name));
+        TRY(graph_rename_edge(g, namesake, net->name));
     }
-    TRY(rename_edge(g, output, "output"));
+    TRY(graph_rename_edge(g, output, "output"));
     edge_set_file_dtype(output, net->file_dtype);
     output->shape = net->tail.shape;
     output->dim_names[0] = net->batch_name;
