@@ -157,6 +157,48 @@ TEST(depthwise_layers_equal_the_reference) {
     check_random(random_depthwise, 2000, 60);
 }
 
+/* Returns the bytes of weights that no earlier layer had prepared. */
+static size_t prepare_depthwise(builder *b, int64_t size, int32_t x_zero, value *const *in) {
+    integer_conv_params p = {square_conv(1, size, 1, 1, 3, 1), x_zero, .requantizes = true};
+    p.conv.groups = p.conv.in_channels = p.conv.out_channels = in[CONV_BIAS]->shape.dims[0];
+    p.conv.clamp = (clamp){0, UINT8_MAX};
+    shuffle_weight_axes(&p.conv, &(dice){0});
+    size_t before = b->program->weights->made_bytes;
+    value *x = as_bytes(activations(b, &p.conv, false));
+    check_on_each_isa(EMIT_ALL(b, &prim_integer_conv, &p, x, in[CONV_W], in[CONV_BIAS], NULL,
+                               in[CONV_SCALE], in[CONV_STEP]),
+                      &(kernel_trial){.threads = 1});
+    return b->program->weights->made_bytes - before;
+}
+
+static value *whole_numbers(builder *b, int64_t count, uint64_t seed) {
+    float *numbers = build_alloc(b, (size_t)count, sizeof *numbers);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] = (float)(1 + random_below(seed, (uint64_t)i, 5));
+    return build_constant(b, TN_FLOAT32, &SHAPE(count), numbers);
+}
+
+static void check_sharing(builder *b, void *cache) {
+    b->program->weights->cache = cache;
+    value *in[CONV_STEP + 1] = {[CONV_W] = whole_numbers(b, 40 * 9, 1),
+                                [CONV_BIAS] = whole_numbers(b, 40, 2),
+                                [CONV_SCALE] = whole_numbers(b, 40, 3),
+                                [CONV_STEP] = whole_numbers(b, 40, 4)};
+    size_t first = prepare_depthwise(b, 6, 50, in);
+    CHECK(first > 0, "the weights are in the kernel's own state");
+    CHECK(prepare_depthwise(b, 9, 50, in) == 0, "another size packed them again");
+    CHECK(prepare_depthwise(b, 9, 51, in) == first, "another zero point shares them");
+    for (int i = 0; i <= CONV_STEP; i++)
+        if (in[i]) {
+            in[i] = whole_numbers(b, in[i]->shape.dims[0], 10 + (uint64_t)i);
+            CHECK(prepare_depthwise(b, 9, 50, in) == first, "another input %d shares them", i);
+        }
+}
+
+TEST(depthwise_layers_of_all_sizes_share_their_weights) {
+    with_builder(check_sharing, &(weight_cache){0});
+}
+
 /* Between them these have windows in pieces, several panels and blocks, and prefetching. */
 TEST(layers_of_real_networks_equal_the_reference) {
     const conv_params layers[] = {
@@ -210,6 +252,7 @@ int main(void) {
         cmocka_unit_test(random_dense_layers_equal_the_reference),
         cmocka_unit_test(layers_without_zeros_equal_the_reference),
         cmocka_unit_test(depthwise_layers_equal_the_reference),
+        cmocka_unit_test(depthwise_layers_of_all_sizes_share_their_weights),
         cmocka_unit_test(layers_of_real_networks_equal_the_reference),
         cmocka_unit_test(max_pooling_equals_the_reference),
         cmocka_unit_test(encoding_and_decoding_equal_the_reference),

@@ -10,11 +10,9 @@ enum {
 };
 
 typedef uint8_t bytes __attribute__((vector_size(STRIP)));
-/* The state is aligned only for scalars. */
-typedef int32_t loose_ivec __attribute__((vector_size(STRIP), aligned(4), may_alias));
 
 /* A strip's constants come in fours: lane i of the j-th is for channel 4 * i + j. */
-typedef loose_ivec strip_row[WORD_BYTES];
+typedef ivec strip_row[WORD_BYTES];
 enum {
     ROW_CORRECTION,
     ROW_SCALE,
@@ -26,8 +24,8 @@ typedef struct windows {
     job job; /* Its tasks are the rows of the result. */
     const window *window;
     int64_t channels, taps;
-    const uint8_t *padding; /* It follows the rows. */
-    strip_row rows[];       /* [strips][ROW_WEIGHTS + taps] */
+    const strip_row *rows; /* Prepared weights: [strips][ROW_WEIGHTS + taps]. */
+    uint8_t padding[];
 } windows;
 
 VEC_INLINE ivec load_strip(const uint8_t *from, int count) {
@@ -163,49 +161,60 @@ static void convolve_share(const kernel_call *call, share mine) {
 }
 
 static tn_status install(kernel *out, const char *name, const instruction *what, const window *w,
-                         size_t rows, int32_t padding, job_body *body, int threads) {
-    windows head = {
-        .window = w, .channels = shape_last(&what->outputs[0]->shape), .taps = volume(w->kernel)};
+                         const void *rows, int32_t padding, job_body *body, int threads) {
+    windows head = {.window = w,
+                    .channels = shape_last(&what->outputs[0]->shape),
+                    .taps = volume(w->kernel),
+                    .rows = rows};
     head.job = job_plan(body, w->batch * w->out[DEPTH] * w->out[HEIGHT],
                         (int64_t)value_count(what->outputs[0]) * head.taps / 2, threads);
-    TRY(job_install(out, name, &head, sizeof head,
-                    rows * sizeof(strip_row) + (size_t)head.channels));
+    TRY(job_install(out, name, &head, sizeof head, (size_t)head.channels));
     windows *s = out->state;
-    s->padding = memset(s->rows + rows, padding, (size_t)s->channels);
+    memset(s->padding, padding, (size_t)s->channels);
     out->scratch_bytes = (size_t)s->job.parts * tap_list_bytes(s);
     return TN_OK;
 }
 
 tn_status ISA_SYMBOL(integer_max_pool)(kernel *out, const instruction *what, int threads) {
     const pool_params *p = what->params;
-    return install(out, ISA_LABEL("integer_max_pool"), what, &p->window, 0, 0, pool_share, threads);
+    return install(out, ISA_LABEL("integer_max_pool"), what, &p->window, NULL, 0, pool_share,
+                   threads);
 }
 
-static char *constant_of(windows *s, int64_t row, int64_t channel) {
-    strip_row *at = s->rows + channel / STRIP * (ROW_WEIGHTS + s->taps) + row;
+static char *constant_of(strip_row *rows, int64_t taps, int64_t row, int64_t channel) {
+    strip_row *at = rows + channel / STRIP * (ROW_WEIGHTS + taps) + row;
     return (char *)&(*at)[channel % WORD_BYTES] + channel % STRIP / WORD_BYTES * sizeof(int32_t);
 }
 
-tn_status ISA_SYMBOL(integer_depthwise)(kernel *out, const instruction *what, int threads) {
+static tn_status pack_strips(prepared *out, void *payload) {
+    const instruction *what = payload;
     const integer_conv_params *p = what->params;
     const conv_params *conv = &p->conv;
-    int64_t rows = divide_up(conv->groups, STRIP) * (ROW_WEIGHTS + volume(conv->window.kernel));
-    TRY(install(out, ISA_LABEL("integer_depthwise"), what, &conv->window, (size_t)rows, p->x_zero,
-                convolve_share, threads));
-    windows *s = out->state;
+    int64_t taps = volume(conv->window.kernel), strips = divide_up(conv->groups, STRIP);
+    TRY(prepared_allocate(out, (size_t)(strips * (ROW_WEIGHTS + taps)) * sizeof(strip_row)));
+    strip_row *rows = memset(out->data, 0, out->bytes);
     const float *w = what->inputs[CONV_W]->data, *step = what->inputs[CONV_STEP]->data;
     const float *scale = what->inputs[CONV_SCALE]->data, *bias = what->inputs[CONV_BIAS]->data;
-    for (int64_t c = 0; c < s->channels; c++) {
-        memcpy(constant_of(s, ROW_SCALE, c), scale + c, sizeof *scale);
-        memcpy(constant_of(s, ROW_BIAS, c), bias + c, sizeof *bias);
+    for (int64_t c = 0; c < conv->groups; c++) {
+        memcpy(constant_of(rows, taps, ROW_SCALE, c), scale + c, sizeof *scale);
+        memcpy(constant_of(rows, taps, ROW_BIAS, c), bias + c, sizeof *bias);
     }
     for (size_t k = 0; k < conv_stored_weights(conv); k++) {
         weight_place at = conv_stored_place(conv, k);
         int32_t weight = integer_weight(w[k], step[at.out]);
-        char *lane = constant_of(s, ROW_WEIGHTS + conv_tap_index(conv, &at), at.out);
+        char *lane = constant_of(rows, taps, ROW_WEIGHTS + conv_tap_index(conv, &at), at.out);
         memcpy(lane + at.out % WORD_BYTES / 2 * sizeof(int16_t), &(int16_t){(int16_t)weight},
                sizeof(int16_t));
-        *(int32_t *)constant_of(s, ROW_CORRECTION, at.out) -= weight * p->x_zero;
+        *(int32_t *)constant_of(rows, taps, ROW_CORRECTION, at.out) -= weight * p->x_zero;
     }
     return TN_OK;
+}
+
+tn_status ISA_SYMBOL(integer_depthwise)(kernel *out, const instruction *what, int threads) {
+    const integer_conv_params *p = what->params;
+    weight_key key = integer_conv_key(what);
+    const void *rows;
+    TRY(weights_get(&rows, what->program->weights, &key, pack_strips, (void *)what));
+    return install(out, ISA_LABEL("integer_depthwise"), what, &p->conv.window, rows, p->x_zero,
+                   convolve_share, threads);
 }

@@ -87,12 +87,8 @@ tn_status word_filters_read(word_filters *f) {
 }
 
 weight_key word_filters_key(const word_filters *f) {
-    const integer_conv_params *p = f->layer->params;
-    weight_key key = {0};
-    conv_add_weights_to_key(&key, f->layer, true);
-    KEY_ADD(&key, (uintptr_t)f->routines, p->x_zero, p->requantizes,
-            value_identity(f->layer->inputs[CONV_BIAS]),
-            value_identity(f->layer->inputs[CONV_STEP]));
+    weight_key key = integer_conv_key(f->layer);
+    KEY_ADD(&key, (uintptr_t)f->routines);
     return key;
 }
 

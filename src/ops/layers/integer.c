@@ -116,6 +116,15 @@ static tn_status conv_reference(const kernel_call *call) {
     return TN_OK;
 }
 
+weight_key integer_conv_key(const instruction *what) {
+    const integer_conv_params *p = what->params;
+    weight_key key = {0};
+    conv_add_weights_to_key(&key, what, true);
+    KEY_ADD(&key, p->x_zero, p->requantizes, value_identity(what->inputs[CONV_BIAS]),
+            value_identity(what->inputs[CONV_STEP]));
+    return key;
+}
+
 const primitive prim_encode = {
     .name = "encode",
     .params_size = sizeof(byte_encoding),

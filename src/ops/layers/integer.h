@@ -47,6 +47,8 @@ enum {
     LARGEST_INTEGER_WEIGHT = 255
 };
 extern const primitive prim_integer_conv;
+/* For whatever a kernel prepares from its constant operands. */
+weight_key integer_conv_key(const instruction *what);
 
 /* For a weight that lies on its grid. */
 static inline int32_t integer_weight(float w, float step) {
