@@ -2,7 +2,7 @@
 #ifndef OPS_ELEMENTWISE_H
 #define OPS_ELEMENTWISE_H
 
-#include "ir/builder.h"
+#include "ops/operator.h"
 
 typedef enum unary_kind {
     UNARY_CLAMP,      /* To [alpha, beta]; Relu is [0, inf]. NaN stays NaN. */
@@ -78,6 +78,9 @@ void infer_broadcast(builder *b, instruction *self, tn_dtype dtype);
  * NULL. */
 value *build_broadcast(builder *b, const primitive *what, const void *params, value *first,
                        value *second, value *third);
+
+/* The lower() of an operator whose variant is a unary_kind with no settings. */
+void lower_unary(builder *b, lowering *op);
 
 value *build_unary(builder *b, unary_kind kind, value *x);
 /* These two take integers too. */

@@ -65,6 +65,7 @@ typedef struct op_def {
     const char *name;
     int fewest_inputs, most_inputs;
     void (*lower)(builder *b, lowering *op);
+    int variant; /* Tells apart the operators that share a `lower`: see lower_variant(). */
     /* See ops/rebatch.h; NULL stands for rebatch_broadcast(). */
     void (*rebatch)(builder *b, lowering *op, const lowering *declared);
     input_role roles[PADDED_OPERANDS]; /* Further inputs are ROLE_DATA. */
@@ -77,8 +78,6 @@ typedef struct op_def {
 
 /* NULL if thinnet does not have the node's operator. */
 const op_def *operator_find(const node *n);
-/* All of them, by name; NULL past the end. */
-const op_def *operator_at(size_t index);
 
 /* False too for NULL, and for a node without its first input or output. */
 static inline bool node_has_flag(const node *n, operator_flag flag) {
@@ -105,6 +104,10 @@ enum {
 int product_weight_input(const node *n);
 
 /* Helpers for lower(). `what` names the operand in errors. */
+
+static inline int lower_variant(const lowering *op) {
+    return operator_find(op->node)->variant;
+}
 
 /* Counts a negative axis from the end, and fails if it is not below `rank`. */
 int lower_axis(builder *b, int64_t axis, int rank);

@@ -1,6 +1,7 @@
 /* Every operator that thinnet has. */
 #include <thinnet/operators.h>
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "ops/operator.h"
@@ -130,25 +131,16 @@
 OPERATORS(DECLARE)
 static const op_def *const operators[] = {OPERATORS(ADDRESS)};
 
+static int by_name(const void *name, const void *entry) {
+    return strcmp(name, (*(const op_def *const *)entry)->name);
+}
+
 const op_def *operator_find(const node *n) {
     if (n->domain && n->domain[0])
         return NULL;
-    size_t low = 0, high = COUNT_OF(operators);
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        int order = strcmp(n->op_type, operators[middle]->name);
-        if (order == 0)
-            return operators[middle];
-        if (order < 0)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return NULL;
-}
-
-const op_def *operator_at(size_t index) {
-    return index < COUNT_OF(operators) ? operators[index] : NULL;
+    const op_def *const *found =
+        bsearch(n->op_type, operators, COUNT_OF(operators), sizeof *operators, by_name);
+    return found ? *found : NULL;
 }
 
 size_t tn_operator_count(void) {
@@ -156,11 +148,9 @@ size_t tn_operator_count(void) {
 }
 
 const char *tn_operator_name(size_t index) {
-    const op_def *op = operator_at(index);
-    return op ? op->name : NULL;
+    return index < COUNT_OF(operators) ? operators[index]->name : NULL;
 }
 
 const char *tn_operator_limits(size_t index) {
-    const op_def *op = operator_at(index);
-    return op ? op->limits : NULL;
+    return index < COUNT_OF(operators) ? operators[index]->limits : NULL;
 }

@@ -170,18 +170,11 @@ static void lower_average_pool(builder *b, lowering *op) {
                (pool_params){.count_padding = node_int(op->node, "count_include_pad", 0)});
 }
 
-static value *pool_globally(builder *b, reduce_kind kind, value *x) {
+static void lower_global_pool(builder *b, lowering *op) {
+    value *x = op->in[0];
     REQUIRE(b, x->shape.rank >= 2, "has an input of shape %s, with no channel axis",
             shape_text(&x->shape).text);
-    return build_reduce(b, kind, x, (1u << x->shape.rank) - 4);
-}
-
-static void lower_global_average_pool(builder *b, lowering *op) {
-    op->out[0] = pool_globally(b, REDUCE_MEAN, op->in[0]);
-}
-
-static void lower_global_max_pool(builder *b, lowering *op) {
-    op->out[0] = pool_globally(b, REDUCE_MAX, op->in[0]);
+    op->out[0] = build_reduce(b, lower_variant(op), x, (1u << x->shape.rank) - 4);
 }
 
 const op_def op_max_pool = {
@@ -206,7 +199,8 @@ const op_def op_global_average_pool = {
     .name = "GlobalAveragePool",
     .fewest_inputs = 1,
     .most_inputs = 1,
-    .lower = lower_global_average_pool,
+    .lower = lower_global_pool,
+    .variant = REDUCE_MEAN,
     .flags = OPERATOR_INTEGER_KERNEL,
 };
 
@@ -214,6 +208,7 @@ const op_def op_global_max_pool = {
     .name = "GlobalMaxPool",
     .fewest_inputs = 1,
     .most_inputs = 1,
-    .lower = lower_global_max_pool,
+    .lower = lower_global_pool,
+    .variant = REDUCE_MAX,
     .flags = OPERATOR_KEEPS_GRID,
 };

@@ -96,22 +96,6 @@ static void lower_softsign(builder *b, lowering *op) {
     op->out[0] = build_binary(b, BINARY_DIV, op->in[0], divisor);
 }
 
-static void lower_sigmoid(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_SIGMOID, op->in[0]);
-}
-
-static void lower_hard_swish(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_HARD_SWISH, op->in[0]);
-}
-
-static void lower_tanh(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_TANH, op->in[0]);
-}
-
-static void lower_softplus(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_SOFTPLUS, op->in[0]);
-}
-
 const op_def op_clip = {
     .name = "Clip",
     .fewest_inputs = 1,
@@ -127,12 +111,13 @@ const op_def op_leaky_relu = {"LeakyRelu", 1, 1, lower_leaky_relu,
 const op_def op_thresholded_relu = {"ThresholdedRelu", 1, 1, lower_thresholded_relu};
 const op_def op_elu = {"Elu", 1, 1, lower_elu};
 const op_def op_selu = {"Selu", 1, 1, lower_selu};
-const op_def op_sigmoid = {"Sigmoid", 1, 1, lower_sigmoid, .flags = OPERATOR_INTEGER_KERNEL};
+const op_def op_sigmoid = {
+    "Sigmoid", 1, 1, lower_unary, UNARY_SIGMOID, .flags = OPERATOR_INTEGER_KERNEL};
 const op_def op_hard_sigmoid = {"HardSigmoid", 1, 1, lower_hard_sigmoid};
-const op_def op_hard_swish = {"HardSwish", 1, 1, lower_hard_swish};
+const op_def op_hard_swish = {"HardSwish", 1, 1, lower_unary, UNARY_HARD_SWISH};
 const op_def op_swish = {"Swish", 1, 1, lower_swish};
 const op_def op_mish = {"Mish", 1, 1, lower_mish};
 const op_def op_gelu = {"Gelu", 1, 1, lower_gelu};
-const op_def op_tanh = {"Tanh", 1, 1, lower_tanh};
-const op_def op_softplus = {"Softplus", 1, 1, lower_softplus};
+const op_def op_tanh = {"Tanh", 1, 1, lower_unary, UNARY_TANH};
+const op_def op_softplus = {"Softplus", 1, 1, lower_unary, UNARY_SOFTPLUS};
 const op_def op_softsign = {"Softsign", 1, 1, lower_softsign};

@@ -46,22 +46,15 @@ static const primitive prim_find_extreme = {.name = "find_extreme",
                                             .reference = extreme_reference,
                                             .permute = permute_leading_axis};
 
-static void lower_search(builder *b, lowering *op, bool largest) {
+/* The variant says whether it seeks the largest. */
+static void lower_search(builder *b, lowering *op) {
     extreme_params params = {
         .axis = lower_axis(b, node_int(op->node, "axis", 0), op->in[0]->shape.rank),
-        .largest = largest,
+        .largest = lower_variant(op),
         .last = node_int(op->node, "select_last_index", 0)};
     value *y = EMIT(b, &prim_find_extreme, &params, op->in[0]);
     op->out[0] = node_int(op->node, "keepdims", 1) ? y : build_squeeze(b, y, 1u << params.axis);
 }
 
-static void lower_arg_max(builder *b, lowering *op) {
-    lower_search(b, op, true);
-}
-
-static void lower_arg_min(builder *b, lowering *op) {
-    lower_search(b, op, false);
-}
-
-const op_def op_arg_max = {"ArgMax", 1, 1, lower_arg_max};
-const op_def op_arg_min = {"ArgMin", 1, 1, lower_arg_min};
+const op_def op_arg_max = {"ArgMax", 1, 1, lower_search, .variant = true};
+const op_def op_arg_min = {"ArgMin", 1, 1, lower_search, .variant = false};

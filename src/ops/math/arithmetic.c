@@ -7,43 +7,16 @@
 #include "ops/movement.h"
 #include "ops/operator.h"
 
-static void lower_add(builder *b, lowering *op) {
-    op->out[0] = build_binary(b, BINARY_ADD, op->in[0], op->in[1]);
-}
-
-static void lower_sub(builder *b, lowering *op) {
-    op->out[0] = build_binary(b, BINARY_SUB, op->in[0], op->in[1]);
-}
-
-static void lower_mul(builder *b, lowering *op) {
-    op->out[0] = build_binary(b, BINARY_MUL, op->in[0], op->in[1]);
-}
-
-static void lower_div(builder *b, lowering *op) {
-    op->out[0] = build_binary(b, BINARY_DIV, op->in[0], op->in[1]);
-}
-
-static value *combine_all(builder *b, const lowering *op, binary_kind kind) {
-    value *y = op->in[0];
+/* Of any number of inputs, from left to right. The variant is the binary_kind. */
+static void lower_binary(builder *b, lowering *op) {
+    op->out[0] = op->in[0];
     for (int i = 1; i < op->input_count; i++)
-        y = build_binary(b, kind, y, op->in[i]);
-    return y;
-}
-
-static void lower_min(builder *b, lowering *op) {
-    op->out[0] = combine_all(b, op, BINARY_MIN);
-}
-
-static void lower_max(builder *b, lowering *op) {
-    op->out[0] = combine_all(b, op, BINARY_MAX);
-}
-
-static void lower_sum(builder *b, lowering *op) {
-    op->out[0] = combine_all(b, op, BINARY_ADD);
+        op->out[0] = build_binary(b, lower_variant(op), op->out[0], op->in[i]);
 }
 
 static void lower_mean(builder *b, lowering *op) {
-    op->out[0] = build_with_number(b, BINARY_DIV, combine_all(b, op, BINARY_ADD), op->input_count);
+    lower_binary(b, op);
+    op->out[0] = build_with_number(b, BINARY_DIV, op->out[0], op->input_count);
 }
 
 /* The powers that networks use, without pow(); NULL for any other. */
@@ -81,48 +54,43 @@ static void lower_abs(builder *b, lowering *op) {
     op->out[0] = build_magnitude(b, op->in[0]);
 }
 
-static void lower_sqrt(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_SQRT, op->in[0]);
-}
-
-static void lower_reciprocal(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_RECIPROCAL, op->in[0]);
-}
-
-static void lower_exp(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_EXP, op->in[0]);
-}
-
-static void lower_log(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_LOG, op->in[0]);
-}
-
-static void lower_erf(builder *b, lowering *op) {
-    op->out[0] = build_unary(b, UNARY_ERF, op->in[0]);
-}
-
 const op_def op_add = {
-    "Add", 2, 2, lower_add, .roles = {ROLE_BIAS, ROLE_BIAS}, .flags = OPERATOR_INTEGER_KERNEL};
-const op_def op_sub = {"Sub", 2, 2, lower_sub, .roles = {ROLE_BIAS, ROLE_BIAS}};
+    .name = "Add",
+    .fewest_inputs = 2,
+    .most_inputs = 2,
+    .lower = lower_binary,
+    .variant = BINARY_ADD,
+    .roles = {ROLE_BIAS, ROLE_BIAS},
+    .flags = OPERATOR_INTEGER_KERNEL,
+};
+const op_def op_sub = {"Sub", 2, 2, lower_binary, BINARY_SUB, .roles = {ROLE_BIAS, ROLE_BIAS}};
 const op_def op_mul = {
-    "Mul", 2, 2, lower_mul, .roles = {ROLE_SCALE, ROLE_SCALE}, .flags = OPERATOR_INTEGER_KERNEL};
+    .name = "Mul",
+    .fewest_inputs = 2,
+    .most_inputs = 2,
+    .lower = lower_binary,
+    .variant = BINARY_MUL,
+    .roles = {ROLE_SCALE, ROLE_SCALE},
+    .flags = OPERATOR_INTEGER_KERNEL,
+};
 const op_def op_div = {
     .name = "Div",
     .fewest_inputs = 2,
     .most_inputs = 2,
-    .lower = lower_div,
+    .lower = lower_binary,
+    .variant = BINARY_DIV,
     .roles = {ROLE_SCALE, ROLE_SCALE},
     .limits = "an integer divided by 0 gives 0",
 };
 const op_def op_pow = {"Pow", 2, 2, lower_pow, .roles = {[1] = ROLE_SETTING}};
-const op_def op_min = {"Min", 1, INT_MAX, lower_min};
-const op_def op_max = {"Max", 1, INT_MAX, lower_max};
-const op_def op_sum = {"Sum", 1, INT_MAX, lower_sum};
-const op_def op_mean = {"Mean", 1, INT_MAX, lower_mean};
+const op_def op_min = {"Min", 1, INT_MAX, lower_binary, BINARY_MIN};
+const op_def op_max = {"Max", 1, INT_MAX, lower_binary, BINARY_MAX};
+const op_def op_sum = {"Sum", 1, INT_MAX, lower_binary, BINARY_ADD};
+const op_def op_mean = {"Mean", 1, INT_MAX, lower_mean, BINARY_ADD};
 const op_def op_neg = {"Neg", 1, 1, lower_neg};
 const op_def op_abs = {"Abs", 1, 1, lower_abs};
-const op_def op_sqrt = {"Sqrt", 1, 1, lower_sqrt};
-const op_def op_reciprocal = {"Reciprocal", 1, 1, lower_reciprocal};
-const op_def op_exp = {"Exp", 1, 1, lower_exp};
-const op_def op_log = {"Log", 1, 1, lower_log};
-const op_def op_erf = {"Erf", 1, 1, lower_erf};
+const op_def op_sqrt = {"Sqrt", 1, 1, lower_unary, UNARY_SQRT};
+const op_def op_reciprocal = {"Reciprocal", 1, 1, lower_unary, UNARY_RECIPROCAL};
+const op_def op_exp = {"Exp", 1, 1, lower_unary, UNARY_EXP};
+const op_def op_log = {"Log", 1, 1, lower_unary, UNARY_LOG};
+const op_def op_erf = {"Erf", 1, 1, lower_unary, UNARY_ERF};

@@ -31,24 +31,13 @@ value *build_is(builder *b, value *x, double number) {
     return build_compare(b, COMPARE_EQUAL, x, build_scalar(b, x->dtype, number));
 }
 
-static void lower_equal(builder *b, lowering *op) {
-    op->out[0] = build_compare(b, COMPARE_EQUAL, op->in[0], op->in[1]);
+static void lower_compare(builder *b, lowering *op) {
+    op->out[0] = build_compare(b, lower_variant(op), op->in[0], op->in[1]);
 }
 
-static void lower_less(builder *b, lowering *op) {
-    op->out[0] = build_compare(b, COMPARE_LESS, op->in[0], op->in[1]);
-}
-
-static void lower_less_or_equal(builder *b, lowering *op) {
-    op->out[0] = build_compare(b, COMPARE_LESS_OR_EQUAL, op->in[0], op->in[1]);
-}
-
-static void lower_greater(builder *b, lowering *op) {
-    op->out[0] = build_compare(b, COMPARE_LESS, op->in[1], op->in[0]);
-}
-
-static void lower_greater_or_equal(builder *b, lowering *op) {
-    op->out[0] = build_compare(b, COMPARE_LESS_OR_EQUAL, op->in[1], op->in[0]);
+/* a > b is b < a. */
+static void lower_swapped(builder *b, lowering *op) {
+    op->out[0] = build_compare(b, lower_variant(op), op->in[1], op->in[0]);
 }
 
 static value *truth(builder *b, value *x) {
@@ -61,12 +50,8 @@ static void lower_not(builder *b, lowering *op) {
     op->out[0] = build_is(b, truth(b, op->in[0]), false);
 }
 
-static void lower_and(builder *b, lowering *op) {
-    op->out[0] = build_binary(b, BINARY_MIN, truth(b, op->in[0]), op->in[1]);
-}
-
-static void lower_or(builder *b, lowering *op) {
-    op->out[0] = build_binary(b, BINARY_MAX, truth(b, op->in[0]), op->in[1]);
+static void lower_logic(builder *b, lowering *op) {
+    op->out[0] = build_binary(b, lower_variant(op), truth(b, op->in[0]), op->in[1]);
 }
 
 static void lower_xor(builder *b, lowering *op) {
@@ -89,14 +74,16 @@ static void lower_is_inf(builder *b, lowering *op) {
 
 #define THRESHOLDS .roles = {ROLE_SETTING, ROLE_SETTING}
 
-const op_def op_equal = {"Equal", 2, 2, lower_equal, THRESHOLDS};
-const op_def op_less = {"Less", 2, 2, lower_less, THRESHOLDS};
-const op_def op_less_or_equal = {"LessOrEqual", 2, 2, lower_less_or_equal, THRESHOLDS};
-const op_def op_greater = {"Greater", 2, 2, lower_greater, THRESHOLDS};
-const op_def op_greater_or_equal = {"GreaterOrEqual", 2, 2, lower_greater_or_equal, THRESHOLDS};
+const op_def op_equal = {"Equal", 2, 2, lower_compare, COMPARE_EQUAL, THRESHOLDS};
+const op_def op_less = {"Less", 2, 2, lower_compare, COMPARE_LESS, THRESHOLDS};
+const op_def op_less_or_equal = {
+    "LessOrEqual", 2, 2, lower_compare, .variant = COMPARE_LESS_OR_EQUAL, THRESHOLDS};
+const op_def op_greater = {"Greater", 2, 2, lower_swapped, COMPARE_LESS, THRESHOLDS};
+const op_def op_greater_or_equal = {
+    "GreaterOrEqual", 2, 2, lower_swapped, .variant = COMPARE_LESS_OR_EQUAL, THRESHOLDS};
 const op_def op_not = {"Not", 1, 1, lower_not};
-const op_def op_and = {"And", 2, 2, lower_and};
-const op_def op_or = {"Or", 2, 2, lower_or};
+const op_def op_and = {"And", 2, 2, lower_logic, BINARY_MIN};
+const op_def op_or = {"Or", 2, 2, lower_logic, BINARY_MAX};
 const op_def op_xor = {"Xor", 2, 2, lower_xor};
 const op_def op_is_nan = {"IsNaN", 1, 1, lower_is_nan, .roles = {ROLE_SETTING}};
 const op_def op_is_inf = {"IsInf", 1, 1, lower_is_inf, .roles = {ROLE_SETTING}};

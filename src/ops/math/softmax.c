@@ -61,21 +61,14 @@ const primitive prim_softmax_grad = {.name = "softmax_grad",
                                      .reference = softmax_grad_reference,
                                      .overwrites = 1};
 
-static void lower_along_last_axis(builder *b, lowering *op, bool logarithm) {
+/* The variant says whether it is the logarithm. */
+static void lower_softmax(builder *b, lowering *op) {
     int last = op->in[0]->shape.rank - 1;
     int axis = lower_axis(b, node_int(op->node, "axis", -1), last + 1);
     value *x = build_move_axis(b, op->in[0], axis, last);
-    value *y = EMIT(b, &prim_softmax, &(softmax_params){logarithm}, x);
+    value *y = EMIT(b, &prim_softmax, &(softmax_params){.logarithm = lower_variant(op)}, x);
     op->out[0] = build_move_axis(b, y, last, axis);
 }
 
-static void lower_softmax(builder *b, lowering *op) {
-    lower_along_last_axis(b, op, false);
-}
-
-static void lower_log_softmax(builder *b, lowering *op) {
-    lower_along_last_axis(b, op, true);
-}
-
-const op_def op_softmax = {"Softmax", 1, 1, lower_softmax};
-const op_def op_log_softmax = {"LogSoftmax", 1, 1, lower_log_softmax};
+const op_def op_softmax = {"Softmax", 1, 1, lower_softmax, .variant = false};
+const op_def op_log_softmax = {"LogSoftmax", 1, 1, lower_softmax, .variant = true};

@@ -34,28 +34,16 @@ static const primitive prim_staircase = {.name = "staircase",
                                          .flags = PRIMITIVE_ELEMENTWISE,
                                          .overwrites = 1};
 
-static value *build_staircase(builder *b, staircase kind, value *x) {
-    return EMIT(b, &prim_staircase, &kind, x);
-}
-
-static void lower_floor(builder *b, lowering *op) {
-    op->out[0] = build_staircase(b, STAIRS_FLOOR, op->in[0]);
-}
-
-static void lower_ceil(builder *b, lowering *op) {
-    op->out[0] = build_staircase(b, STAIRS_CEIL, op->in[0]);
-}
-
-static void lower_round(builder *b, lowering *op) {
-    op->out[0] = build_staircase(b, STAIRS_ROUND, op->in[0]);
+static void lower_rounding(builder *b, lowering *op) {
+    op->out[0] = EMIT(b, &prim_staircase, &(staircase){lower_variant(op)}, op->in[0]);
 }
 
 static void lower_sign(builder *b, lowering *op) {
-    op->out[0] =
-        build_cast(b, build_staircase(b, STAIRS_SIGN, build_real(b, op->in[0])), op->in[0]->dtype);
+    value *sign = EMIT(b, &prim_staircase, &(staircase){STAIRS_SIGN}, build_real(b, op->in[0]));
+    op->out[0] = build_cast(b, sign, op->in[0]->dtype);
 }
 
-const op_def op_floor = {"Floor", 1, 1, lower_floor};
-const op_def op_ceil = {"Ceil", 1, 1, lower_ceil};
-const op_def op_round = {"Round", 1, 1, lower_round};
+const op_def op_floor = {"Floor", 1, 1, lower_rounding, STAIRS_FLOOR};
+const op_def op_ceil = {"Ceil", 1, 1, lower_rounding, STAIRS_CEIL};
+const op_def op_round = {"Round", 1, 1, lower_rounding, STAIRS_ROUND};
 const op_def op_sign = {"Sign", 1, 1, lower_sign};

@@ -29,13 +29,10 @@ static const primitive prim_sinusoid = {.name = "sinusoid",
                                         .flags = PRIMITIVE_ELEMENTWISE,
                                         .overwrites = 1};
 
-static void lower_sin(builder *b, lowering *op) {
-    op->out[0] = EMIT(b, &prim_sinusoid, &(bool){false}, op->in[0]);
+/* The variant says whether it is the cosine. */
+static void lower_sinusoid(builder *b, lowering *op) {
+    op->out[0] = EMIT(b, &prim_sinusoid, &(bool){lower_variant(op)}, op->in[0]);
 }
 
-static void lower_cos(builder *b, lowering *op) {
-    op->out[0] = EMIT(b, &prim_sinusoid, &(bool){true}, op->in[0]);
-}
-
-const op_def op_sin = {"Sin", 1, 1, lower_sin};
-const op_def op_cos = {"Cos", 1, 1, lower_cos};
+const op_def op_sin = {"Sin", 1, 1, lower_sinusoid, .variant = false};
+const op_def op_cos = {"Cos", 1, 1, lower_sinusoid, .variant = true};

@@ -131,6 +131,10 @@ value *build_unary(builder *b, unary_kind kind, value *x) {
     return EMIT(b, &prim_unary, &(unary_params){.kind = kind}, x);
 }
 
+void lower_unary(builder *b, lowering *op) {
+    op->out[0] = build_unary(b, lower_variant(op), op->in[0]);
+}
+
 value *build_negation(builder *b, value *x) {
     return dtype_is_float(x->dtype) ? build_unary(b, UNARY_NEG, x)
                                     : build_with_number(b, BINARY_MUL, x, -1);

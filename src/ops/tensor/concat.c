@@ -71,9 +71,11 @@ static void lower_concat(builder *b, lowering *op) {
     op->out[0] = build_concat(b, axis, op->in, op->input_count);
 }
 
-const op_def op_concat = {"Concat",
-                          1,
-                          INT_MAX,
-                          lower_concat,
-                          .rebatch = rebatch_concat,
-                          .flags = OPERATOR_INTEGER_KERNEL};
+const op_def op_concat = {
+    .name = "Concat",
+    .fewest_inputs = 1,
+    .most_inputs = INT_MAX,
+    .lower = lower_concat,
+    .rebatch = rebatch_concat,
+    .flags = OPERATOR_INTEGER_KERNEL,
+};

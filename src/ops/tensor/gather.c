@@ -116,11 +116,13 @@ static void lower_gather_nd(builder *b, lowering *op) {
     op->out[0] = build_gather(b, at.table, at.positions, 0);
 }
 
-const op_def op_gather = {"Gather",
-                          2,
-                          2,
-                          lower_gather,
-                          .roles = {ROLE_EMBEDDING},
-                          .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS};
+const op_def op_gather = {
+    .name = "Gather",
+    .fewest_inputs = 2,
+    .most_inputs = 2,
+    .lower = lower_gather,
+    .roles = {ROLE_EMBEDDING},
+    .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS,
+};
 const op_def op_gather_elements = {"GatherElements", 2, 2, lower_gather_elements};
 const op_def op_gather_nd = {"GatherND", 2, 2, lower_gather_nd};

@@ -24,9 +24,11 @@ static void lower_split(builder *b, lowering *op) {
     }
 }
 
-const op_def op_split = {"Split",
-                         1,
-                         2,
-                         lower_split,
-                         .limits = "static sizes",
-                         .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS};
+const op_def op_split = {
+    .name = "Split",
+    .fewest_inputs = 1,
+    .most_inputs = 2,
+    .lower = lower_split,
+    .limits = "static sizes",
+    .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS,
+};
