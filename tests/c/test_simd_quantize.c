@@ -64,10 +64,27 @@ TEST(spans_and_marks_match) {
     for_each_trial(80, check_span_and_marks);
 }
 
+static void check_folded_rounding(builder *b, void *payload) {
+    static const float x[] = {0.5f,         1.5f,           -2.5f,       -0.25f,
+                              0.49999997f,  0x1p23f - 0.5f, 0x1p23f + 1, -3e38f,
+                              -0x1p24f + 1, INFINITY,       -INFINITY,   -0.f};
+    (void)payload;
+    value *constant = build_constant(b, TN_FLOAT32, &SHAPE(COUNT_OF(x)), x);
+    const float *y =
+        build_round_to(b, constant, build_constant(b, TN_FLOAT32, &SHAPE(1), &(float){1}))->data;
+    for (size_t i = 0; i < COUNT_OF(x); i++)
+        CHECK(y[i] == rintf(x[i]) && !signbit(y[i]) == !signbit(x[i]), "%a gives %a", x[i], y[i]);
+}
+
+TEST(the_reference_rounds_as_the_c_library_does) {
+    with_builder(check_folded_rounding, NULL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rounding_and_its_gradients_match),
         cmocka_unit_test(spans_and_marks_match),
+        cmocka_unit_test(the_reference_rounds_as_the_c_library_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -21,52 +21,67 @@ static channel_indexer channels_of(const kernel_call *call) {
                              &call->in[QUANTIZE_SCALE].shape);
 }
 
+/* What rounds one channel. The bounds are counted from its zero point. */
+typedef struct rule {
+    clamp before, steps;
+    float scale;
+} rule;
+
+static inline rule rule_of(const kernel_call *call, size_t channel) {
+    const quantize_params *p = call->params;
+    float zero = rintf(((const float *)call->in[QUANTIZE_ZERO_POINT].data)[channel]);
+    return (rule){p->clamp,
+                  {p->lowest - zero, p->highest - zero},
+                  ((const float *)call->in[QUANTIZE_SCALE].data)[channel]};
+}
+
 /* One element, in units of its scale and counted from its zero point. */
 typedef struct rounding {
-    float scale, exact, steps;
+    float exact, steps;
     bool in_range, passes;
 } rounding;
 
-static inline rounding round_element(const kernel_call *call, size_t index, size_t channel) {
-    const quantize_params *p = call->params;
-    float x = ((const float *)call->in[QUANTIZE_X].data)[index];
-    float zero = rintf(((const float *)call->in[QUANTIZE_ZERO_POINT].data)[channel]);
-    rounding r = {.scale = ((const float *)call->in[QUANTIZE_SCALE].data)[channel]};
-    r.exact = clamp_apply(p->clamp, x) / r.scale;
-    float nearest = rintf(r.exact), low = p->lowest - zero, high = p->highest - zero;
-    r.steps = clamp_apply((clamp){low, high}, nearest);
-    r.in_range = !(nearest < low || nearest > high);
-    r.passes = r.in_range && clamp_passes(p->clamp, x);
-    return r;
+/* Adding 2^23 leaves no bits for a fraction. Unlike rintf(), that vectorizes on every processor. */
+static inline rounding round_element(rule by, float x) {
+    float exact = clamp_apply(by.before, x) / by.scale,
+          shift = fabsf(exact) < 0x1p23f ? 0x1p23f : 0;
+    float nearest = copysignf(fabsf(exact) + shift - shift, exact);
+    bool in_range = !(nearest < by.steps.low || nearest > by.steps.high);
+    return (rounding){exact, clamp_apply(by.steps, nearest), in_range,
+                      in_range && clamp_passes(by.before, x)};
 }
 
+/* Every quantized weight goes through this when a plan is made, so it takes a run at a time. */
 static tn_status quantize_reference(const kernel_call *call) {
     channel_indexer map = channels_of(call);
+    const float *x = call->in[QUANTIZE_X].data;
     float *y = call->out[0].data;
     uint8_t *marks = call->output_count > 1 ? call->out[1].data : NULL;
-    channel_walk walk = {0, map.run};
-    for (size_t i = 0, count = tn_shape_count(&call->out[0].shape); i < count; i++) {
-        size_t c = channel_walk_next(&walk, &map, i);
-        rounding r = round_element(call, i, c);
-        y[i] = r.steps * r.scale;
-        if (marks)
-            marks[i] = r.passes;
+    size_t run = map.positions ? 1 : map.run, count = tn_shape_count(&call->out[0].shape);
+    for (size_t start = 0, c = 0; start < count;
+         start += run, c = c + 1 < map.channels ? c + 1 : 0) {
+        const rule by = rule_of(call, map.positions ? channel_of(&map, start) : c);
+        for (size_t i = start; marks && i < start + run; i++)
+            marks[i] = round_element(by, x[i]).passes;
+#pragma omp simd
+        for (size_t i = start; i < start + run; i++)
+            y[i] = round_element(by, x[i]).steps * by.scale;
     }
     return TN_OK;
 }
 
 static tn_status quantize_grad_reference(const kernel_call *call) {
     channel_indexer map = channels_of(call);
-    const float *dy = call->in[QUANTIZE_DY].data;
+    const float *x = call->in[QUANTIZE_X].data, *dy = call->in[QUANTIZE_DY].data;
     float *dx = call->out[0].data;
     float *dscale = memset(call->out[1].data, 0, tensor_bytes(&call->out[1]));
     float *dzero = memset(call->out[2].data, 0, tensor_bytes(&call->out[2]));
-    channel_walk walk = {0, map.run};
     for (size_t i = 0, count = tn_shape_count(&call->out[0].shape); i < count; i++) {
-        size_t c = channel_walk_next(&walk, &map, i);
-        rounding r = round_element(call, i, c);
+        size_t c = channel_of(&map, i);
+        const rule by = rule_of(call, c);
+        rounding r = round_element(by, x[i]);
         dscale[c] += dy[i] * (r.in_range ? r.steps - r.exact : r.steps);
-        dzero[c] -= r.in_range ? 0 : dy[i] * r.scale;
+        dzero[c] -= r.in_range ? 0 : dy[i] * by.scale;
         dx[i] = r.passes ? dy[i] : 0;
     }
     return TN_OK;
