@@ -1,6 +1,5 @@
 #include "graph/dtype.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -45,12 +44,6 @@ static uint16_t float_to_half(float number) {
     return (uint16_t)(sign | (((unsigned)(exponent + 14) << 10) + fraction));
 }
 
-static int64_t real_to_integer(double number) {
-    if (isnan(number))
-        return 0;
-    return number >= 0x1p63 ? INT64_MAX : number <= -0x1p63 ? INT64_MIN : (int64_t)number;
-}
-
 double element_get_real(tn_dtype dtype, const void *data, size_t index) {
     switch (dtype) {
     case TN_FLOAT32: return ((const float *)data)[index];
@@ -61,22 +54,6 @@ double element_get_real(tn_dtype dtype, const void *data, size_t index) {
     }
 }
 
-int64_t element_get_integer(tn_dtype dtype, const void *data, size_t index) {
-    switch (dtype) {
-    case TN_BOOL: return ((const uint8_t *)data)[index] != 0;
-    case TN_UINT8: return ((const uint8_t *)data)[index];
-    case TN_INT8: return ((const int8_t *)data)[index];
-    case TN_UINT16: return ((const uint16_t *)data)[index];
-    case TN_INT16: return ((const int16_t *)data)[index];
-    case TN_UINT32: return ((const uint32_t *)data)[index];
-    case TN_INT32: return ((const int32_t *)data)[index];
-    case TN_UINT64:
-    case TN_INT64: return ((const int64_t *)data)[index];
-    default:
-        return dtype_is_float(dtype) ? real_to_integer(element_get_real(dtype, data, index)) : 0;
-    }
-}
-
 void element_set_real(tn_dtype dtype, void *data, size_t index, double number) {
     switch (dtype) {
     case TN_FLOAT32: ((float *)data)[index] = (float)number; break;
@@ -84,19 +61,6 @@ void element_set_real(tn_dtype dtype, void *data, size_t index, double number) {
     case TN_FLOAT16: ((uint16_t *)data)[index] = float_to_half((float)number); break;
     case TN_BOOL: ((uint8_t *)data)[index] = number != 0; break;
     default: element_set_integer(dtype, data, index, real_to_integer(number));
-    }
-}
-
-void element_set_integer(tn_dtype dtype, void *data, size_t index, int64_t number) {
-    if (dtype_is_float(dtype) || dtype == TN_BOOL) {
-        element_set_real(dtype, data, index, (double)number);
-        return;
-    }
-    switch (tn_dtype_size(dtype)) {
-    case 1: ((uint8_t *)data)[index] = (uint8_t)number; break;
-    case 2: ((uint16_t *)data)[index] = (uint16_t)number; break;
-    case 4: ((uint32_t *)data)[index] = (uint32_t)number; break;
-    case 8: ((int64_t *)data)[index] = number; break;
     }
 }
 

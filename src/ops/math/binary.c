@@ -12,7 +12,7 @@ static scalar apply(const void *params, tn_dtype dtype, scalar a, scalar b) {
     return scalar_combine(((const binary_params *)params)->kind, dtype, a, b);
 }
 
-static tn_status binary_reference(const kernel_call *call) {
+__attribute__((flatten)) static tn_status binary_reference(const kernel_call *call) {
     return map_pairs(call, apply);
 }
 

@@ -24,16 +24,27 @@ static inline tn_status map_reals(const kernel_call *call,
     return TN_OK;
 }
 
-/* The reference of (a, b) -> y. */
-static inline tn_status map_pairs(const kernel_call *call,
-                                  scalar (*apply)(const void *params, tn_dtype, scalar, scalar)) {
-    const tn_tensor *a = &call->in[0], *b = &call->in[1];
+typedef scalar pair_function(const void *params, tn_dtype dtype, scalar a, scalar b);
+
+static inline void map_pairs_of(tn_dtype dtype, const kernel_call *call, pair_function *apply) {
+    const tn_tensor a = {dtype, .data = call->in[0].data}, b = {dtype, .data = call->in[1].data};
+    const tn_tensor y = *call->out;
     walk w = walk_broadcast(call);
     while (walk_next(&w))
         for (int64_t i = 0; i < w.length; i++)
-            scalar_set(call->out, walk_at(&w, 2, i),
-                       apply(call->params, a->dtype, scalar_get(a, walk_at(&w, 0, i)),
-                             scalar_get(b, walk_at(&w, 1, i))));
+            scalar_set(&y, walk_at(&w, 2, i),
+                       apply(call->params, dtype, scalar_get(&a, walk_at(&w, 0, i)),
+                             scalar_get(&b, walk_at(&w, 1, i))));
+}
+
+/* The reference of (a, b) -> y. Packed weights are unpacked in uint8 and int64, so those two get
+ * loops of their own, in a caller that has the attribute `flatten`. */
+static inline tn_status map_pairs(const kernel_call *call, pair_function *apply) {
+    switch (call->in->dtype) {
+    case TN_UINT8: map_pairs_of(TN_UINT8, call, apply); break;
+    case TN_INT64: map_pairs_of(TN_INT64, call, apply); break;
+    default: map_pairs_of(call->in->dtype, call, apply);
+    }
     return TN_OK;
 }
 

@@ -13,7 +13,7 @@ static scalar apply(const void *params, tn_dtype dtype, scalar a, scalar b) {
     return (scalar){.integer = scalar_compare(*(const compare_kind *)params, dtype, a, b)};
 }
 
-static tn_status compare_reference(const kernel_call *call) {
+__attribute__((flatten)) static tn_status compare_reference(const kernel_call *call) {
     return map_pairs(call, apply);
 }
 

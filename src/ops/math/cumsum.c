@@ -13,7 +13,7 @@ static void cumsum_infer(builder *b, instruction *self) {
     build_output(b, self, self->inputs[0]->dtype, &self->inputs[0]->shape);
 }
 
-static tn_status cumsum_reference(const kernel_call *call) {
+__attribute__((flatten)) static tn_status cumsum_reference(const kernel_call *call) {
     const cumsum_params *p = call->params;
     const tn_tensor *x = call->in;
     axis_view v = view_around(&x->shape, p->axis);

@@ -28,7 +28,7 @@ static scalar apply(const void *params, tn_dtype dtype, scalar a, scalar b) {
     return scalar_combine(BINARY_ADD, dtype, rest, b);
 }
 
-static tn_status mod_reference(const kernel_call *call) {
+__attribute__((flatten)) static tn_status mod_reference(const kernel_call *call) {
     return map_pairs(call, apply);
 }
 

@@ -1,6 +1,8 @@
 /* Sums, means, extremes and products along axes. */
 #include "ops/reduce.h"
 
+#include <limits.h>
+
 #include "ops/math/scalar.h"
 #include "ops/movement.h"
 #include "ops/tensor/walk.h"
@@ -15,6 +17,22 @@ static const binary_kind combiners[] = {[REDUCE_SUM] = BINARY_ADD,
                                         [REDUCE_MAX] = BINARY_MAX,
                                         [REDUCE_MIN] = BINARY_MIN,
                                         [REDUCE_PRODUCT] = BINARY_MUL};
+
+/* What a reduction starts from: the number that leaves every term as it is. */
+static scalar identity_of(reduce_kind kind, tn_dtype dtype) {
+    bool highest = kind == REDUCE_MIN;
+    if (kind != REDUCE_MIN && kind != REDUCE_MAX)
+        return scalar_of(dtype, kind == REDUCE_PRODUCT);
+    if (dtype_is_float(dtype))
+        return (scalar){.real = highest ? INFINITY : -INFINITY};
+    if (dtype == TN_BOOL)
+        return (scalar){.integer = highest};
+    bool is_signed =
+        dtype == TN_INT8 || dtype == TN_INT16 || dtype == TN_INT32 || dtype == TN_INT64;
+    size_t unused_bits = (sizeof(uint64_t) - tn_dtype_size(dtype)) * CHAR_BIT + is_signed;
+    int64_t most = (int64_t)(UINT64_MAX >> unused_bits);
+    return (scalar){.integer = highest ? most : is_signed ? -most - 1 : 0};
+}
 
 static tn_shape collapsed(tn_shape shape, unsigned axes) {
     for (int axis = 0; axis < shape.rank; axis++)
@@ -36,7 +54,7 @@ static void reduce_block(const kernel_call *call, walk terms, int64_t first, int
     tn_dtype dtype = call->in->dtype;
     scalar totals[BLOCK], term_count = scalar_of(dtype, (int64_t)tn_shape_count(&terms.outer));
     for (int64_t j = 0; j < count; j++)
-        totals[j] = scalar_identity(combiner, dtype);
+        totals[j] = identity_of(kind, dtype);
     while (walk_next(&terms))
         for (int64_t i = 0; i < terms.length; i++)
             for (int64_t j = 0; j < count; j++)

@@ -39,13 +39,17 @@ static inline int64_t walk_at(const walk *w, int operand, int64_t i) {
 /* Does the whole walk, copying operand 1 in `from` to operand 0 in `to`. */
 void walk_copy(walk *w, const tn_tensor *to, const tn_tensor *from);
 
-/* Copies `count` elements of `size` bytes. Single elements go without a call to memcpy(). */
+/* Copies `count` elements of `size` bytes. Single elements mostly need no call to memcpy(). */
 static inline void copy_elements(void *to, int64_t to_index, const void *from, int64_t from_index,
                                  int64_t count, size_t size) {
     char *target = (char *)to + (size_t)to_index * size;
     const char *source = (const char *)from + (size_t)from_index * size;
     if (count == 1 && size == sizeof(float))
         __builtin_memcpy(target, source, sizeof(float));
+    else if (count == 1 && size == 1)
+        *target = *source;
+    else if (count == 1 && size == sizeof(int64_t))
+        __builtin_memcpy(target, source, sizeof(int64_t));
     else
         __builtin_memcpy(target, source, (size_t)count * size);
 }

@@ -133,6 +133,25 @@ def test_random_equations_match_numpy(dtype):
         np.testing.assert_array_equal(outputs["y0"], expected, equation, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)])
+def test_arithmetic_on_each_integer_type_matches_numpy(dtype):
+    """The types that packed files are unpacked in have loops of their own."""
+    limits = np.iinfo(dtype)
+    a = np.random.default_rng(0).integers(limits.min, limits.max, (40, 1), dtype, endpoint=True)
+    b = np.array([1, 2, 7, 64, limits.max, limits.min + 3], dtype)
+    for case, expected in [
+        (Case("Add", a, b), a + b),
+        (Case("Mul", a, b), a * b),
+        (Case("Div", a, b), (a - np.fmod(a, b)) // b),
+        (Case("Mod", a, b), a % b),
+        (Case("Less", a, b), a < b),
+        (Case("CumSum", a, np.int64(0)), a.cumsum(0, dtype)),
+        (Case("Gather", b, ints(5, 0, 3)), b[[5, 0, 3]]),
+        (Case("Cast", a, to=TensorProto.INT16), a.astype(np.int16)),
+    ]:
+        np.testing.assert_array_equal(run(*case.model())["y0"], expected, case.op, strict=True)
+
+
 def unsigned(*numbers):
     return np.array(numbers, np.uint64)
 
