@@ -25,6 +25,14 @@ static inline int64_t shape_last(const tn_shape *shape) {
     return shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
 }
 
+/* Of a vector that lies along one axis of `rank`, to broadcast over the others. */
+static inline tn_shape shape_along(int rank, int axis, size_t length) {
+    tn_shape shape = {.rank = rank};
+    for (int i = 0; i < rank; i++)
+        shape.dims[i] = i == axis ? (int64_t)length : 1;
+    return shape;
+}
+
 /* For messages: printf("%s", shape_text(&s).text) gives "[1, 3, ?]". */
 typedef struct shape_string {
     char text[TN_MAX_RANK * 22 + 3];

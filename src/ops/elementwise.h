@@ -83,6 +83,7 @@ value *build_broadcast(builder *b, const primitive *what, const void *params, va
 void lower_unary(builder *b, lowering *op);
 
 value *build_unary(builder *b, unary_kind kind, value *x);
+value *build_clamp(builder *b, value *x, float low, float high);
 /* These two take integers too. */
 value *build_negation(builder *b, value *x);
 value *build_magnitude(builder *b, value *x);

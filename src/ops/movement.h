@@ -3,6 +3,7 @@
 #define OPS_MOVEMENT_H
 
 #include "ir/builder.h"
+#include "ops/tensor/walk.h"
 
 typedef struct shape_params {
     tn_shape shape; /* Of the output. */
@@ -19,6 +20,8 @@ typedef struct transpose_params {
 
 /* (x) -> y */
 extern const primitive prim_transpose;
+/* Its copy, as walk_copy() takes it. */
+walk transpose_walk(const transpose_params *p, const tn_shape *x, const tn_shape *y);
 
 typedef struct axis_params {
     int axis;
@@ -36,11 +39,14 @@ typedef struct slice_params {
 extern const primitive prim_slice;
 /* (x) -> y, all zeros but for y[start + i * step] = x[i]. Slice's gradient, and padding. */
 extern const primitive prim_unslice;
+/* The copy of either, as walk_copy() takes it. */
+walk slice_walk(const slice_params *p, const tn_shape *x, const tn_shape *y, bool unslices);
 /* A slice that takes everything, to be narrowed from there. */
 slice_params slice_of_all(const tn_shape *shape);
 
 /* Each gives `x` itself where it would change nothing. */
 value *build_reshape(builder *b, value *x, const tn_shape *shape);
+value *build_flatten(builder *b, value *x);
 /* Always a prim_transpose, even where only axes of size 1 move: the layout pass reads them. */
 value *build_transpose(builder *b, value *x, const int *order);
 /* `x` may have fewer axes than `shape`. */

@@ -51,7 +51,7 @@ static const node **find_blockers(builder *b, value *const *gradients, size_t si
 
 /* Never folded, even from a constant, since the point is the writing. */
 static value *build_copy(builder *b, value *source) {
-    value *flat = build_reshape(b, source, &SHAPE((int64_t)value_count(source)));
+    value *flat = build_flatten(b, source);
     const void *constant = flat->data;
     flat->data = NULL;
     value *copy = EMIT(b, &prim_concat, &(axis_params){0}, flat);

@@ -81,8 +81,7 @@ static bool is_per_channel(const value *operand, const value *x) {
 }
 
 static value *channel_vector(builder *b, value *operand, const value *x) {
-    value *flat = build_reshape(b, operand, &SHAPE((int64_t)value_count(operand)));
-    return build_expand(b, flat, &SHAPE(shape_last(&x->shape)));
+    return build_expand(b, build_flatten(b, operand), &SHAPE(shape_last(&x->shape)));
 }
 
 static bool read_linear_map(builder *b, const instruction *self, linear_map *map) {

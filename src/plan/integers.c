@@ -366,7 +366,7 @@ static void follow_grid(const converter *v, instruction *self) {
     }
     v->notes[self->outputs[0]->id] = (note){.on_grid = true, .encoding = e};
     if (pools && first->bytes)
-        replace_with_bytes(v, self, EMIT(v->b, &prim_integer_max_pool, self->params, first->bytes));
+        replace_with_bytes(v, self, EMIT(v->b, &prim_max_pool, self->params, first->bytes));
     else if (kind == &prim_concat)
         join_bytes(v, self);
 }
@@ -386,8 +386,7 @@ static void convert_to_float_result(const converter *v, instruction *self) {
     if (last && residual)
         last = build_binary(b, BINARY_ADD, last->outputs[0], residual)->producer;
     if (last && clamp_is_set(after))
-        last = EMIT_ALL(b, &prim_unary, (&(unary_params){UNARY_CLAMP, after.low, after.high}),
-                        last->outputs[0]);
+        last = build_clamp(b, last->outputs[0], after.low, after.high)->producer;
     if (last)
         program_replace(b->program, self, last);
 }

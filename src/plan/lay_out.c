@@ -56,9 +56,8 @@ static axis_order compose(const axis_order *outer, const axis_order *inner) {
 }
 
 static tn_shape permuted(const tn_shape *shape, const axis_order *order) {
-    tn_shape result = {.rank = shape->rank};
-    for (int i = 0; i < shape->rank; i++)
-        result.dims[i] = shape->dims[order->axes[i]];
+    tn_shape result = *shape;
+    permute_sizes(result.dims, order->axes, result.rank);
     return result;
 }
 

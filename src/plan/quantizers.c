@@ -7,10 +7,6 @@
 #include "ops/movement.h"
 #include "query/grids.h"
 
-static value *clamped(builder *b, value *x, float low, float high) {
-    return EMIT(b, &prim_unary, (&(unary_params){UNARY_CLAMP, low, high}), x);
-}
-
 static void check_fit(builder *b, const edge *e, const value *x) {
     const tn_quantizer *q = &e->quantizer->settings;
     const tn_shape *shape = e->parameter ? &e->shape : &x->shape;
@@ -51,18 +47,14 @@ value *lower_quantizer(builder *b, lowered_quantizer *out, const edge *e, value 
     /* As learned_scale() and learned_zero_point(). */
     if (width) {
         scale = build_with_number(b, BINARY_MUL, build_magnitude(b, width), ldexp(1, -q->bits));
-        scale = build_reshape(b, clamped(b, scale, FLT_MIN, FLT_MAX), &each);
+        scale = build_reshape(b, build_clamp(b, scale, FLT_MIN, FLT_MAX), &each);
     }
     if (zero) {
         zero_point = build_with_number(b, BINARY_MUL, zero, ldexp(1, q->bits));
-        zero_point = build_reshape(b, clamped(b, zero_point, p.lowest, p.highest), &each);
+        zero_point = build_reshape(b, build_clamp(b, zero_point, p.lowest, p.highest), &each);
     }
     *out = (lowered_quantizer){x, scale};
     return build_quantize(b, p, x, scale, zero_point);
-}
-
-static value *flat(builder *b, value *x) {
-    return build_reshape(b, x, &SHAPE((int64_t)value_count(x)));
 }
 
 void round_integer_bias(builder *b, lowering *op, const lowered_quantizer *quantizers) {
@@ -71,8 +63,9 @@ void round_integer_bias(builder *b, lowering *op, const lowered_quantizer *quant
     if (input < 0)
         return;
     value *bias = op->in[input];
-    value *step = build_binary(b, BINARY_MUL, flat(b, quantizers[layer.weight->index].scale),
-                               flat(b, quantizers[layer.input->index].scale));
-    step = clamped(b, step, FINEST_BIAS_SCALE, FLT_MAX);
-    op->in[input] = build_reshape(b, build_round_to(b, flat(b, bias), step), &bias->shape);
+    value *step =
+        build_binary(b, BINARY_MUL, build_flatten(b, quantizers[layer.weight->index].scale),
+                     build_flatten(b, quantizers[layer.input->index].scale));
+    step = build_clamp(b, step, FINEST_BIAS_SCALE, FLT_MAX);
+    op->in[input] = build_reshape(b, build_round_to(b, build_flatten(b, bias), step), &bias->shape);
 }

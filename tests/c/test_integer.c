@@ -219,7 +219,7 @@ static void check_max_pool(builder *b, void *payload) {
     for (size_t i = 0; i < value_count(x); i++)
         bytes[i] = (uint8_t)roll(d, 0, UINT8_MAX);
     how.inputs[0] = bytes;
-    check_on_each_isa(EMIT_ALL(b, &prim_integer_max_pool, &(pool_params){shape.window}, x), &how);
+    check_on_each_isa(EMIT_ALL(b, &prim_max_pool, &(pool_params){shape.window}, x), &how);
 }
 
 TEST(max_pooling_equals_the_reference) {

@@ -1,5 +1,6 @@
 #include "cpu/integer/direct.h"
 #include "cpu/integer/word_conv.h"
+#include "ops/layers/pool.h"
 
 enum {
     MOST_LISTED_TAPS = 1 << 12
@@ -33,7 +34,7 @@ tn_status integer_prepare(kernel *out, const instruction *what, cpu_isa isa, int
     integer_family *family = NULL;
     if (kind == &prim_encode || kind == &prim_decode)
         family = ISA_SELECT(isa, integer_codec);
-    else if (kind == &prim_integer_max_pool)
+    else if (kind == &prim_max_pool && what->inputs[0]->dtype == TN_UINT8)
         family = ISA_SELECT(isa, integer_max_pool);
     else if (kind != &prim_integer_conv)
         return TN_OK;

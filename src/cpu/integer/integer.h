@@ -1,4 +1,5 @@
-/* The kernels for ops/layers/integer.h: see docs/integer-inference.md. */
+/* The kernels for ops/layers/integer.h, and for max pooling on bytes: see
+ * docs/integer-inference.md. */
 #ifndef CPU_INTEGER_INTEGER_H
 #define CPU_INTEGER_INTEGER_H
 

@@ -207,38 +207,16 @@ static tn_status install(kernel *out, const char *name, int copies) {
 }
 
 tn_status ISA_SYMBOL(simd_transpose)(kernel *out, const instruction *what, int threads) {
-    const transpose_params *p = what->params;
-    const tn_shape *shape = &what->outputs[0]->shape;
-    int64_t strides[TN_MAX_RANK], permuted[TN_MAX_RANK];
-    shape_strides(&what->inputs[0]->shape, strides);
-    for (int axis = 0; axis < shape->rank; axis++)
-        permuted[axis] = strides[p->order[axis]];
-    walk w = walk_over(shape);
-    walk_add_broadcast(&w, shape);
-    walk_add(&w, 0, permuted);
+    walk w = transpose_walk(what->params, &what->inputs[0]->shape, &what->outputs[0]->shape);
     TRY(install(out, ISA_LABEL("transpose"), 1));
     add_copy(out, 0, &w, threads);
     return TN_OK;
 }
 
 tn_status ISA_SYMBOL(simd_slice)(kernel *out, const instruction *what, int threads) {
-    const slice_params *p = what->params;
     const value *x = what->inputs[0], *y = what->outputs[0];
     bool gathers = what->primitive == &prim_slice;
-    const tn_shape *part = gathers ? &y->shape : &x->shape;
-    int64_t strides[TN_MAX_RANK], start = 0;
-    shape_strides(gathers ? &x->shape : &y->shape, strides);
-    for (int axis = 0; axis < part->rank; axis++) {
-        start += p->start[axis] * strides[axis];
-        if (part->dims[axis] > 1) /* A step that is never taken may be of any size. */
-            strides[axis] *= p->step[axis];
-    }
-    walk w = walk_over(part);
-    for (int operand = TO; operand <= FROM; operand++)
-        if (operand == (gathers ? FROM : TO))
-            walk_add(&w, start, strides);
-        else
-            walk_add_broadcast(&w, part);
+    walk w = slice_walk(what->params, &x->shape, &y->shape, !gathers);
     TRY(install(out, gathers ? ISA_LABEL("slice") : ISA_LABEL("unslice"), 1));
     add_copy(out, 0, &w, threads);
     int64_t count = (int64_t)value_count(y);

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "cpu/simd/families.h"
 #include "cpu/vec.h"
+#include "ops/layers/survivors.h"
 
 enum {
     /* Sums are carried in registers for at most this long, which bounds their error. */
@@ -31,19 +32,6 @@ typedef struct stretch {
     size_t channel;
     const uint32_t *listed;
 } stretch;
-
-/* The first survivor in [begin, end) that lies at `limit` or beyond. */
-static int64_t survivors_until(const uint32_t *positions, int64_t begin, int64_t end,
-                               size_t limit) {
-    while (begin < end) {
-        int64_t middle = begin + (end - begin) / 2;
-        if (positions[middle] < limit)
-            begin = middle + 1;
-        else
-            end = middle;
-    }
-    return begin;
-}
 
 static stretch stretch_from(const quantize_state *s, int64_t begin, int64_t end) {
     const channel_indexer *map = &s->map;

@@ -44,8 +44,7 @@ const primitive prim_moving_average = {
 };
 
 static value *with_running_statistics(builder *b, value *x, value *const *in, float epsilon) {
-    value *variance =
-        build_binary(b, BINARY_ADD, in[RUNNING_VARIANCE], build_scalar(b, TN_FLOAT32, epsilon));
+    value *variance = build_with_number(b, BINARY_ADD, in[RUNNING_VARIANCE], epsilon);
     value *scale = build_binary(b, BINARY_DIV, in[SCALE], build_unary(b, UNARY_SQRT, variance));
     value *shift =
         build_binary(b, BINARY_SUB, in[BIAS], build_binary(b, BINARY_MUL, in[RUNNING_MEAN], scale));
@@ -63,8 +62,8 @@ static void track_statistics(builder *b, const instruction *norm, value *const *
 }
 
 static value *blend(builder *b, value *running, value *current, float momentum) {
-    value *kept = build_binary(b, BINARY_MUL, running, build_scalar(b, TN_FLOAT32, momentum));
-    value *taken = build_binary(b, BINARY_MUL, current, build_scalar(b, TN_FLOAT32, 1 - momentum));
+    value *kept = build_with_number(b, BINARY_MUL, running, momentum);
+    value *taken = build_with_number(b, BINARY_MUL, current, 1 - momentum);
     return build_binary(b, BINARY_ADD, kept, taken);
 }
 

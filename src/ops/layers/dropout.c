@@ -4,10 +4,6 @@
 #include "ops/movement.h"
 #include "ops/operator.h"
 
-static void infer_dropout(builder *b, instruction *self) {
-    build_output(b, self, TN_FLOAT32, &self->inputs[0]->shape);
-}
-
 static tn_status dropout_reference(const kernel_call *call) {
     const dropout_params *p = call->params;
     const float *x = call->in[0].data;
@@ -25,7 +21,7 @@ static void dropout_gradient(builder *b, const gradient_call *call) {
 const primitive prim_dropout = {
     .name = "dropout",
     .params_size = sizeof(dropout_params),
-    .infer = infer_dropout,
+    .infer = infer_float_map,
     .reference = dropout_reference,
     .gradient = dropout_gradient,
     .flags = PRIMITIVE_ELEMENTWISE | PRIMITIVE_RANDOM,

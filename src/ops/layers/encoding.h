@@ -32,14 +32,6 @@ static inline float decode(encoding e, int32_t code) {
     return (float)(code - e.zero_point) * e.scale;
 }
 
-/* Of encodings that broadcast over a tensor of `rank` axes. */
-static inline tn_shape shape_along(int rank, int axis, size_t channels) {
-    tn_shape shape = {.rank = rank};
-    for (int i = 0; i < rank; i++)
-        shape.dims[i] = i == axis ? (int64_t)channels : 1;
-    return shape;
-}
-
 /* Which encoding each element of a flat array has. */
 typedef struct channel_indexer {
     size_t channels, run;      /* In the whole tensor, `run` elements in a row share a channel. */

@@ -1,7 +1,6 @@
 #include "ops/layers/integer.h"
 
 #include "base/memory.h"
-#include "ops/layers/pool.h"
 
 static void infer_encode(builder *b, instruction *self) {
     build_output(b, self, TN_UINT8, &self->inputs[0]->shape);
@@ -31,34 +30,6 @@ static tn_status decode_reference(const kernel_call *call) {
     return TN_OK;
 }
 
-static void infer_max_pool(builder *b, instruction *self) {
-    const window *w = &((const pool_params *)self->params)->window;
-    tn_shape shape = window_shape(w, w->out, shape_last(&self->inputs[0]->shape));
-    build_output(b, self, TN_UINT8, &shape);
-}
-
-/* As window_source(), with pixels counted across the batch. */
-static int64_t source_pixel(const window *w, int64_t pixel, int64_t tap) {
-    int64_t source = window_source(w, pixel % volume(w->out), tap);
-    return source < 0 ? -1 : pixel / volume(w->out) * volume(w->in) + source;
-}
-
-static tn_status max_pool_reference(const kernel_call *call) {
-    const window *w = &((const pool_params *)call->params)->window;
-    const uint8_t *x = call->in[0].data;
-    uint8_t *y = call->out[0].data;
-    int64_t channels = shape_last(&call->in[0].shape);
-    for (int64_t i = 0, count = (int64_t)tn_shape_count(&call->out[0].shape); i < count; i++) {
-        y[i] = 0;
-        for (int64_t tap = 0; tap < volume(w->kernel); tap++) {
-            int64_t source = source_pixel(w, i / channels, tap);
-            if (source >= 0)
-                y[i] = MAX(y[i], x[source * channels + i % channels]);
-        }
-    }
-    return TN_OK;
-}
-
 static void infer_conv(builder *b, instruction *self) {
     const integer_conv_params *p = self->params;
     tn_shape shape = conv_output_shape(&p->conv, self->inputs[CONV_X]);
@@ -76,7 +47,7 @@ static void convolve(int32_t *sums, const kernel_call *call) {
         weight_place at = conv_stored_place(conv, k);
         int32_t weight = integer_weight(w[k], step[at.out]);
         for (int64_t pixel = 0; weight && pixel < win->batch * volume(win->out); pixel++) {
-            int64_t source = source_pixel(win, pixel, conv_tap_index(conv, &at));
+            int64_t source = window_source(win, pixel, conv_tap_index(conv, &at));
             if (source >= 0)
                 sums[pixel * conv->out_channels + at.out] +=
                     weight * (x[source * conv->in_channels + at.in] - p->x_zero);
@@ -137,13 +108,6 @@ const primitive prim_decode = {
     .params_size = sizeof(byte_encoding),
     .infer = infer_decode,
     .reference = decode_reference,
-};
-
-const primitive prim_integer_max_pool = {
-    .name = "integer_max_pool",
-    .params_size = sizeof(pool_params),
-    .infer = infer_max_pool,
-    .reference = max_pool_reference,
 };
 
 const primitive prim_integer_conv = {

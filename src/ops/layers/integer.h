@@ -16,9 +16,6 @@ extern const primitive prim_encode;
 /* (uint8 x) -> float y, likewise. */
 extern const primitive prim_decode;
 
-/* (uint8 x) -> uint8 y, with pool_params. */
-extern const primitive prim_integer_max_pool;
-
 /* What becomes of a layer's value v, a float. Each product and sum is rounded on its own, and
  * rounding to a whole number takes halves to even. */
 typedef struct requantization {

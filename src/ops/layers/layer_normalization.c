@@ -57,9 +57,9 @@ static void lower_layer_normalization(builder *b, lowering *op) {
     if (op->needed[1])
         op->out[1] = build_reshape(b, norm->outputs[1], &statistics);
     if (op->needed[2]) {
-        value *epsilon = build_scalar(b, TN_FLOAT32, ((const norm_params *)norm->params)->epsilon);
+        float epsilon = ((const norm_params *)norm->params)->epsilon;
         value *deviation =
-            build_unary(b, UNARY_SQRT, build_binary(b, BINARY_ADD, norm->outputs[2], epsilon));
+            build_unary(b, UNARY_SQRT, build_with_number(b, BINARY_ADD, norm->outputs[2], epsilon));
         op->out[2] = build_reshape(b, build_unary(b, UNARY_RECIPROCAL, deviation), &statistics);
     }
 }
@@ -80,9 +80,7 @@ static void normalize_groups(builder *b, lowering *op, int64_t groups) {
     REQUIRE(b, shape->rank >= 2 && groups >= 1 && shape->dims[1] % groups == 0,
             "cannot split the channels of %s into %" PRId64 " groups", shape_text(shape).text,
             groups);
-    tn_shape channels = {.rank = shape->rank};
-    for (int axis = 0; axis < shape->rank; axis++)
-        channels.dims[axis] = axis == 1 ? shape->dims[1] : 1;
+    tn_shape channels = shape_along(shape->rank, 1, (size_t)shape->dims[1]);
     for (int i = 1; i <= 2; i++)
         REQUIRE(b, value_count(op->in[i]) == tn_shape_count(&channels),
                 "normalizes %" PRId64 " channels but its input %d has the shape %s", shape->dims[1],

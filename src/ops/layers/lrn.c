@@ -22,11 +22,6 @@ static value *mean_over_neighbours(builder *b, value *x, int64_t size) {
     return build_reshape(b, EMIT(b, &prim_average_pool, &p, rows), &x->shape);
 }
 
-static value *with_setting(builder *b, binary_kind kind, value *x, const node *n, const char *name,
-                           float fallback) {
-    return build_binary(b, kind, x, build_scalar(b, TN_FLOAT32, node_float(n, name, fallback)));
-}
-
 static void lower_lrn(builder *b, lowering *op) {
     int64_t size = node_int(op->node, "size", 0);
     lower_require_float(b, op->in[0]);
@@ -35,9 +30,9 @@ static void lower_lrn(builder *b, lowering *op) {
             shape_text(&op->in[0]->shape).text);
     value *x = build_channels_last(b, op->in[0]);
     value *divisor = mean_over_neighbours(b, build_binary(b, BINARY_MUL, x, x), size);
-    divisor = with_setting(b, BINARY_MUL, divisor, op->node, "alpha", 1e-4f);
-    divisor = with_setting(b, BINARY_ADD, divisor, op->node, "bias", 1);
-    divisor = with_setting(b, BINARY_POW, divisor, op->node, "beta", 0.75f);
+    divisor = build_with_number(b, BINARY_MUL, divisor, node_float(op->node, "alpha", 1e-4f));
+    divisor = build_with_number(b, BINARY_ADD, divisor, node_float(op->node, "bias", 1));
+    divisor = build_with_number(b, BINARY_POW, divisor, node_float(op->node, "beta", 0.75f));
     op->out[0] = build_channels_first(b, build_binary(b, BINARY_DIV, x, divisor));
 }
 

@@ -108,7 +108,7 @@ static bool has_weight_first(const lowering *op) {
 }
 
 static value *scaled(builder *b, value *x, float factor) {
-    return factor == 1 ? x : build_binary(b, BINARY_MUL, x, build_scalar(b, TN_FLOAT32, factor));
+    return factor == 1 ? x : build_with_number(b, BINARY_MUL, x, factor);
 }
 
 static void lower_gemm(builder *b, lowering *op) {

@@ -1,49 +1,41 @@
-/* The normalization primitives. They are one formula and differ in where its statistics come from.
- */
+/* The normalizations are one formula, and differ in where its statistics come from. */
 #include "ops/layers/norm.h"
 
 #include "ops/operator.h"
 
-typedef enum statistics_of {
-    STATISTICS_NONE,
-    STATISTICS_OF_CHANNELS,
-    STATISTICS_OF_ROWS
-} statistics_of;
-
 /* The operands of either direction, as a matrix of rows by channels. */
 typedef struct norm_view {
     const norm_params *p;
-    statistics_of kind;
+    bool by_rows; /* Whether the statistics are those of rows, and not of channels. */
     size_t rows, channels;
     size_t groups, members; /* Sets of elements that share a mean, and the size of each. */
-    const float *x, *scale, *shift, *mean, *variance;
-    const float *dy, *y; /* For gradients. */
+    const float *x, *scale, *shift, *mean, *variance; /* The last two may be NULL. */
+    const float *dy, *y;                              /* For gradients. */
 } norm_view;
 
-static norm_view view_of(const kernel_call *call, statistics_of kind) {
+static norm_view view_of(const kernel_call *call, bool by_rows) {
     const tn_shape *shape = &call->in[0].shape;
     norm_view v = {.p = call->params,
-                   .kind = kind,
+                   .by_rows = by_rows,
                    .rows = (size_t)shape_product(shape, 0, shape->rank - 1),
                    .channels = (size_t)shape_last(shape)};
-    v.groups = kind == STATISTICS_OF_ROWS ? v.rows : v.channels;
-    v.members = kind == STATISTICS_OF_ROWS ? v.channels : v.rows;
+    v.groups = by_rows ? v.rows : v.channels;
+    v.members = by_rows ? v.channels : v.rows;
     return v;
 }
 
 static size_t element_of(const norm_view *v, size_t group, size_t member) {
-    return v->kind == STATISTICS_OF_ROWS ? group * v->channels + member
-                                         : member * v->channels + group;
+    return v->by_rows ? group * v->channels + member : member * v->channels + group;
 }
 
 static double inverse_deviation(const norm_view *v, size_t group) {
-    return v->kind == STATISTICS_NONE ? 1 : 1 / sqrt((double)v->variance[group] + v->p->epsilon);
+    return v->mean ? 1 / sqrt((double)v->variance[group] + v->p->epsilon) : 1;
 }
 
 static double normalized(const norm_view *v, size_t i) {
-    if (v->kind == STATISTICS_NONE)
+    if (!v->mean)
         return v->x[i];
-    size_t group = v->kind == STATISTICS_OF_ROWS ? i / v->channels : i % v->channels;
+    size_t group = v->by_rows ? i / v->channels : i % v->channels;
     return ((double)v->x[i] - v->mean[group]) * inverse_deviation(v, group);
 }
 
@@ -64,28 +56,26 @@ static void measure(const norm_view *v, float *mean, float *variance) {
 }
 
 void measure_channels(const tn_tensor *x, float *mean, float *variance) {
-    norm_view v = view_of(&(kernel_call){.in = x}, STATISTICS_OF_CHANNELS);
+    norm_view v = view_of(&(kernel_call){.in = x}, false);
     v.x = x->data;
     measure(&v, mean, variance);
 }
 
-static tn_status forward(const kernel_call *call, statistics_of kind) {
-    norm_view v = view_of(call, kind);
+static tn_status forward(const kernel_call *call, bool by_rows) {
+    norm_view v = view_of(call, by_rows);
     v.x = call->in[NORM_X].data;
     v.scale = call->in[NORM_SCALE].data;
     v.shift = call->in[NORM_SHIFT].data;
     v.mean = call->in[NORM_MEAN].data;
     v.variance = call->in[NORM_VARIANCE].data;
-    if (v.mean) {
-        v.kind = STATISTICS_OF_CHANNELS;
-    } else if (kind != STATISTICS_NONE) {
+    if (call->output_count > 1) {
         measure(&v, call->out[1].data, call->out[2].data);
         v.mean = call->out[1].data;
         v.variance = call->out[2].data;
     }
     const float *residual = call->in[NORM_RESIDUAL].data;
     float *y = call->out[0].data;
-    clamp bounds = kind == STATISTICS_OF_ROWS ? NO_CLAMP : v.p->clamp;
+    clamp bounds = by_rows ? NO_CLAMP : v.p->clamp;
     for (size_t i = 0; i < v.rows * v.channels; i++)
         y[i] = clamp_apply(bounds, scaled_and_shifted(&v, i) + (residual ? residual[i] : 0));
     return TN_OK;
@@ -94,7 +84,7 @@ static tn_status forward(const kernel_call *call, statistics_of kind) {
 /* What comes back through the clamp. It is worked out anew each time, since any tensor that could
  * hold it may be an input's memory. */
 static float passed(const norm_view *v, size_t i) {
-    if (v->kind == STATISTICS_OF_ROWS || !clamp_is_set(v->p->clamp))
+    if (v->by_rows || !clamp_is_set(v->p->clamp))
         return v->dy[i];
     return clamp_passes(v->p->clamp, v->y ? v->y[i] : scaled_and_shifted(v, i)) ? v->dy[i] : 0;
 }
@@ -114,7 +104,7 @@ static void sum_parameter_gradients(const norm_view *v, float *dscale, float *ds
 /* With h = passed * scale and n the normalized x: dx = (h - mean(h) - n * mean(h * n)) / deviation.
  */
 static void find_input_gradients(const norm_view *v, size_t group, float *dx, float *dresidual) {
-    bool centred = v->kind != STATISTICS_NONE;
+    bool centred = v->mean != NULL;
     double sum = 0, weighted_sum = 0;
     for (size_t m = 0; centred && m < v->members; m++) {
         size_t i = element_of(v, group, m);
@@ -134,8 +124,8 @@ static void find_input_gradients(const norm_view *v, size_t group, float *dx, fl
     }
 }
 
-static tn_status backward(const kernel_call *call, statistics_of kind) {
-    norm_view v = view_of(call, kind);
+static tn_status backward(const kernel_call *call, bool by_rows) {
+    norm_view v = view_of(call, by_rows);
     v.x = call->in[NORM_GRAD_X].data;
     v.scale = call->in[NORM_GRAD_SCALE].data;
     v.shift = call->in[NORM_GRAD_SHIFT].data;
@@ -151,28 +141,20 @@ static tn_status backward(const kernel_call *call, statistics_of kind) {
     return TN_OK;
 }
 
-static tn_status affine_reference(const kernel_call *call) {
-    return forward(call, STATISTICS_NONE);
+static tn_status channels_reference(const kernel_call *call) {
+    return forward(call, false);
 }
 
-static tn_status batch_norm_reference(const kernel_call *call) {
-    return forward(call, STATISTICS_OF_CHANNELS);
+static tn_status rows_reference(const kernel_call *call) {
+    return forward(call, true);
 }
 
-static tn_status layer_norm_reference(const kernel_call *call) {
-    return forward(call, STATISTICS_OF_ROWS);
+static tn_status channels_grad_reference(const kernel_call *call) {
+    return backward(call, false);
 }
 
-static tn_status affine_grad_reference(const kernel_call *call) {
-    return backward(call, STATISTICS_NONE);
-}
-
-static tn_status batch_norm_grad_reference(const kernel_call *call) {
-    return backward(call, STATISTICS_OF_CHANNELS);
-}
-
-static tn_status layer_norm_grad_reference(const kernel_call *call) {
-    return backward(call, STATISTICS_OF_ROWS);
+static tn_status rows_grad_reference(const kernel_call *call) {
+    return backward(call, true);
 }
 
 static void infer_norm(builder *b, instruction *self) {
@@ -226,7 +208,7 @@ const primitive prim_affine = {
     .name = "affine",
     .params_size = sizeof(norm_params),
     .infer = infer_norm,
-    .reference = affine_reference,
+    .reference = channels_reference,
     .gradient = norm_gradient,
     .overwrites = 1 << NORM_X | 1 << NORM_RESIDUAL,
 };
@@ -235,7 +217,7 @@ const primitive prim_batch_norm = {
     .name = "batch_norm",
     .params_size = sizeof(norm_params),
     .infer = infer_norm,
-    .reference = batch_norm_reference,
+    .reference = channels_reference,
     .gradient = norm_gradient,
     .overwrites = 1 << NORM_RESIDUAL,
 };
@@ -244,7 +226,7 @@ const primitive prim_layer_norm = {
     .name = "layer_norm",
     .params_size = sizeof(norm_params),
     .infer = infer_norm,
-    .reference = layer_norm_reference,
+    .reference = rows_reference,
     .gradient = norm_gradient,
 };
 
@@ -252,7 +234,7 @@ const primitive prim_affine_grad = {
     .name = "affine_grad",
     .params_size = sizeof(norm_params),
     .infer = infer_norm_grad,
-    .reference = affine_grad_reference,
+    .reference = channels_grad_reference,
     .overwrites = 1 << NORM_GRAD_DY | 1 << NORM_GRAD_X,
     .last_overwrites = 1 << NORM_GRAD_DY,
 };
@@ -261,7 +243,7 @@ const primitive prim_batch_norm_grad = {
     .name = "batch_norm_grad",
     .params_size = sizeof(norm_params),
     .infer = infer_norm_grad,
-    .reference = batch_norm_grad_reference,
+    .reference = channels_grad_reference,
     .overwrites = 1 << NORM_GRAD_DY | 1 << NORM_GRAD_X,
     .last_overwrites = 1 << NORM_GRAD_DY,
 };
@@ -270,6 +252,6 @@ const primitive prim_layer_norm_grad = {
     .name = "layer_norm_grad",
     .params_size = sizeof(norm_params),
     .infer = infer_norm_grad,
-    .reference = layer_norm_grad_reference,
+    .reference = rows_grad_reference,
     .overwrites = 1 << NORM_GRAD_DY,
 };

@@ -10,7 +10,7 @@
 static void infer_pool(builder *b, instruction *self) {
     const pool_params *p = self->params;
     tn_shape shape = window_shape(&p->window, p->window.out, shape_last(&self->inputs[0]->shape));
-    build_output(b, self, TN_FLOAT32, &shape);
+    build_output(b, self, self->inputs[0]->dtype, &shape);
     if (p->with_choice)
         build_output(b, self, volume(p->window.kernel) <= 256 ? TN_UINT8 : TN_INT32, &shape);
 }
@@ -39,26 +39,25 @@ int64_t average_pool_divisor(const pool_params *p, int64_t pixel) {
 
 /* The element of the input that `tap` reads for element `index` of the output, or -1. */
 static int64_t source_element(const window *w, int64_t channels, int64_t index, int64_t tap) {
-    int64_t pixel = index / channels, sample = pixel / volume(w->out);
-    int64_t source = window_source(w, pixel % volume(w->out), tap);
-    return source < 0 ? -1 : (sample * volume(w->in) + source) * channels + index % channels;
+    int64_t source = window_source(w, index / channels, tap);
+    return source < 0 ? -1 : source * channels + index % channels;
 }
 
 static tn_status max_pool_reference(const kernel_call *call) {
     const pool_params *p = call->params;
-    const float *x = call->in[0].data;
-    float *y = call->out[0].data;
-    int64_t channels = shape_last(&call->in[0].shape);
-    for (size_t i = 0, count = tn_shape_count(&call->out[0].shape); i < count; i++) {
+    const tn_tensor *x = call->in, *y = call->out;
+    for (size_t i = 0, count = tn_shape_count(&y->shape); i < count; i++) {
         int64_t choice = -1;
-        y[i] = -INFINITY;
-        for (int64_t tap = 0; tap < volume(p->window.kernel) && !isnan(y[i]); tap++) {
-            int64_t source = source_element(&p->window, channels, (int64_t)i, tap);
-            if (source >= 0 && (choice < 0 || !(x[source] <= y[i]))) {
-                y[i] = x[source];
+        double most = -INFINITY;
+        for (int64_t tap = 0; tap < volume(p->window.kernel) && !isnan(most); tap++) {
+            int64_t source = source_element(&p->window, shape_last(&x->shape), (int64_t)i, tap);
+            double next = source < 0 ? 0 : element_get_real(x->dtype, x->data, (size_t)source);
+            if (source >= 0 && (choice < 0 || !(next <= most))) {
+                most = next;
                 choice = tap;
             }
         }
+        element_set_real(y->dtype, y->data, i, most);
         if (p->with_choice)
             element_set_integer(call->out[1].dtype, call->out[1].data, i, MAX(choice, 0));
     }

@@ -11,7 +11,8 @@ typedef struct pool_params {
 } pool_params;
 
 /* (x) -> y, choice. `choice` has y's shape and holds the first tap that has the maximum, as uint8
- * for windows of up to 256 taps and else as int32. A NaN wins. */
+ * for windows of up to 256 taps and else as int32. A NaN wins. x may also be uint8, without a
+ * choice. */
 extern const primitive prim_max_pool;
 /* (dy, choice) -> dx */
 extern const primitive prim_max_pool_grad;

@@ -56,8 +56,7 @@ static void lower_quantize_linear(builder *b, lowering *op) {
     x = build_round_to(b, x, build_raise_rank(b, build_scalar(b, TN_FLOAT32, 1), x->shape.rank));
     if (op->in[2])
         x = build_binary(b, BINARY_ADD, x, lined_up(b, op, op->in[2]));
-    x = EMIT(b, &prim_unary, (&(unary_params){UNARY_CLAMP, (float)type.least, (float)type.most}),
-             x);
+    x = build_clamp(b, x, (float)type.least, (float)type.most);
     op->out[0] = build_cast(b, x, type.bits > 4 ? dtype : type.least ? TN_INT8 : TN_UINT8);
 }
 

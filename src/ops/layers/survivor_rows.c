@@ -10,19 +10,6 @@ static int64_t row_length(const survivors_params *p) {
     return shape_product(&p->shape, 1, p->shape.rank);
 }
 
-/* How many survivors lie before `position`. */
-static size_t count_before(const pattern *kept, int64_t position) {
-    size_t low = 0, high = kept->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (kept->positions[middle] < position)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 static tn_status move_rows(const kernel_call *call, bool backward) {
     const survivors_params *p = call->params;
     const uint32_t *positions = p->pattern.positions;
@@ -32,7 +19,8 @@ static tn_status move_rows(const kernel_call *call, bool backward) {
     for (int64_t i = 0; i < count; i++) {
         TRY(index_at(&row, &call->in[1], i, p->shape.dims[0]));
         int64_t start = row * length;
-        for (size_t k = count_before(&p->pattern, start);
+        for (size_t k =
+                 (size_t)survivors_until(positions, 0, (int64_t)p->pattern.count, (size_t)start);
              k < p->pattern.count && positions[k] < start + length; k++) {
             int64_t at = i * length + (positions[k] - start);
             if (backward)

@@ -20,4 +20,17 @@ extern const primitive prim_survivor_rows;
 /* An infer() whose output has one float for each survivor. */
 void infer_survivors(builder *b, instruction *self);
 
+/* The first survivor in [begin, end) that lies at `limit` or beyond. */
+static inline int64_t survivors_until(const uint32_t *positions, int64_t begin, int64_t end,
+                                      size_t limit) {
+    while (begin < end) {
+        int64_t middle = begin + (end - begin) / 2;
+        if (positions[middle] < limit)
+            begin = middle + 1;
+        else
+            end = middle;
+    }
+    return begin;
+}
+
 #endif

@@ -22,7 +22,7 @@ int64_t window_source(const window *w, int64_t pixel, int64_t tap) {
         pixel /= w->out[axis];
         tap /= w->kernel[axis];
     }
-    return source;
+    return source + pixel * step;
 }
 
 tn_shape window_shape(const window *w, const int64_t sizes[WINDOW_AXES], int64_t channels) {
@@ -128,15 +128,9 @@ void window_fit_output(builder *b, const node *n, window *w) {
 }
 
 value *build_channels_last(builder *b, value *x) {
-    int order[TN_MAX_RANK] = {0}, rank = x->shape.rank;
-    for (int axis = 1; axis < rank; axis++)
-        order[axis] = axis == rank - 1 ? 1 : axis + 1;
-    return build_transpose(b, x, order);
+    return build_move_axis(b, x, 1, x->shape.rank - 1);
 }
 
 value *build_channels_first(builder *b, value *x) {
-    int order[TN_MAX_RANK] = {0}, rank = x->shape.rank;
-    for (int axis = 1; axis < rank; axis++)
-        order[axis] = axis == 1 ? rank - 1 : axis - 1;
-    return build_transpose(b, x, order);
+    return build_move_axis(b, x, x->shape.rank - 1, 1);
 }

@@ -32,8 +32,8 @@ static inline int64_t window_span(const window *w, int axis) {
     return (w->kernel[axis] - 1) * w->dilation[axis] + 1;
 }
 
-/* For one sample: the input pixel that `tap` of output pixel `pixel` reads, or -1 in the padding.
- * All three count in raster order. */
+/* The input pixel that `tap` of output pixel `pixel` reads, or -1 in the padding. All three count
+ * in raster order, and the pixels across the batch. */
 int64_t window_source(const window *w, int64_t pixel, int64_t tap);
 
 /* [batch, sizes..., channels] */

@@ -13,7 +13,7 @@ static value *activate(builder *b, value *x, unary_kind kind, float alpha, float
 static value *signed_part(builder *b, value *x, bool positive) {
     if (!dtype_is_float(x->dtype))
         return build_with_number(b, positive ? BINARY_MAX : BINARY_MIN, x, 0);
-    return activate(b, x, UNARY_CLAMP, positive ? 0 : -INFINITY, positive ? INFINITY : 0);
+    return build_clamp(b, x, positive ? 0 : -INFINITY, positive ? INFINITY : 0);
 }
 
 static void lower_relu(builder *b, lowering *op) {
@@ -26,7 +26,7 @@ static void lower_clip(builder *b, lowering *op) {
     if (y->dtype == TN_FLOAT32 && (!low || low->data) && (!high || high->data)) {
         float top = (float)lower_number(b, high, "upper bound", INFINITY);
         float bottom = (float)lower_number(b, low, "lower bound", -INFINITY);
-        op->out[0] = activate(b, y, UNARY_CLAMP, MIN(top, bottom), top);
+        op->out[0] = build_clamp(b, y, MIN(top, bottom), top);
         return;
     }
     if (low)

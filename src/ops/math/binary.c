@@ -4,10 +4,6 @@
 #include "ops/math/broadcast.h"
 #include "ops/reduce.h"
 
-static void binary_infer(builder *b, instruction *self) {
-    infer_broadcast(b, self, common_dtype(b, self->inputs[0], self->inputs[1]));
-}
-
 static scalar apply(const void *params, tn_dtype dtype, scalar a, scalar b) {
     return scalar_combine(((const binary_params *)params)->kind, dtype, a, b);
 }
@@ -79,7 +75,7 @@ static void binary_gradient(builder *b, const gradient_call *call) {
 
 const primitive prim_binary = {.name = "binary",
                                .params_size = sizeof(binary_params),
-                               .infer = binary_infer,
+                               .infer = infer_arithmetic,
                                .reference = binary_reference,
                                .gradient = binary_gradient,
                                .flags = PRIMITIVE_ELEMENTWISE,

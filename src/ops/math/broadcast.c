@@ -19,6 +19,10 @@ void infer_broadcast(builder *b, instruction *self, tn_dtype dtype) {
     build_output(b, self, dtype, &shape);
 }
 
+void infer_arithmetic(builder *b, instruction *self) {
+    infer_broadcast(b, self, common_dtype(b, self->inputs[0], self->inputs[1]));
+}
+
 value *build_broadcast(builder *b, const primitive *what, const void *params, value *first,
                        value *second, value *third) {
     value *inputs[] = {first, second, third};

@@ -50,5 +50,7 @@ static inline tn_status map_pairs(const kernel_call *call, pair_function *apply)
 
 /* Fails unless the two have one type, and gives it. */
 tn_dtype common_dtype(builder *b, const value *left, const value *right);
+/* The infer() of (a, b) -> y, all of one type. */
+void infer_arithmetic(builder *b, instruction *self);
 
 #endif

@@ -5,10 +5,6 @@
 #include "ops/operator.h"
 #include "ops/reduce.h"
 
-static void mod_infer(builder *b, instruction *self) {
-    infer_broadcast(b, self, common_dtype(b, self->inputs[0], self->inputs[1]));
-}
-
 static scalar truncated_remainder(tn_dtype dtype, scalar a, scalar b) {
     if (dtype_is_float(dtype))
         return (scalar){.real = fmod(a.real, b.real)};
@@ -48,7 +44,7 @@ static void mod_gradient(builder *b, const gradient_call *call) {
 /* (a, b) -> y. The parameter says whether the sign is as in C. */
 static const primitive prim_mod = {.name = "mod",
                                    .params_size = sizeof(bool),
-                                   .infer = mod_infer,
+                                   .infer = infer_arithmetic,
                                    .reference = mod_reference,
                                    .gradient = mod_gradient,
                                    .flags = PRIMITIVE_ELEMENTWISE};

@@ -131,6 +131,10 @@ value *build_unary(builder *b, unary_kind kind, value *x) {
     return EMIT(b, &prim_unary, &(unary_params){.kind = kind}, x);
 }
 
+value *build_clamp(builder *b, value *x, float low, float high) {
+    return EMIT(b, &prim_unary, (&(unary_params){UNARY_CLAMP, low, high}), x);
+}
+
 void lower_unary(builder *b, lowering *op) {
     op->out[0] = build_unary(b, lower_variant(op), op->in[0]);
 }

@@ -21,7 +21,7 @@ static tn_status expand_reference(const kernel_call *call) {
     walk w = walk_over(&call->out->shape);
     walk_add_broadcast(&w, &call->out->shape);
     walk_add_broadcast(&w, &call->in->shape);
-    walk_copy(&w, call->out, call->in);
+    walk_copy(w, call->out, call->in);
     return TN_OK;
 }
 

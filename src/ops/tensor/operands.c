@@ -54,9 +54,7 @@ int lower_choice(builder *b, const node *n, const char *name, const char *const 
 }
 
 value *build_positions(builder *b, int64_t count, int axis, int rank) {
-    tn_shape shape = {.rank = rank};
-    for (int i = 0; i < rank; i++)
-        shape.dims[i] = i == axis ? count : 1;
+    tn_shape shape = shape_along(rank, axis, (size_t)count);
     build_spend(b, (double)count);
     value *positions = build_constant(b, TN_INT64, &shape, NULL);
     for (int64_t i = 0; i < count; i++)

@@ -26,6 +26,10 @@ value *build_reshape(builder *b, value *x, const tn_shape *shape) {
     return shape_equal(&x->shape, shape) ? x : EMIT(b, &prim_reshape, &(shape_params){*shape}, x);
 }
 
+value *build_flatten(builder *b, value *x) {
+    return build_reshape(b, x, &SHAPE((int64_t)value_count(x)));
+}
+
 value *build_raise_rank(builder *b, value *x, int rank) {
     int added = rank - x->shape.rank;
     if (added <= 0)

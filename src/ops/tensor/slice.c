@@ -34,30 +34,34 @@ static void unslice_infer(builder *b, instruction *self) {
     infer_box(b, self, &self->inputs[0]->shape, &((const slice_params *)self->params)->shape);
 }
 
-static void walk_add_box(walk *w, const slice_params *p, const tn_shape *whole) {
+walk slice_walk(const slice_params *p, const tn_shape *x, const tn_shape *y, bool unslices) {
+    const tn_shape *box = unslices ? x : y;
     int64_t strides[TN_MAX_RANK], start = 0;
-    shape_strides(whole, strides);
-    for (int axis = 0; axis < whole->rank; axis++) {
+    shape_strides(unslices ? y : x, strides);
+    for (int axis = 0; axis < box->rank; axis++) {
         start += p->start[axis] * strides[axis];
-        strides[axis] *= p->step[axis];
+        if (box->dims[axis] > 1) /* A step that is never taken may be of any size. */
+            strides[axis] *= p->step[axis];
     }
-    walk_add(w, start, strides);
+    walk w = walk_over(box);
+    if (unslices)
+        walk_add(&w, start, strides);
+    walk_add_broadcast(&w, box);
+    if (!unslices)
+        walk_add(&w, start, strides);
+    return w;
 }
 
 static tn_status slice_reference(const kernel_call *call) {
-    walk w = walk_over(&call->out->shape);
-    walk_add_broadcast(&w, &call->out->shape);
-    walk_add_box(&w, call->params, &call->in->shape);
-    walk_copy(&w, call->out, call->in);
+    const tn_tensor *x = call->in, *y = call->out;
+    walk_copy(slice_walk(call->params, &x->shape, &y->shape, false), y, x);
     return TN_OK;
 }
 
 static tn_status unslice_reference(const kernel_call *call) {
-    memset(call->out->data, 0, tensor_bytes(call->out));
-    walk w = walk_over(&call->in->shape);
-    walk_add_box(&w, call->params, &call->out->shape);
-    walk_add_broadcast(&w, &call->in->shape);
-    walk_copy(&w, call->out, call->in);
+    const tn_tensor *x = call->in, *y = call->out;
+    memset(y->data, 0, tensor_bytes(y));
+    walk_copy(slice_walk(call->params, &x->shape, &y->shape, true), y, x);
     return TN_OK;
 }
 

@@ -17,15 +17,19 @@ static void transpose_infer(builder *b, instruction *self) {
     build_output(b, self, x->dtype, &shape);
 }
 
-static tn_status transpose_reference(const kernel_call *call) {
-    const tn_shape *shape = &call->out->shape;
+walk transpose_walk(const transpose_params *p, const tn_shape *x, const tn_shape *y) {
     int64_t strides[TN_MAX_RANK];
-    shape_strides(&call->in->shape, strides);
-    permute_sizes(strides, ((const transpose_params *)call->params)->order, shape->rank);
-    walk w = walk_over(shape);
-    walk_add_broadcast(&w, shape);
+    shape_strides(x, strides);
+    permute_sizes(strides, p->order, x->rank);
+    walk w = walk_over(y);
+    walk_add_broadcast(&w, y);
     walk_add(&w, 0, strides);
-    walk_copy(&w, call->out, call->in);
+    return w;
+}
+
+static tn_status transpose_reference(const kernel_call *call) {
+    walk_copy(transpose_walk(call->params, &call->in->shape, &call->out->shape), call->out,
+              call->in);
     return TN_OK;
 }
 

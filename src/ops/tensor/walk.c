@@ -72,11 +72,11 @@ bool walk_next(walk *w) {
     return false;
 }
 
-void walk_copy(walk *w, const tn_tensor *to, const tn_tensor *from) {
+void walk_copy(walk w, const tn_tensor *to, const tn_tensor *from) {
     size_t size = tn_dtype_size(to->dtype);
-    while (walk_next(w)) {
-        int64_t run = w->step[0] == 1 && w->step[1] == 1 ? w->length : 1;
-        for (int64_t i = 0; i < w->length; i += run)
-            copy_elements(to->data, walk_at(w, 0, i), from->data, walk_at(w, 1, i), run, size);
+    while (walk_next(&w)) {
+        int64_t run = w.step[0] == 1 && w.step[1] == 1 ? w.length : 1;
+        for (int64_t i = 0; i < w.length; i += run)
+            copy_elements(to->data, walk_at(&w, 0, i), from->data, walk_at(&w, 1, i), run, size);
     }
 }

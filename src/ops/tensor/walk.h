@@ -37,7 +37,7 @@ static inline int64_t walk_at(const walk *w, int operand, int64_t i) {
 }
 
 /* Does the whole walk, copying operand 1 in `from` to operand 0 in `to`. */
-void walk_copy(walk *w, const tn_tensor *to, const tn_tensor *from);
+void walk_copy(walk w, const tn_tensor *to, const tn_tensor *from);
 
 /* Copies `count` elements of `size` bytes. Single elements mostly need no call to memcpy(). */
 static inline void copy_elements(void *to, int64_t to_index, const void *from, int64_t from_index,
