@@ -78,23 +78,14 @@ static value *shape_constant(builder *b, const tn_shape *shape) {
     return build_constant(b, TN_INT64, &SHAPE(shape->rank), shape->dims);
 }
 
-/* For an input that lists the output's sizes, where the batch keeps its place from the right. */
-static void follow_in_sizes(builder *b, lowering *op, const lowering *declared, int sizes) {
-    int axis = batch_axis(op, declared, 0);
+void rebatch_sizes(builder *b, lowering *op, const lowering *declared) {
+    int axis = batch_axis(op, declared, 0), sizes = operator_find(op->node)->most_inputs - 1;
     tn_shape shape = declared->out[0]->shape;
     if (axis == NO_AXIS || !is_baked(op, declared, sizes) ||
         value_count(op->in[sizes]) != (size_t)shape.rank)
         return;
     shape.dims[axis + shape.rank - op->in[0]->shape.rank] = op->in[0]->shape.dims[axis];
     op->in[sizes] = shape_constant(b, &shape);
-}
-
-void rebatch_expand(builder *b, lowering *op, const lowering *declared) {
-    follow_in_sizes(b, op, declared, 1);
-}
-
-void rebatch_resize(builder *b, lowering *op, const lowering *declared) {
-    follow_in_sizes(b, op, declared, 3);
 }
 
 /* Which axis of `to` holds the batch, given that axis `axis` of `from` does. The batch is a factor

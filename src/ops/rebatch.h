@@ -12,10 +12,10 @@
 /* For operators with no rule of their own: a constant repeated for each sample is kept once. */
 void rebatch_broadcast(builder *b, lowering *op, const lowering *declared);
 void rebatch_concat(builder *b, lowering *op, const lowering *declared);
-void rebatch_expand(builder *b, lowering *op, const lowering *declared);
 void rebatch_mat_mul(builder *b, lowering *op, const lowering *declared);
 void rebatch_reshape(builder *b, lowering *op, const lowering *declared);
-void rebatch_resize(builder *b, lowering *op, const lowering *declared);
+/* Where the last input lists the output's sizes, and the batch keeps its place from the right. */
+void rebatch_sizes(builder *b, lowering *op, const lowering *declared);
 
 /* Whether `v` is known to be the same at each index of the axis. */
 bool repeats_along(const value *v, int axis);

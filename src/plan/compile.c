@@ -1,7 +1,23 @@
 /* The order of the passes. */
 #include "plan/compilation.h"
 
-static void optimize(builder *b, compilation *c) {
+/* A pass that broke the order would otherwise only show in wrong numbers. */
+static void check_order(builder *b) {
+    bool *made = build_alloc(b, b->program->value_count, sizeof *made);
+    FOR_EACH_INSTRUCTION (self, b->program) {
+        b->origin = self->origin;
+        for (int i = 0; i < self->input_count; i++) {
+            const value *v = self->inputs[i];
+            SUPPORT(b, !v || !v->producer || v->data || made[v->id],
+                    "was planned ahead of its input, which is a fault in thinnet");
+        }
+        for (int i = 0; i < self->output_count; i++)
+            made[self->outputs[i]->id] = true;
+    }
+    b->origin = NULL;
+}
+
+void compile_program(builder *b, compilation *c) {
     pass_lower(b, c);
     pass_choose_sparse(b, c);
     pass_remove_unused(b, c);
@@ -25,25 +41,5 @@ static void optimize(builder *b, compilation *c) {
         pass_use_integers(b, c);
     }
     pass_remove_unused(b, c);
-}
-
-/* A pass that broke the order would otherwise only show in wrong numbers. */
-static void check_order(builder *b) {
-    bool *made = build_alloc(b, b->program->value_count, sizeof *made);
-    FOR_EACH_INSTRUCTION (self, b->program) {
-        b->origin = self->origin;
-        for (int i = 0; i < self->input_count; i++) {
-            const value *v = self->inputs[i];
-            SUPPORT(b, !v || !v->producer || v->data || made[v->id],
-                    "was planned ahead of its input, which is a fault in thinnet");
-        }
-        for (int i = 0; i < self->output_count; i++)
-            made[self->outputs[i]->id] = true;
-    }
-    b->origin = NULL;
-}
-
-void compile_program(builder *b, compilation *c) {
-    optimize(b, c);
     check_order(b);
 }

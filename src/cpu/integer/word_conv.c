@@ -143,19 +143,20 @@ typedef struct indexing {
 static tn_status index_words(prepared *out, void *payload) {
     const indexing *job = payload;
     word_filters *f = job->filters;
-    word_layer layer;
     TRY(word_filters_read(f));
-    TRY(word_layer_build(&layer, &f->memory, f, job->entries));
     TRY(sparse_index_new(out));
     sparse_index *index = out->data;
-    sparse_links links = {.entry_of_survivor =
-                              region_alloc(&f->memory, job->entries, sizeof(uint32_t))};
+    uint32_t *positions = region_alloc(&f->memory, job->entries, 3 * sizeof *positions);
     uint32_t *words = index->weights = region_alloc(&index->memory, job->entries, sizeof *words);
-    if (!links.entry_of_survivor || !words)
+    if (!positions || !words)
         return TN_ERROR_MEMORY;
-    TRY(sparse_index_build(index, &links, &layer.conv, job->layout));
+    uint32_t *listed = positions + job->entries;
+    sparse_links links = {.entry_of_survivor = listed + job->entries};
+    conv_params layer = f->shape;
+    layer.pattern = (pattern){positions, word_filters_list(positions, listed, f)};
+    TRY(sparse_index_build(index, &links, &layer, job->layout));
     for (size_t i = 0; i < job->entries; i++)
-        words[links.entry_of_survivor[i]] = layer.words[i];
+        words[links.entry_of_survivor[i]] = listed[i];
     if (f->routines->pair_limit < 2 * -INT8_MIN)
         TRY(couple_words(index, job->layout, f->routines->pair_limit));
     out->bytes += index->memory.bytes;

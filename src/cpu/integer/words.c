@@ -110,11 +110,12 @@ static uint32_t take_word(int16_t left[WORD_BYTES], int pair_limit) {
     return word;
 }
 
-/* Returns how many there are. Given no arrays, it only counts. */
-static size_t list_words(uint32_t *positions, uint32_t *words, const int16_t *filters, size_t count,
-                         int pair_limit) {
+size_t word_filters_list(uint32_t *positions, uint32_t *words, const word_filters *f) {
+    const int16_t *filters = f->weights;
+    const int pair_limit = f->routines->pair_limit;
     size_t listed = 0;
-    for (size_t position = 0; position < count; position++) {
+    for (size_t position = 0, count = (size_t)conv_weight_count(&f->shape); position < count;
+         position++) {
         int16_t left[WORD_BYTES];
         memcpy(left, filters + position * WORD_BYTES, sizeof left);
         for (; left[0] | left[1] | left[2] | left[3]; listed++) {
@@ -133,9 +134,7 @@ static tn_status take_census(prepared *out, void *payload) {
     TRY(word_filters_read(f));
     TRY(prepared_allocate(out, sizeof(word_census)));
     size_t count = (size_t)conv_weight_count(&f->shape);
-    word_census found = {.entries =
-                             list_words(NULL, NULL, f->weights, count, f->routines->pair_limit),
-                         .fit_bytes = true};
+    word_census found = {.entries = word_filters_list(NULL, NULL, f), .fit_bytes = true};
     for (const int16_t *word = f->weights; word < f->weights + count * WORD_BYTES;
          word += WORD_BYTES) {
         found.used += (word[0] | word[1] | word[2] | word[3]) != 0;
@@ -149,19 +148,6 @@ static tn_status take_census(prepared *out, void *payload) {
 tn_status word_census_get(const word_census **out, word_filters *f) {
     weight_key key = word_filters_key(f);
     return weights_get((const void **)out, f->layer->program->weights, &key, take_census, f);
-}
-
-tn_status word_layer_build(word_layer *out, region *memory, const word_filters *filters,
-                           size_t entries) {
-    out->conv = filters->shape;
-    uint32_t *positions = region_alloc(memory, entries, sizeof *positions);
-    out->words = region_alloc(memory, entries, sizeof *out->words);
-    if (!positions || !out->words)
-        return TN_ERROR_MEMORY;
-    list_words(positions, out->words, filters->weights, (size_t)conv_weight_count(&out->conv),
-               filters->routines->pair_limit);
-    out->conv.pattern = (pattern){positions, entries};
-    return TN_OK;
 }
 
 static bool fit_together(uint32_t a, uint32_t b, int pair_limit) {

@@ -33,13 +33,9 @@ typedef struct word_census {
 
 tn_status word_census_get(const word_census **out, word_filters *filters);
 
-typedef struct word_layer {
-    conv_params conv; /* A position repeats where one word could not hold all of its weights. */
-    uint32_t *words;  /* For each position. */
-} word_layer;
-
-tn_status word_layer_build(word_layer *out, region *memory, const word_filters *filters,
-                           size_t entries);
+/* Fills the census's number of entries. A position repeats where one word could not hold all of
+ * its weights. Given no arrays, it only counts. */
+size_t word_filters_list(uint32_t *positions, uint32_t *words, const word_filters *filters);
 
 /* Reorders a row's entries so that couples which together keep to the limit come first, and returns
  * how many entries those are. */

@@ -58,7 +58,7 @@ const op_def op_expand = {
     .fewest_inputs = 2,
     .most_inputs = 2,
     .lower = lower_expand,
-    .rebatch = rebatch_expand,
+    .rebatch = rebatch_sizes,
     .flags = OPERATOR_KEEPS_GRID,
     .limits = "static shape",
 };

@@ -248,7 +248,7 @@ const op_def op_resize = {
     .fewest_inputs = 1,
     .most_inputs = 4,
     .lower = lower_resize,
-    .rebatch = rebatch_resize,
+    .rebatch = rebatch_sizes,
     .roles = {[1] = ROLE_SETTING, [2] = ROLE_SETTING},
     .flags = OPERATOR_KEEPS_GRID,
     .keeps_grid = takes_nearest,
