@@ -16,7 +16,6 @@ static const int64_t USUAL_SIZES[] = {224, 64, 32, 28, 299, 16, 8, 1024, 16000};
 typedef struct mapper {
     tracer t;
     channel_map *map;
-    size_t *uses;
     size_t *group_of; /* By channel. */
 } mapper;
 
@@ -234,7 +233,7 @@ static void keep_uses(mapper *m) {
 static void find_piece(const mapper *m, size_setting *s) {
     while (s->input != GROUP_ATTRIBUTE && !s->whole) {
         const edge *operand = s->node->inputs[s->input];
-        if (!node_is(operand->producer, "Concat") || m->uses[operand->index] != 1)
+        if (!node_is(operand->producer, "Concat") || m->t.usage[operand->index].uses != 1)
             return;
         s->node = operand->producer;
         for (s->input = 0;; s->input++) {
@@ -319,14 +318,13 @@ tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sa
     program scratch = {0};
     tn_tensor *tensors = mem_alloc(g->edges.count, sizeof *tensors);
     edge_usage *usage = graph_usage(g);
-    mapper m = {{.graph = g, .tensors = tensors, .usage = usage}, map, graph_count_uses(g)};
-    tn_status status = tensors && usage && m.uses ? infer(model, sample_shape, tensors, &constants)
-                                                  : TN_ERROR_MEMORY;
+    mapper m = {{.graph = g, .tensors = tensors, .usage = usage}, map};
+    tn_status status =
+        tensors && usage ? infer(model, sample_shape, tensors, &constants) : TN_ERROR_MEMORY;
     if (status == TN_OK)
         status = builder_run(&(builder){.program = &scratch}, draw_map, &m);
     region_release(&scratch.memory);
     region_release(&constants);
-    mem_free(m.uses);
     mem_free(usage);
     mem_free(tensors);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", model->label);

@@ -17,9 +17,9 @@ static const char BANK[] = "a fixed filter bank";
 static const char COLOURS[] = "a fixed conversion of colours";
 static const char FILTER[] = "a fixed filter";
 
-/* Where a tensor lies among the layers. */
+/* What lies ahead of a tensor. */
 typedef struct place {
-    bool after_learned, before_learned; /* Weights that are neither fixed nor typed. */
+    bool after_learned; /* Weights that are neither fixed nor typed. */
     bool after_sinusoids;
     bool is_layers_bias;
 } place;
@@ -94,16 +94,17 @@ static bool looks_typed(const parameter *p) {
     return !is_uniform(&t) && has_short_decimals(&t);
 }
 
-static bool learns(const finder *f, const node *n) {
-    const parameter *weight = node_weight(n, f->usage);
+static bool learns(const node *n, const edge_usage *usage) {
+    const parameter *weight = node_weight(n, usage);
     return weight && (node_is_product(n) || node_input_role(n, 0) == ROLE_EMBEDDING) &&
            !weight->info.fixed_reason && !looks_typed(weight);
 }
 
 static void find_places(finder *f) {
+    graph_mark_places(f->graph, f->usage, learns);
     FOR_EACH_NODE (n, f->graph) {
         const parameter *weight = node_weight(n, f->usage);
-        place next = {.after_learned = learns(f, n),
+        place next = {.after_learned = learns(n, f->usage),
                       .after_sinusoids = node_is_any(n, "DFT STFT") ||
                                          (weight && weight->info.fixed_reason == SINUSOIDS)};
         f->any_learned |= next.after_learned;
@@ -115,14 +116,6 @@ static void find_places(finder *f) {
         for (int i = 0; i < n->output_count; i++)
             if (n->outputs[i])
                 f->places[n->outputs[i]->index] = next;
-    }
-    FOR_EACH_NODE_REVERSED (n, f->graph) {
-        bool before = learns(f, n);
-        for (int i = 0; i < n->output_count; i++)
-            before |= n->outputs[i] && f->places[n->outputs[i]->index].before_learned;
-        for (int i = 0; before && i < n->input_count; i++)
-            if (n->inputs[i])
-                f->places[n->inputs[i]->index].before_learned = true;
         const edge *bias = layer_likely_bias(n, f->usage);
         if (bias)
             f->places[bias->index].is_layers_bias = true;
@@ -140,7 +133,7 @@ static place place_of_data(const finder *f, const edge *e) {
 
 static bool leads_to_learned(const finder *f, const edge *e) {
     const edge *result = node_first_output(f->usage[e->index].consumer);
-    return result && f->places[result->index].before_learned;
+    return result && f->usage[result->index].before_layer;
 }
 
 /* What is no layer's own: a table, a window, a grid, or a decoder's anchors and strides. */

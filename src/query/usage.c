@@ -23,23 +23,26 @@ input_role node_input_role(const node *n, int input) {
 }
 
 static void trace_forward(const graph *g, edge_usage *usage) {
-    for (size_t i = 0; i < g->edges.count; i++)
-        usage[i].origin = g->edges.items[i];
     for (size_t i = 0; i < g->inputs.count; i++)
-        usage[g->inputs.items[i]->index].from_data = true;
+        usage[g->inputs.items[i]->index].from_data = usage[g->inputs.items[i]->index].varies = true;
     FOR_EACH_NODE (n, g) {
-        bool from_data = false;
+        bool from_data = false, varies = false;
         for (int i = 0; i < n->input_count; i++) {
-            if (!node_reads_values(n, i))
+            if (!n->inputs[i])
                 continue;
             edge_usage *operand = &usage[n->inputs[i]->index];
-            from_data |= operand->from_data;
-            operand->readers++;
-            operand->reader = n;
+            bool reads = node_reads_values(n, i);
+            from_data |= operand->from_data && reads;
+            varies |= operand->varies && (reads || i == 0);
+            operand->uses++;
+            operand->readers += reads;
+            operand->reader = reads ? n : operand->reader;
         }
         for (int i = 0; i < n->output_count; i++)
-            if (n->outputs[i])
+            if (n->outputs[i]) {
                 usage[n->outputs[i]->index].from_data = from_data;
+                usage[n->outputs[i]->index].varies = varies;
+            }
         if (node_has_flag(n, OPERATOR_REARRANGES))
             usage[n->outputs[0]->index].origin = usage[n->inputs[0]->index].origin;
     }
@@ -60,11 +63,11 @@ static bool handles_variance(const node *n, const edge_usage *result) {
     return node_is(n, "Sqrt") || (node_is(n, "Add") && result->role == ROLE_STATISTIC);
 }
 
-static void trace_back_through(const node *n, edge_usage *usage, const tn_dtype *dtypes) {
+static void trace_back_through(const node *n, edge_usage *usage) {
     const edge *output = node_first_output(n);
     const edge_usage *result = output ? &usage[output->index] : NULL;
     bool constant = result && !result->from_data && n->output_count == 1;
-    if (constant && !(result->used && dtype_is_float(dtypes[output->index])))
+    if (constant && !(result->used && dtype_is_float(result->file_dtype)))
         return;
     for (int i = n->input_count - 1; i >= 0; i--) {
         if (!node_reads_values(n, i))
@@ -88,39 +91,39 @@ edge_usage *graph_usage(const graph *g) {
         mem_free(usage);
         return NULL;
     }
+    for (size_t i = 0; i < g->edges.count; i++)
+        usage[i] = (edge_usage){.origin = g->edges.items[i], .file_dtype = dtypes[i]};
+    mem_free(dtypes);
     trace_forward(g, usage);
     for (size_t i = 0; i < g->outputs.count; i++) {
-        usage[g->outputs.items[i]->index].used = true;
-        usage[g->outputs.items[i]->index].readers++;
+        edge_usage *output = &usage[g->outputs.items[i]->index];
+        output->is_output = output->used = true;
+        output->uses++;
+        output->readers++;
     }
     FOR_EACH_NODE_REVERSED (n, g)
-        trace_back_through(n, usage, dtypes);
-    mem_free(dtypes);
+        trace_back_through(n, usage);
     return usage;
 }
 
-edge_place *graph_places(const graph *g, const edge_usage *usage,
-                         bool (*is_layer)(const node *n, const edge_usage *usage)) {
-    edge_place *places = usage ? mem_alloc(g->edges.count, sizeof *places) : NULL;
-    if (!places)
-        return NULL;
+void graph_mark_places(const graph *g, edge_usage *usage,
+                       bool (*is_layer)(const node *n, const edge_usage *usage)) {
     FOR_EACH_NODE (n, g) {
         bool after = is_layer(n, usage);
         for (int i = 0; i < n->input_count; i++)
-            after = after || (n->inputs[i] && places[n->inputs[i]->index].after_layer);
+            after = after || (n->inputs[i] && usage[n->inputs[i]->index].after_layer);
         for (int i = 0; i < n->output_count; i++)
             if (n->outputs[i])
-                places[n->outputs[i]->index].after_layer = after;
+                usage[n->outputs[i]->index].after_layer = after;
     }
     FOR_EACH_NODE_REVERSED (n, g) {
         bool before = is_layer(n, usage);
         for (int i = 0; i < n->output_count; i++)
-            before = before || (n->outputs[i] && places[n->outputs[i]->index].before_layer);
+            before = before || (n->outputs[i] && usage[n->outputs[i]->index].before_layer);
         for (int i = 0; before && i < n->input_count; i++)
             if (n->inputs[i])
-                places[n->inputs[i]->index].before_layer = true;
+                usage[n->inputs[i]->index].before_layer = true;
     }
-    return places;
 }
 
 const parameter *node_weight(const node *n, const edge_usage *usage) {

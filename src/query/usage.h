@@ -10,14 +10,20 @@
 typedef struct edge_usage {
     const edge *origin; /* Where its elements come from; perhaps itself. */
     bool from_data;     /* Depends on the values of the graph's inputs. */
+    bool varies;        /* Depends on their values or on their shapes. */
     bool used;          /* Its values, and not only its shape or type, bear on something. */
     /* Of the use that matters most, and the earliest of those. NULL if it is only an output. */
     const node *consumer;
     int input;
     input_role role;
-    /* These two do not look through any node. Being an output counts as a reader. */
-    size_t readers; /* Of its values. */
-    node *reader;   /* The last of them that is a node. */
+    /* The rest do not look through any node. Being an output counts as a use and as a reader. */
+    bool is_output;
+    size_t uses;         /* As a node's input, if only for its shape or type. */
+    size_t readers;      /* Of its values. */
+    node *reader;        /* The last of them that is a node. */
+    tn_dtype file_dtype; /* As graph_file_dtypes() has it. */
+    /* Where it lies among the layers; false until graph_mark_places(). */
+    bool after_layer, before_layer;
 } edge_usage;
 
 /* An array by edge index for mem_free(), or NULL if memory runs out. */
@@ -32,14 +38,9 @@ static inline node *sole_reader(const edge_usage *usage, const edge *e) {
 /* Whether the node reads that input's values, and not only its shape or type. */
 bool node_reads_values(const node *n, int input);
 
-/* Where a tensor lies among the layers. */
-typedef struct edge_place {
-    bool after_layer, before_layer;
-} edge_place;
-
-/* An array like graph_usage()'s. `is_layer` says which nodes count, and gets `usage`. */
-edge_place *graph_places(const graph *g, const edge_usage *usage,
-                         bool (*is_layer)(const node *n, const edge_usage *usage));
+/* `is_layer` says which nodes count as layers. */
+void graph_mark_places(const graph *g, edge_usage *usage,
+                       bool (*is_layer)(const node *n, const edge_usage *usage));
 
 /* The weight or embedding that the node reads, or NULL. */
 const struct parameter *node_weight(const node *n, const edge_usage *usage);

@@ -42,7 +42,7 @@ static tn_scheme scheme_of(const calibrator *c, const edge *e) {
     const site *s = &c->sites[e->index];
     tn_scheme scheme = c->options->scheme;
     if (scheme == TN_SCHEME_AUTO) {
-        bool clips = map_from_data(c->map, e) ? c->map->places[e->index].before_layer
+        bool clips = map_from_data(c->map, e) ? c->map->usage[e->index].before_layer
                                               : s->settings.bits <= MOST_CLIPPED_WEIGHT_BITS;
         scheme = clips ? TN_SCHEME_TF_ENHANCED : TN_SCHEME_MIN_MAX;
     }

@@ -47,7 +47,7 @@ static bool takes_bias(const folder *f, const weight_layer *l) {
 
 static bool has_odd_bias(const folder *f, const weight_layer *l) {
     const edge *bias = node_input(l->node, 2);
-    if (!bias || f->map->facts[bias->index].varies)
+    if (!bias || f->map->usage[bias->index].varies)
         return false;
     const tn_shape *shape = map_shape(f->map, bias);
     bool per_channel = tn_shape_count(shape) == (size_t)shape_last(shape);

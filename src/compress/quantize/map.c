@@ -26,21 +26,6 @@ static tn_status sketch_input(graph_map *map, const edge *e, const tn_tensor *se
     return zeros.data ? tn_batch_set(map->inputs, e->name, &zeros) : TN_ERROR_MEMORY;
 }
 
-static void find_facts(edge_facts *facts, const graph *g) {
-    for (size_t i = 0; i < g->inputs.count; i++)
-        facts[g->inputs.items[i]->index].varies = true;
-    for (size_t i = 0; i < g->outputs.count; i++)
-        facts[g->outputs.items[i]->index].is_output = true;
-    FOR_EACH_NODE (n, g) {
-        bool varies = false;
-        for (int i = 0; i < (node_is(n, "CastLike") ? 1 : n->input_count); i++)
-            varies = varies || (node_input(n, i) && facts[n->inputs[i]->index].varies);
-        for (int i = 0; i < n->output_count; i++)
-            if (n->outputs[i])
-                facts[n->outputs[i]->index].varies = varies;
-    }
-}
-
 static bool has_fixed_weight(const node *n, const edge_usage *usage) {
     const parameter *weight = node_weight(n, usage);
     return weight && weight->info.fixed_reason && weight->info.frozen;
@@ -105,8 +90,6 @@ static void lower(builder *b, void *payload) {
 
 static void forget(graph_map *map) {
     mem_free(map->usage);
-    mem_free(map->facts);
-    mem_free(map->places);
     region_release(&map->program.memory);
     map->program = (program){0};
     map->layer_count = 0;
@@ -117,11 +100,9 @@ static tn_status survey(graph_map *map) {
     forget(map);
     map->edge_count = g->edges.count;
     map->usage = graph_usage(g);
-    map->facts = mem_alloc(g->edges.count, sizeof *map->facts);
-    map->places = graph_places(g, map->usage, is_learned_layer);
-    if (!map->places || !map->facts)
+    if (!map->usage)
         return TN_ERROR_MEMORY;
-    find_facts(map->facts, g);
+    graph_mark_places(g, map->usage, is_learned_layer);
     return builder_run(&(builder){.program = &map->program}, lower, map);
 }
 
@@ -190,8 +171,8 @@ void map_close(graph_map *map) {
 bool map_is_fixed_layer(const graph_map *map, const node *n) {
     if (!node_first_output(n) || !has_fixed_weight(n, map->usage))
         return false;
-    edge_place result = map->places[n->outputs[0]->index];
-    return !result.before_layer || !result.after_layer;
+    const edge_usage *result = &map->usage[n->outputs[0]->index];
+    return !result->before_layer || !result->after_layer;
 }
 
 bool map_is_copy(const graph_map *map, const node *n) {

@@ -9,20 +9,13 @@
 #include "model/model.h"
 #include "query/grids.h"
 
-typedef struct edge_facts {
-    bool is_output;
-    bool varies; /* With the values or the shapes of the inputs. */
-} edge_facts;
-
 typedef struct graph_map {
     tn_model *model;
     tn_batch *inputs; /* Zeros, of shapes that the model takes. They outlast edits. */
     region memory;
     size_t edge_count;
     /* By edge index. */
-    edge_usage *usage;
-    edge_facts *facts;
-    edge_place *places; /* Layers whose weight was designed do not count. */
+    edge_usage *usage;  /* For its places, layers whose weight was designed do not count. */
     tn_tensor *tensors; /* The types and shapes that `inputs` lead to. */
     value *const *values;
     /* Those that layer_has_matrix() holds for, in the graph's order. One that scales its product

@@ -195,7 +195,7 @@ static void apply_model_sections(const placer *p) {
         const edge *e = g->edges.items[i];
         site *s = activation_site(p, e);
         bool is_source = !e->producer || node_is_any(e->producer, "Constant ConstantOfShape");
-        if (s && ((inputs && is_source) || (outputs && p->map->facts[i].is_output)))
+        if (s && ((inputs && is_source) || (outputs && p->map->usage[i].is_output)))
             s->settings.enabled = true;
     }
 }

@@ -97,7 +97,7 @@ static bool reads_only_integers(const placer *p, const node *n) {
 static void place_between_layers(const placer *p) {
     FOR_EACH_NODE (n, p->map->model->graph)
         if (node_has_integer_form(n) && computes_floats(p, n) && reads_only_integers(p, n) &&
-            p->map->places[n->outputs[0]->index].before_layer && !is_excluded(p, n))
+            p->map->usage[n->outputs[0]->index].before_layer && !is_excluded(p, n))
             place_activation(p, skip_clamps(p->map, n->outputs[0]));
 }
 

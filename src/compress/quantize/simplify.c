@@ -11,9 +11,7 @@
 typedef struct simplifier {
     const graph_map *map;
     graph *graph;
-    /* By the index of the edges that there were at the start. */
-    edge **replacements;
-    tn_dtype *file_dtypes;
+    edge **replacements; /* By the index of the edges that there were at the start. */
 } simplifier;
 
 /* `values` and `mask` have room for the parameter twice. Element i comes from `places[i]`. */
@@ -49,7 +47,7 @@ static tn_status transpose_parameter(const graph_map *map, edge *e, const node *
 }
 
 static bool can_absorb(const graph_map *map, const edge *weight, const node *n) {
-    if (!n || n->outputs[0]->quantizer || map->facts[n->outputs[0]->index].varies)
+    if (!n || n->outputs[0]->quantizer || map->usage[n->outputs[0]->index].varies)
         return false;
     bool per_channel = weight->quantizer && weight->quantizer->settings.channels > 1;
     return node_is(n, "Transpose") || (map_is_copy(map, n) && !weight->stored_dtype) ||
@@ -57,13 +55,13 @@ static bool can_absorb(const graph_map *map, const edge *weight, const node *n) 
             !per_channel);
 }
 
-static tn_status settle_weight(const graph_map *map, const size_t *uses, edge *weight) {
+static tn_status settle_weight(const graph_map *map, edge *weight) {
     const edge *at = weight;
-    for (node *n; uses[weight->index] == 1 && uses[at->index] == 1 &&
+    for (node *n; map->usage[weight->index].uses == 1 && map->usage[at->index].uses == 1 &&
                   can_absorb(map, weight, n = map_sole_reader(map, at));) {
         at = n->outputs[0];
         node *next = map_sole_reader(map, at);
-        if (!next || uses[at->index] != 1)
+        if (!next || map->usage[at->index].uses != 1)
             break;
         if (node_is(n, "Transpose"))
             TRY(transpose_parameter(map, weight, n));
@@ -83,24 +81,22 @@ tn_status finish_edit(graph_map *map, tn_status status) {
 }
 
 tn_status settle_weights(graph_map *map) {
-    size_t *uses = graph_count_uses(map->model->graph);
-    tn_status status = uses ? TN_OK : TN_ERROR_MEMORY;
+    tn_status status = TN_OK;
     for (size_t i = 0; status == TN_OK && i < map->edge_count; i++) {
         edge *e = map->model->graph->edges.items[i];
         if (e->parameter && e->parameter->info.kind == TN_PARAMETER_WEIGHT)
-            status = settle_weight(map, uses, e);
+            status = settle_weight(map, e);
     }
-    mem_free(uses);
     return finish_edit(map, status);
 }
 
-/* Looks for the Pad above copies and Transposes. No node on the way may have a second user: even a
- * Shape would see the change. */
-static tn_status absorb_pad(const graph_map *map, const size_t *uses, node *conv) {
+/* Integer runtimes pad in float. This looks for the Pad above copies and Transposes. No node on the
+ * way may have a second user: even a Shape would see the change. */
+static tn_status absorb_pad(const graph_map *map, node *conv) {
     int axes[TN_MAX_RANK], rank = map_shape(map, conv->inputs[0])->rank;
     for (int axis = 0; axis < rank; axis++)
         axes[axis] = axis;
-    for (const edge *e = conv->inputs[0]; uses[e->index] == 1 && !e->quantizer;) {
+    for (const edge *e = conv->inputs[0]; map->usage[e->index].uses == 1 && !e->quantizer;) {
         node *n = e->producer;
         if (!node_is(n, "Transpose") && !map_is_copy(map, n))
             return conv_absorb_pad(map->model->graph, conv, n, axes, rank);
@@ -111,20 +107,9 @@ static tn_status absorb_pad(const graph_map *map, const size_t *uses, node *conv
     return TN_OK;
 }
 
-/* Integer runtimes pad in float. */
-static tn_status absorb_pads(const graph_map *map) {
-    size_t *uses = graph_count_uses(map->model->graph);
-    tn_status status = uses ? TN_OK : TN_ERROR_MEMORY;
-    FOR_EACH_NODE (n, map->model->graph)
-        if (status == TN_OK && node_is_kind(n, PRODUCT_CONVOLUTION))
-            status = absorb_pad(map, uses, n);
-    mem_free(uses);
-    return status;
-}
-
 static bool is_idle(const simplifier *s, const node *n) {
-    return map_is_copy(s->map, n) &&
-           s->file_dtypes[n->inputs[0]->index] == s->file_dtypes[n->outputs[0]->index];
+    return map_is_copy(s->map, n) && s->map->usage[n->inputs[0]->index].file_dtype ==
+                                         s->map->usage[n->outputs[0]->index].file_dtype;
 }
 
 static bool is_per_tensor(const edge *e) {
@@ -142,10 +127,6 @@ static tn_status hoist_quantizers(const simplifier *s) {
         TRY(model_set_quantizer(s->map->model, y, NULL));
     }
     return TN_OK;
-}
-
-static bool is_inner(const simplifier *s, const edge *e) {
-    return e && !s->map->facts[e->index].is_output;
 }
 
 /* The Transpose that gives `e`, if it may be looked through. */
@@ -178,7 +159,7 @@ static bool transpose_alike(const simplifier *s, const node *a, const node *b) {
 }
 
 static bool is_single_number(const simplifier *s, const edge *e) {
-    if (e->index >= s->map->edge_count || s->map->facts[e->index].varies)
+    if (e->index >= s->map->edge_count || s->map->usage[e->index].varies)
         return false;
     return map_shape(s->map, e)->rank <= 1 && tn_shape_count(map_shape(s->map, e)) == 1;
 }
@@ -225,7 +206,7 @@ static tn_status simplify_node(const simplifier *s, node **at, bool idle) {
     node *n = *at;
     edge *y = node_first_output(n);
     edge *same = idle ? n->inputs[0] : restored_by(s, n);
-    if (!is_inner(s, y)) {
+    if (!y || s->map->usage[y->index].is_output) {
         if (y && same && !idle && is_per_tensor(y)) /* For remove_last_copies(). */
             node_become_identity(n, same);
         return TN_OK;
@@ -251,9 +232,7 @@ static tn_status remove_last_copies(const simplifier *s) {
             y->quantizer)
             continue;
         graph_remove_node(s->graph, copy);
-        y->producer = x->producer;
-        y->producer->outputs[0] = y;
-        x->producer = NULL;
+        node_replace_output(x, y);
         status = model_set_quantizer(s->map->model, y, quantizer_of(x));
     }
     mem_free(uses);
@@ -264,9 +243,7 @@ static tn_status simplify_nodes(const simplifier *s) {
     TRY(hoist_quantizers(s));
     FOR_EACH_NODE (n, s->graph) {
         bool idle = is_idle(s, n);
-        for (int i = 0; i < n->input_count; i++)
-            if (n->inputs[i] && s->replacements[n->inputs[i]->index])
-                n->inputs[i] = s->replacements[n->inputs[i]->index];
+        node_replace_inputs(n, s->replacements);
         TRY(simplify_node(s, &n, idle));
     }
     TRY(graph_remove_dead_nodes(s->graph));
@@ -274,12 +251,10 @@ static tn_status simplify_nodes(const simplifier *s) {
 }
 
 tn_status simplify_graph(graph_map *map) {
-    TRY(absorb_pads(map));
     graph *g = map->model->graph;
-    simplifier s = {map, g, mem_alloc(g->edges.count, sizeof *s.replacements),
-                    graph_file_dtypes(g)};
-    tn_status status = s.replacements && s.file_dtypes ? simplify_nodes(&s) : TN_ERROR_MEMORY;
-    mem_free(s.replacements);
-    mem_free(s.file_dtypes);
-    return finish_edit(map, status);
+    FOR_EACH_NODE (n, g)
+        if (node_is_kind(n, PRODUCT_CONVOLUTION))
+            TRY(absorb_pad(map, n));
+    simplifier s = {map, g, region_alloc(&map->memory, g->edges.count, sizeof *s.replacements)};
+    return finish_edit(map, s.replacements ? simplify_nodes(&s) : TN_ERROR_MEMORY);
 }

@@ -13,60 +13,56 @@ typedef struct summary {
     region memory;
 } summary;
 
-typedef struct survey {
-    edge_usage *usage;
-    tn_dtype *dtypes;
-} survey;
-
 static bool is_clamp(const node *n) {
     return node_is_any(n, "Clip Relu");
 }
 
-static bool output_is_quantized(const survey *s, const node *n) {
+static bool output_is_quantized(const edge_usage *usage, const node *n) {
     while (!edge_is_quantized(n->outputs[0])) {
-        n = s->usage[n->outputs[0]->index].consumer;
+        n = usage[n->outputs[0]->index].consumer;
         if (!is_clamp(n) || !node_first_output(n))
             return false;
     }
     return true;
 }
 
-static bool computes(const survey *s, const node *n) {
+static bool computes(const edge_usage *usage, const node *n) {
     const edge *output = node_first_output(n);
-    if (!output || !s->usage[output->index].from_data || !dtype_is_float(s->dtypes[output->index]))
+    if (!output || !usage[output->index].from_data ||
+        !dtype_is_float(usage[output->index].file_dtype))
         return false;
     integer_layer biased;
     if (node_is(n, "Add") && integer_bias_input(&biased, n) >= 0)
         return false;
     return !node_keeps_grid(n) && !node_is_any(n, "Cast CastLike DequantizeLinear") &&
-           !(is_clamp(n) && output_is_quantized(s, n));
+           !(is_clamp(n) && output_is_quantized(usage, n));
 }
 
 /* Why the node stays float, or NULL. */
-static const char *float_reason(const survey *s, const node *n) {
+static const char *float_reason(const edge_usage *usage, const node *n) {
     if (!node_is_integer_layer(n) && !node_has_integer_form(n))
         return "has no integer form";
     for (int i = 0; i < (node_is_integer_layer(n) ? 2 : n->input_count); i++) {
         const edge *e = node_input(n, i);
         if (e && !grid_source(e))
-            return s->usage[e->index].from_data ? "has a float input" : "has a float weight";
+            return usage[e->index].from_data ? "has a float input" : "has a float weight";
     }
     bool may_give_floats =
-        node_is_kind(n, PRODUCT_DENSE) && !is_clamp(s->usage[n->outputs[0]->index].consumer);
-    return may_give_floats || output_is_quantized(s, n) ? NULL : "has a float output";
+        node_is_kind(n, PRODUCT_DENSE) && !is_clamp(usage[n->outputs[0]->index].consumer);
+    return may_give_floats || output_is_quantized(usage, n) ? NULL : "has a float output";
 }
 
-static tn_status fill(summary *out, const survey *s, const graph *g) {
+static tn_status fill(summary *out, const edge_usage *usage, const graph *g) {
     for (size_t i = 0; i < g->edges.count; i++)
         if (edge_is_quantized(g->edges.items[i]))
-            ++*(s->usage[i].from_data ? &out->result.activation_count : &out->result.weight_count);
+            ++*(usage[i].from_data ? &out->result.activation_count : &out->result.weight_count);
     tn_finding *findings = region_alloc(&out->memory, g->edges.count, sizeof *findings);
     const tn_finding **list = region_alloc(&out->memory, g->edges.count, sizeof *list);
     if (!findings || !list)
         return TN_ERROR_MEMORY;
     out->result.float_layers = list;
     FOR_EACH_NODE (n, g) {
-        const char *reason = computes(s, n) ? float_reason(s, n) : NULL;
+        const char *reason = computes(usage, n) ? float_reason(usage, n) : NULL;
         if (!reason)
             continue;
         *findings = (tn_finding){region_copy_text(&out->memory, n->name),
@@ -83,10 +79,9 @@ tn_status tn_quantization_new(tn_quantization **out, const tn_model *model) {
     *out = NULL;
     REQUIRE_ARGUMENT(model);
     summary *made = mem_alloc(1, sizeof *made);
-    survey s = {graph_usage(model->graph), graph_file_dtypes(model->graph)};
-    tn_status status = made && s.usage && s.dtypes ? fill(made, &s, model->graph) : TN_ERROR_MEMORY;
-    mem_free(s.usage);
-    mem_free(s.dtypes);
+    edge_usage *usage = graph_usage(model->graph);
+    tn_status status = made && usage ? fill(made, usage, model->graph) : TN_ERROR_MEMORY;
+    mem_free(usage);
     if (status == TN_OK)
         *out = &made->result;
     else if (made)

@@ -7,7 +7,7 @@ enum {
 };
 
 static bool is_fixed(const graph_map *map, const edge *e) {
-    return map_is_float(map, e) && !map->facts[e->index].varies;
+    return map_is_float(map, e) && !map->usage[e->index].varies;
 }
 
 /* Whether `e`, broadcast against a tensor of `rank`, differs only along `axis`. */
