@@ -46,3 +46,12 @@ bool glob_matches(const char *glob, const char *name) {
     return_to(own);
     return matches;
 }
+
+bool words_include(const char *words, const char *word) {
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (strncmp(word, words, length) == 0 && !word[length])
+            return true;
+    }
+    return false;
+}

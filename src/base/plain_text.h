@@ -16,6 +16,9 @@ static inline bool plain_isalpha(char letter) {
     return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
 }
 
+/* `words` has a space between them. */
+bool words_include(const char *words, const char *word);
+
 /* Whether a shell pattern matches. A name also matches itself, brackets and all. */
 bool glob_matches(const char *glob, const char *name);
 

@@ -2,19 +2,12 @@
 
 #include "backend/store.h"
 #include "base/memory.h"
+#include "base/plain_text.h"
 #include "graph/dtype.h"
 #include "graph/nibbles.h"
 
 bool node_is_any(const node *n, const char *op_types) {
-    if (!n || *n->domain)
-        return false;
-    for (const char *name = op_types; *name;) {
-        size_t length = strcspn(name, " ");
-        if (strncmp(n->op_type, name, length) == 0 && !n->op_type[length])
-            return true;
-        name += length + (name[length] == ' ');
-    }
-    return false;
+    return n && !*n->domain && words_include(op_types, n->op_type);
 }
 
 int long_axes(const tn_shape *shape) {

@@ -4,52 +4,35 @@
 #include <math.h>
 #include <string.h>
 
-typedef tn_status (*checker)(const cursor *at);
+/* What a value must be. It is a string, unless it has `fields`, `values`, `items` or a `check`. */
+typedef struct form {
+    const char *wanted;         /* For the complaint about a string or a list. */
+    const char *words;          /* The strings that are allowed; NULL for any. */
+    const struct field *fields; /* Of an object with known keys. The last has no key. */
+    const struct form *values;  /* Of an object with any keys. */
+    const struct form *items;   /* Of a list. */
+    size_t fewest_items;
+    tn_status (*check)(const cursor *at); /* For what else must hold. */
+} form;
 
-static tn_status required(const cursor *object, const char *key, checker check) {
-    cursor member = cursor_member(object, key);
-    return check(&member);
-}
+typedef struct field {
+    const char *key;
+    const form *form;
+    bool is_required;
+} field;
 
-static tn_status optional(const cursor *object, const char *key, checker check) {
-    return json_object_get(object->value, key) ? required(object, key, check) : TN_OK;
-}
-
-static tn_status each_member(const cursor *object, checker check) {
-    EXPECT(object, json_is_object(object->value), "an object");
-    for (void *at = json_object_iter(object->value); at;
-         at = json_object_iter_next(object->value, at))
-        TRY(required(object, json_object_iter_key(at), check));
-    return TN_OK;
-}
-
-static tn_status each_item(const cursor *list, size_t fewest, const char *wanted, checker check) {
-    EXPECT(list, json_is_array(list->value) && json_array_size(list->value) >= fewest, wanted);
-    for (size_t i = 0; i < json_array_size(list->value); i++) {
-        cursor item = cursor_item(list, i);
-        TRY(check(&item));
-    }
-    return TN_OK;
-}
-
-static tn_status check_text(const cursor *at) {
-    EXPECT(at, json_is_string(at->value), "a string");
-    return TN_OK;
-}
-
-static tn_status check_switch(const cursor *at) {
-    EXPECT(at, cursor_is_any(at, "True False"), "the string \"True\" or \"False\"");
-    return TN_OK;
-}
-
-static tn_status check_true(const cursor *at) {
-    EXPECT(at, cursor_is_any(at, "True"), "the string \"True\", or left out");
-    return TN_OK;
-}
+#define OBJECT(...) .fields = ((const field[]){__VA_ARGS__, {0}})
 
 static tn_status check_limit(const cursor *at) {
     EXPECT(at, json_is_number(at->value) && fabs(json_number_value(at->value)) <= FLT_MAX,
            "a number");
+    return TN_OK;
+}
+
+static tn_status check_range(const cursor *at) {
+    cursor least = cursor_member(at, "min"), most = cursor_member(at, "max");
+    EXPECT(&most, !most.value || json_number_value(most.value) > json_number_value(least.value),
+           "above min");
     return TN_OK;
 }
 
@@ -63,128 +46,90 @@ static tn_status check_precision(const cursor *at) {
     return TN_OK;
 }
 
-static tn_status check_kernel(const cursor *at) {
-    TRY(cursor_check_keys(at, "activation param"));
-    TRY(required(at, "activation", check_precision));
-    return optional(at, "param", check_precision);
-}
-
-static tn_status check_default_kernel(const cursor *at) {
-    TRY(check_kernel(at));
-    return required(at, "param", check_precision);
-}
-
-static tn_status check_kernels(const cursor *at) {
-    return each_item(at, 1, "a list of at least one kernel", check_kernel);
-}
-
-static tn_status check_default_kernels(const cursor *at) {
-    return each_item(at, 1, "a list of at least one kernel", check_default_kernel);
-}
-
-static tn_status check_param(const cursor *at) {
-    TRY(cursor_check_keys(at, "is_quantized is_symmetric"));
-    return each_member(at, check_switch);
-}
-
-static tn_status check_params(const cursor *at) {
-    return each_member(at, check_param);
-}
-
-static tn_status check_default_ops(const cursor *at) {
-    TRY(cursor_check_keys(at, "is_output_quantized is_symmetric"));
-    TRY(optional(at, "is_output_quantized", check_true));
-    return optional(at, "is_symmetric", check_switch);
-}
-
-static tn_status check_defaults(const cursor *at) {
-    TRY(cursor_check_keys(at, "ops params strict_symmetric unsigned_symmetric "
-                              "per_channel_quantization hw_version supported_kernels"));
-    TRY(required(at, "ops", check_default_ops));
-    TRY(required(at, "params", check_param));
-    TRY(optional(at, "strict_symmetric", check_switch));
-    TRY(optional(at, "unsigned_symmetric", check_switch));
-    TRY(optional(at, "per_channel_quantization", check_switch));
-    TRY(optional(at, "hw_version", check_text));
+static tn_status check_symmetries(const cursor *at) {
     cursor is_unsigned = cursor_member(at, "unsigned_symmetric");
     EXPECT(&is_unsigned,
            !cursor_is_any(&is_unsigned, "True") ||
                !config_flag(at->value, "strict_symmetric", false),
            "\"False\" with strict_symmetric");
-    return optional(at, "supported_kernels", check_default_kernels);
-}
-
-static tn_status check_constraints(const cursor *at) {
-    TRY(cursor_check_keys(at, "min max"));
-    TRY(required(at, "min", check_limit));
-    TRY(optional(at, "max", check_limit));
-    cursor least = cursor_member(at, "min"), most = cursor_member(at, "max");
-    EXPECT(&most, !most.value || json_number_value(most.value) > json_number_value(least.value),
-           "above min");
     return TN_OK;
 }
 
-static tn_status check_operator(const cursor *at) {
-    TRY(cursor_check_keys(at, "is_input_quantized is_output_quantized is_symmetric params "
-                              "per_channel_quantization supported_kernels encoding_constraints"));
-    TRY(optional(at, "is_input_quantized", check_true));
-    TRY(optional(at, "is_output_quantized", check_switch));
-    TRY(optional(at, "is_symmetric", check_switch));
-    TRY(optional(at, "params", check_params));
-    TRY(optional(at, "per_channel_quantization", check_switch));
-    TRY(optional(at, "supported_kernels", check_kernels));
-    return optional(at, "encoding_constraints", check_constraints);
+static const form TEXT = {"a string"};
+static const form SWITCH = {"the string \"True\" or \"False\"", "True False"};
+static const form ONLY_TRUE = {"the string \"True\", or left out", "True"};
+static const form LIMIT = {.check = check_limit};
+static const form RANGE = {OBJECT({"min", &LIMIT, true}, {"max", &LIMIT}), .check = check_range};
+static const form PRECISION = {.check = check_precision};
+static const form KERNEL = {OBJECT({"activation", &PRECISION, true}, {"param", &PRECISION})};
+static const form DEFAULT_KERNEL = {
+    OBJECT({"activation", &PRECISION, true}, {"param", &PRECISION, true})};
+static const form PARAM = {OBJECT({"is_quantized", &SWITCH}, {"is_symmetric", &SWITCH})};
+static const form PARAMS = {.values = &PARAM};
+static const char KERNELS[] = "a list of at least one kernel";
+
+static const form DEFAULT_OPS = {
+    OBJECT({"is_output_quantized", &ONLY_TRUE}, {"is_symmetric", &SWITCH})};
+static const form DEFAULTS = {
+    OBJECT({"ops", &DEFAULT_OPS, true}, {"params", &PARAM, true}, {"strict_symmetric", &SWITCH},
+           {"unsigned_symmetric", &SWITCH}, {"per_channel_quantization", &SWITCH},
+           {"hw_version", &TEXT},
+           {"supported_kernels", &(const form){KERNELS, .items = &DEFAULT_KERNEL, 1}}),
+    .check = check_symmetries};
+
+static const form OPERATOR = {
+    OBJECT({"is_input_quantized", &ONLY_TRUE}, {"is_output_quantized", &SWITCH},
+           {"is_symmetric", &SWITCH}, {"params", &PARAMS}, {"per_channel_quantization", &SWITCH},
+           {"supported_kernels", &(const form){KERNELS, .items = &KERNEL, 1}},
+           {"encoding_constraints", &RANGE})};
+
+static const form OP_LIST = {"a list of at least two operators", .items = &TEXT, 2};
+static const form SUPERGROUP = {OBJECT({"op_list", &OP_LIST, true})};
+static const form PASS = {"LayerNormalization, MaskedSoftmax, MatmulAdd or RMSNormalization",
+                          "LayerNormalization MaskedSoftmax MatmulAdd RMSNormalization"};
+
+static const form CONFIG = {
+    OBJECT({"defaults", &DEFAULTS, true}, {"params", &PARAMS, true},
+           {"op_type", &(const form){.values = &OPERATOR}, true},
+           {"supergroups", &(const form){"a list", .items = &SUPERGROUP}, true},
+           {"supergroup_pass_list", &(const form){"a list", .items = &PASS}},
+           {"model_input", &(const form){OBJECT({"is_input_quantized", &ONLY_TRUE})}, true},
+           {"model_output", &(const form){OBJECT({"is_output_quantized", &ONLY_TRUE})}, true})};
+
+static tn_status check_keys(const cursor *object, const field *fields) {
+    char keys[256] = "";
+    for (const field *f = fields; f->key; f++)
+        snprintf(keys + strlen(keys), sizeof keys - strlen(keys), *keys ? " %s" : "%s", f->key);
+    return cursor_check_keys(object, keys);
 }
 
-static tn_status check_operators(const cursor *at) {
-    return each_member(at, check_operator);
-}
-
-static tn_status check_supergroup(const cursor *at) {
-    TRY(cursor_check_keys(at, "op_list"));
-    cursor operators = cursor_member(at, "op_list");
-    return each_item(&operators, 2, "a list of at least two operators", check_text);
-}
-
-static tn_status check_supergroups(const cursor *at) {
-    return each_item(at, 0, "a list", check_supergroup);
-}
-
-static tn_status check_pass(const cursor *at) {
-    EXPECT(at, cursor_is_any(at, "LayerNormalization MaskedSoftmax MatmulAdd RMSNormalization"),
-           "LayerNormalization, MaskedSoftmax, MatmulAdd or RMSNormalization");
-    return TN_OK;
-}
-
-static tn_status check_passes(const cursor *at) {
-    return each_item(at, 0, "a list", check_pass);
-}
-
-static tn_status check_model_input(const cursor *at) {
-    TRY(cursor_check_keys(at, "is_input_quantized"));
-    return each_member(at, check_true);
-}
-
-static tn_status check_model_output(const cursor *at) {
-    TRY(cursor_check_keys(at, "is_output_quantized"));
-    return each_member(at, check_true);
-}
-
-static tn_status check_config(const cursor *at) {
-    TRY(cursor_check_keys(at, "defaults params op_type supergroups supergroup_pass_list "
-                              "model_input model_output"));
-    TRY(required(at, "defaults", check_defaults));
-    TRY(required(at, "params", check_params));
-    TRY(required(at, "op_type", check_operators));
-    TRY(required(at, "supergroups", check_supergroups));
-    TRY(optional(at, "supergroup_pass_list", check_passes));
-    TRY(required(at, "model_input", check_model_input));
-    return required(at, "model_output", check_model_output);
+/* NOLINTNEXTLINE(misc-no-recursion): no form contains itself. */
+static tn_status check_form(const cursor *at, const form *f) {
+    if (f->fields) {
+        TRY(check_keys(at, f->fields));
+        for (const field *known = f->fields; known->key; known++) {
+            cursor member = cursor_member(at, known->key);
+            if (member.value || known->is_required)
+                TRY(check_form(&member, known->form));
+        }
+    } else if (f->values) {
+        EXPECT(at, json_is_object(at->value), "an object");
+        for (cursor member = cursor_first(at); member.value; member = cursor_next(&member))
+            TRY(check_form(&member, f->values));
+    } else if (f->items) {
+        EXPECT(at, json_is_array(at->value) && json_array_size(at->value) >= f->fewest_items,
+               f->wanted);
+        for (cursor item = cursor_first(at); item.value; item = cursor_next(&item))
+            TRY(check_form(&item, f->items));
+    } else if (!f->check) {
+        EXPECT(at, f->words ? cursor_is_any(at, f->words) : json_is_string(at->value), f->wanted);
+    }
+    return f->check ? f->check(at) : TN_OK;
 }
 
 tn_status config_load(json_t **config, const char *path) {
     TRY(cursor_load(config, path));
-    tn_status status = check_config(&(cursor){*config});
+    tn_status status = check_form(&(cursor){*config}, &CONFIG);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", path);
 }
 

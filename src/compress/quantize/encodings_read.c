@@ -270,25 +270,17 @@ static tn_status read_entry_2_0_0(reader *r, const cursor *at) {
     return end_entry(r, at, json_string_value(name.value), is_integer);
 }
 
-static tn_status read_list(reader *r, const cursor *file, const char *key,
-                           tn_status (*read_entry)(reader *, const cursor *)) {
-    cursor list = cursor_member(file, key);
-    EXPECT(&list, json_is_array(list.value), "a list");
-    for (size_t i = 0; i < json_array_size(list.value); i++) {
-        cursor entry = cursor_item(&list, i);
-        TRY(read_entry(r, &entry));
-    }
-    return TN_OK;
-}
+typedef tn_status entry_reader(reader *r, const cursor *at);
 
-static tn_status read_table(reader *r, const cursor *file, const char *key) {
-    cursor table = cursor_member(file, key);
-    EXPECT(&table, json_is_object(table.value), "an object");
-    for (void *at = json_object_iter(table.value); at;
-         at = json_object_iter_next(table.value, at)) {
-        cursor entry = cursor_member(&table, json_object_iter_key(at));
-        TRY(read_entry_0_6_1(r, &entry));
-    }
+/* Version 0.6.1 has its entries in an object, by name, and later ones in a list. */
+static tn_status read_entries(reader *r, const cursor *file, const char *key,
+                              entry_reader *read_entry) {
+    cursor all = cursor_member(file, key);
+    bool by_name = read_entry == read_entry_0_6_1;
+    EXPECT(&all, by_name ? json_is_object(all.value) : json_is_array(all.value),
+           by_name ? "an object" : "a list");
+    for (cursor entry = cursor_first(&all); entry.value; entry = cursor_next(&entry))
+        TRY(read_entry(r, &entry));
     return TN_OK;
 }
 
@@ -301,8 +293,7 @@ static tn_status check_arguments(const cursor *file) {
         return TN_OK;
     TRY(cursor_check_keys(&all, "activation_bitwidth param_bitwidth dtype is_symmetric "
                                 "per_channel_quantization quant_scheme"));
-    for (void *at = json_object_iter(all.value); at; at = json_object_iter_next(all.value, at)) {
-        cursor member = cursor_member(&all, json_object_iter_key(at));
+    for (cursor member = cursor_first(&all); member.value; member = cursor_next(&member)) {
         int32_t bits;
         bool truth;
         if (strstr(member.key, "bitwidth"))
@@ -330,13 +321,11 @@ static tn_status read_file(reader *r, const cursor *file) {
                                       "quantizer_args excluded_layers producer"));
     TRY(check_arguments(file));
     if (is_linear)
-        return read_list(r, file, "encodings", read_entry_2_0_0);
-    if (cursor_is_any(&version, "1.0.0")) {
-        TRY(read_list(r, file, "activation_encodings", read_entry_1_0_0));
-        return read_list(r, file, "param_encodings", read_entry_1_0_0);
-    }
-    TRY(read_table(r, file, "activation_encodings"));
-    return read_table(r, file, "param_encodings");
+        return read_entries(r, file, "encodings", read_entry_2_0_0);
+    entry_reader *read_entry =
+        cursor_is_any(&version, "1.0.0") ? read_entry_1_0_0 : read_entry_0_6_1;
+    TRY(read_entries(r, file, "activation_encodings", read_entry));
+    return read_entries(r, file, "param_encodings", read_entry);
 }
 
 tn_status encodings_visit(json_t *file, encoding_visitor visit, void *payload) {

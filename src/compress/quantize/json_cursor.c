@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/plain_text.h"
+
 enum {
     MOST_MEBIBYTES = 256, /* Parsed, JSON takes many times its size. */
     LONGEST_PATH = 512,
@@ -40,6 +42,23 @@ tn_status cursor_load(json_t **root, const char *path) {
         return FAIL(TN_ERROR_IO, "cannot read %s: %s", path, strerror(failure));
     return FAIL(TN_ERROR_FORMAT, "%s: line %d, column %d: not valid JSON: %s", path, error.line,
                 error.column, error.text);
+}
+
+static cursor member_at(const cursor *object, void *place) {
+    return (cursor){json_object_iter_value(place), object, json_object_iter_key(place)};
+}
+
+cursor cursor_first(const cursor *container) {
+    return json_is_array(container->value)
+               ? cursor_item(container, 0)
+               : member_at(container, json_object_iter(container->value));
+}
+
+cursor cursor_next(const cursor *at) {
+    if (!at->key)
+        return cursor_item(at->parent, at->index + 1);
+    return member_at(at->parent,
+                     json_object_iter_next(at->parent->value, json_object_key_to_iter(at->key)));
 }
 
 static bool is_plain(const char *key) {
@@ -84,26 +103,14 @@ void cursor_complain(const cursor *at, const char *wanted) {
     cursor_locate(at);
 }
 
-static bool is_among(const char *word, const char *words) {
-    for (size_t length; word && *words; words += length + (words[length] == ' ')) {
-        length = strcspn(words, " ");
-        if (strncmp(word, words, length) == 0 && !word[length])
-            return true;
-    }
-    return false;
-}
-
 bool cursor_is_any(const cursor *at, const char *words) {
-    return is_among(json_string_value(at->value), words);
+    return json_is_string(at->value) && words_include(words, json_string_value(at->value));
 }
 
 tn_status cursor_check_keys(const cursor *object, const char *keys) {
     EXPECT(object, json_is_object(object->value), "an object");
-    for (void *at = json_object_iter(object->value); at;
-         at = json_object_iter_next(object->value, at)) {
-        cursor member = cursor_member(object, json_object_iter_key(at));
-        if (!is_among(member.key, keys))
+    for (cursor member = cursor_first(object); member.value; member = cursor_next(&member))
+        if (!words_include(keys, member.key))
             return FAIL_AT(TN_ERROR_FORMAT, &member, "is an unknown key; known here: %s", keys);
-    }
     return TN_OK;
 }

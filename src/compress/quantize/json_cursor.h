@@ -25,6 +25,10 @@ static inline cursor cursor_item(const cursor *list, size_t index) {
     return (cursor){json_array_get(list->value, index), list, NULL, index};
 }
 
+/* These go through a list's items or an object's members, up to a cursor without a value. */
+cursor cursor_first(const cursor *container);
+cursor cursor_next(const cursor *at);
+
 /* Puts the path before the current error message. */
 void cursor_locate(const cursor *at);
 #define FAIL_AT(status, at, ...) (error_write(__VA_ARGS__), cursor_locate(at), (status))
