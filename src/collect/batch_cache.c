@@ -3,12 +3,12 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "collect/batch_copy.h"
+#include "graph/batch.h"
 #include "graph/dtype.h"
 
 typedef struct cached_batch {
     uint32_t key;
-    batch_copy copy;
+    tn_batch *copy;
 } cached_batch;
 
 uint32_t digest_inputs(const tn_model *model, const tn_batch *batch) {
@@ -21,7 +21,7 @@ uint32_t digest_inputs(const tn_model *model, const tn_batch *batch) {
 }
 
 const tn_batch *batch_cache_find(const batch_cache *c, size_t index, uint32_t key) {
-    return index < c->count && c->items[index].key == key ? c->items[index].copy.tensors : NULL;
+    return index < c->count && c->items[index].key == key ? c->items[index].copy : NULL;
 }
 
 tn_status batch_cache_put(batch_cache *c, size_t index, uint32_t key, const tn_batch *tensors) {
@@ -29,20 +29,23 @@ tn_status batch_cache_put(batch_cache *c, size_t index, uint32_t key, const tn_b
     while (c->count <= index)
         c->items[c->count++] = (cached_batch){0};
     cached_batch *item = &c->items[index];
-    c->bytes -= item->copy.bytes;
-    batch_copy_release(&item->copy);
+    c->bytes -= batch_bytes(item->copy);
+    tn_batch_free(item->copy);
+    *item = (cached_batch){key};
     if (c->bytes + batch_bytes(tensors) > c->most_bytes)
         return TN_OK;
-    item->key = key;
-    tn_status status = batch_copy_append(&item->copy, tensors);
-    if (status != TN_OK)
-        batch_copy_release(&item->copy);
-    c->bytes += item->copy.bytes;
+    tn_batch *copy = NULL;
+    tn_status status = batch_append(&copy, tensors);
+    if (status == TN_OK)
+        item->copy = copy;
+    else
+        tn_batch_free(copy);
+    c->bytes += batch_bytes(item->copy);
     return status;
 }
 
 void batch_cache_release(batch_cache *c) {
     for (size_t i = 0; i < c->count; i++)
-        batch_copy_release(&c->items[i].copy);
+        tn_batch_free(c->items[i].copy);
     mem_free(c->items);
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "graph/dtype.h"
 #include "graph/shape.h"
 
 typedef struct named_tensor {
@@ -77,14 +78,41 @@ tn_status tn_batch_set(tn_batch *batch, const char *name, const tn_tensor *tenso
     return TN_OK;
 }
 
+/* Puts the elements of `tensor` behind the first `kept` bytes of the item's copy. */
+static tn_status copy_elements(named_tensor *item, size_t kept, const tn_tensor *tensor) {
+    size_t bytes = tensor_bytes(tensor);
+    item->tensor.data = NULL;
+    TRY(mem_reserve(&item->copy, &item->copy_capacity, kept + bytes + 1, 1));
+    if (bytes)
+        memcpy(item->copy + kept, tensor->data, bytes);
+    item->tensor.data = item->copy;
+    return TN_OK;
+}
+
 tn_status batch_set_copy(tn_batch *batch, const char *name, const tn_tensor *tensor) {
     TRY(tn_batch_set(batch, name, tensor));
-    named_tensor *item = (named_tensor *)find(batch, name);
-    size_t bytes = tn_shape_count(&tensor->shape) * tn_dtype_size(tensor->dtype);
-    item->tensor.data = NULL;
-    TRY(mem_reserve(&item->copy, &item->copy_capacity, bytes + 1, 1));
-    item->tensor.data = bytes ? memcpy(item->copy, tensor->data, bytes) : item->copy;
+    return copy_elements((named_tensor *)find(batch, name), 0, tensor);
+}
+
+tn_status batch_append(tn_batch **copy, const tn_batch *more) {
+    TRY(*copy ? TN_OK : tn_batch_new(copy));
+    for (const named_tensor *added = more->items; added < more->items + more->count; added++) {
+        tn_tensor *kept = find(*copy, added->name);
+        if (kept) {
+            TRY(copy_elements((named_tensor *)kept, tensor_bytes(kept), &added->tensor));
+            kept->shape.dims[0] += added->tensor.shape.dims[0];
+        } else {
+            TRY(batch_set_copy(*copy, added->name, &added->tensor));
+        }
+    }
     return TN_OK;
+}
+
+size_t batch_bytes(const tn_batch *batch) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < tn_batch_tensor_count(batch); i++)
+        bytes += tensor_bytes(&batch->items[i].tensor);
+    return bytes;
 }
 
 const tn_tensor *tn_batch_get(const tn_batch *batch, const char *name) {

@@ -31,16 +31,15 @@ tn_status data_survey_reload(data_survey *survey, const tn_preprocess *instead) 
 }
 
 /* A model with open sizes gets the first sample's. */
-static void count_macs(data_survey *survey, const tn_batch *batch) {
+static void count_macs(data_survey *survey) {
     tn_model *model = survey->job->model;
-    const tn_port *input = tn_model_input(model, 0);
-    const tn_tensor *first = input ? tn_batch_get(batch, input->name) : NULL;
+    const tn_shape *first = &survey->outputs.input_shape;
     tn_shape shape = {0};
     tn_inspect_options options;
     tn_inspect_options_init(&options, sizeof options);
     options.layers_only = true;
-    if (first && first->shape.rank > 0 && tn_port_is_open(input)) {
-        shape = sample_shape_of(&first->shape);
+    if (first->rank > 0 && tn_port_is_open(tn_model_input(model, 0))) {
+        shape = sample_shape_of(first);
         options.input_shape = &shape;
     }
     tn_inspection *found = NULL;
@@ -53,30 +52,23 @@ static void count_macs(data_survey *survey, const tn_batch *batch) {
     survey->macs = survey->macs > 0 ? survey->macs : weights;
 }
 
-static void find_graded(data_survey *survey, const answers *a) {
-    for (size_t i = survey->outputs.count; i-- > 0;)
-        if (can_be_graded(&survey->outputs.items[i]))
-            survey->graded = &survey->outputs.items[i];
-    const output *o = survey->graded;
-    if (!o)
-        return;
-    row_layout l = layout_of(&tn_batch_get(a->original, o->name)->shape, o->axis, a->samples);
-    survey->has_one_class = o->kind == OUTPUT_CLASSES && l.rows == 1 && l.samples == a->samples;
-    survey->width = MAX(l.width, 2);
-    count_macs(survey, a->batch);
-}
-
 static tn_status describe(data_survey *survey) {
     const tn_job *job = survey->job;
-    preview first;
+    outputs *all = &survey->outputs;
     output_request request = {.loss = job->loss.kind,
                               .without_labels = job->options.without_labels};
-    tn_status status =
-        preview_outputs(&first, &survey->outputs, job->model, survey->loader, 1, &request);
-    if (status == TN_OK)
-        find_graded(survey, &first.answers);
-    preview_release(&first);
-    return status;
+    TRY(preview_outputs(all, job->model, survey->loader, 1, &request));
+    for (size_t i = all->count; i-- > 0;)
+        if (can_be_graded(&all->items[i]))
+            survey->graded = &all->items[i];
+    const output *o = survey->graded;
+    if (!o)
+        return TN_OK;
+    row_layout l = layout_of(&o->shape, o->axis, all->samples);
+    survey->has_one_class = o->kind == OUTPUT_CLASSES && l.rows == 1 && l.samples == all->samples;
+    survey->width = MAX(l.width, 2);
+    count_macs(survey);
+    return TN_OK;
 }
 
 bool takes_pixels(const data_survey *survey, size_t input) {

@@ -45,12 +45,9 @@ tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader) {
     bool is_custom = job->loss.function || job->loss.tensor || job->loss.target;
     output_request request = {job->options.metric, is_custom ? TN_LOSS_AUTO : job->loss.kind,
                               is_custom || job->options.without_labels || job->learns_no_labels};
-    preview first;
-    tn_status status = preview_outputs(&first, all, job->original, loader, samples, &request);
-    preview_release(&first);
-    if (status == TN_OK)
-        keep_labelled(all, job);
-    return status;
+    TRY(preview_outputs(all, job->original, loader, samples, &request));
+    keep_labelled(all, job);
+    return TN_OK;
 }
 
 void reference_release(reference *r) {

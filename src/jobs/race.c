@@ -5,8 +5,9 @@
 
 #include "base/group.h"
 #include "base/memory.h"
-#include "collect/batch_copy.h"
+#include "collect/pass.h"
 #include "data/loader.h"
+#include "graph/batch.h"
 #include "graph/dtype.h"
 #include "jobs/class_order.h"
 #include "jobs/nearest_mean.h"
@@ -48,7 +49,8 @@ typedef struct race {
     runner runners[MOST_CANDIDATES];
     standing now;
     size_t samples, most_samples;
-    batch_copy prepared;
+    size_t round_end; /* In samples. */
+    tn_batch *prepared;
     region memory;
     int64_t *labels; /* For the features. */
     size_t label_capacity;
@@ -72,7 +74,7 @@ static tn_status run_candidate(race *r, size_t index, const tn_batch *raw, size_
     const data_survey *survey = r->survey;
     tn_model *model = survey->job->model;
     runner *own = &r->runners[index];
-    const tn_batch *batch = r->prepared.tensors, *results;
+    const tn_batch *batch = r->prepared, *results;
     for (size_t i = 0; i < tn_model_input_count(model); i++) {
         const char *name = tn_model_input(model, i)->name;
         if (takes_pixels(survey, i))
@@ -105,24 +107,6 @@ static tn_status note_labels(race *r, const tn_batch *batch, size_t samples) {
     for (size_t i = 0; i < samples; i++)
         r->labels[r->samples + i] =
             label_of(tn_batch_get(batch, r->survey->graded->target), i, samples);
-    return TN_OK;
-}
-
-/* Gives TN_END at the end of the data. */
-static tn_status run_round(race *r, size_t until) {
-    do {
-        const tn_batch *raw;
-        TRY(tn_loader_next_whole(r->survey->loader, &raw));
-        size_t samples = batch_samples(r->survey->job->model, raw);
-        batch_copy_release(&r->prepared);
-        TRY(batch_copy_append(&r->prepared, raw));
-        for (size_t i = 0; i < r->field->count; i++)
-            if (!r->now.is_out[i])
-                TRY(run_candidate(r, i, raw, samples));
-        if (r->trunk)
-            TRY(note_labels(r, raw, samples));
-        r->samples += samples;
-    } while (r->samples < until && (r->samples < FIRST_ROUND || !is_hurried(r->survey->job)));
     return TN_OK;
 }
 
@@ -281,25 +265,34 @@ static tn_status allow_for_order(race *r) {
     return TN_OK;
 }
 
-static tn_status run_rounds(race *r) {
+static tn_status end_round(race *r, bool has_more) {
     tn_job *job = r->survey->job;
-    size_t until =
-        affordable_samples(r->survey, BUDGET / ROUNDS_IN_BUDGET, FIRST_ROUND, LARGEST_FIRST_ROUND);
-    while (!r->now.is_over) {
-        tn_status status = run_round(r, MIN(until, r->most_samples));
-        TRY(status == TN_END ? TN_OK : status);
-        for (size_t i = 0; r->trunk && i < r->field->count; i++)
-            if (!r->now.is_out[i])
-                TRY(grade_by_nearest_mean(&r->runners[i].grades, &r->runners[i].features,
-                                          r->labels));
-        if (!r->trunk && r->survey->has_one_class && has_most_classes(r->survey))
-            TRY(allow_for_order(r));
-        if (!r->now.is_over)
-            judge_round(r, status == TN_OK && r->samples < r->most_samples);
-        TRY(group_follow(job->context, TOPIC_SCORE, TN_OK, &r->now, sizeof r->now));
-        TRY(job_advance(job, fmin((double)r->samples / (double)r->most_samples, 1)));
-        until = r->samples + r->samples / 2;
-    }
+    for (size_t i = 0; r->trunk && i < r->field->count; i++)
+        if (!r->now.is_out[i])
+            TRY(grade_by_nearest_mean(&r->runners[i].grades, &r->runners[i].features, r->labels));
+    if (!r->trunk && r->survey->has_one_class && has_most_classes(r->survey))
+        TRY(allow_for_order(r));
+    if (!r->now.is_over)
+        judge_round(r, has_more);
+    TRY(group_follow(job->context, TOPIC_SCORE, TN_OK, &r->now, sizeof r->now));
+    r->round_end = MIN(r->samples + r->samples / 2, r->most_samples);
+    return job_advance(job, fmin((double)r->samples / (double)r->most_samples, 1));
+}
+
+static tn_status race_batch(sample_pass *pass, void *payload) {
+    race *r = payload;
+    tn_batch_free(r->prepared);
+    r->prepared = NULL;
+    TRY(batch_append(&r->prepared, pass->batch));
+    for (size_t i = 0; i < r->field->count; i++)
+        if (!r->now.is_out[i])
+            TRY(run_candidate(r, i, pass->batch, pass->count));
+    if (r->trunk)
+        TRY(note_labels(r, pass->batch, pass->count));
+    r->samples = pass->seen;
+    if (r->samples >= r->round_end || (r->samples >= FIRST_ROUND && is_hurried(r->survey->job)))
+        TRY(end_round(r, r->samples < r->most_samples));
+    pass->stop = r->now.is_over;
     return TN_OK;
 }
 
@@ -308,15 +301,18 @@ static tn_status hold_race(race *r, race_evidence evidence) {
         TRY(tn_model_clone(&r->trunk, r->survey->job->model));
         TRY(tn_model_cut(r->trunk, NULL));
     }
-    TRY(tn_loader_seek(r->survey->loader, 0, 0));
     TRY(job_begin_stage(r->survey->job, TN_STAGE_WORKING, "finding the preprocessing"));
-    return run_rounds(r);
+    sample_pass pass = {r->survey->job->model, r->survey->loader, .first_epoch = true};
+    TRY(pass_run(&pass, race_batch, r));
+    return r->now.is_over ? TN_OK : end_round(r, false);
 }
 
 tn_status run_race(race_result *out, const data_survey *survey, const race_field *field,
                    race_evidence evidence) {
     race r = {survey, field};
     r.most_samples = affordable_samples(survey, BUDGET, (size_t)2 * TELLING_SAMPLES, MOST_SAMPLES);
+    r.round_end =
+        affordable_samples(survey, BUDGET / ROUNDS_IN_BUDGET, FIRST_ROUND, LARGEST_FIRST_ROUND);
     tn_status status = hold_race(&r, evidence);
     *out =
         (race_result){r.now.has_winner ? &field->items[r.now.pick] : NULL, r.samples, r.now.ending};
@@ -324,7 +320,7 @@ tn_status run_race(race_result *out, const data_survey *survey, const race_field
         grades_release(&r.runners[i].grades);
         feature_rows_release(&r.runners[i].features);
     }
-    batch_copy_release(&r.prepared);
+    tn_batch_free(r.prepared);
     region_release(&r.memory);
     mem_free(r.labels);
     tn_model_free(r.trunk);

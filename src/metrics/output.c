@@ -28,10 +28,6 @@ typedef struct survey {
     outputs *all;
 } survey;
 
-static const tn_tensor *tensor_of(const survey *s, const output *o) {
-    return tn_batch_get(s->answers.original, o->name);
-}
-
 static const edge *edge_of(const survey *s, const output *o) {
     return s->model->graph->outputs.items[o->index];
 }
@@ -67,7 +63,8 @@ static bool is_named_as_scores(const survey *s, const output *o) {
 
 /* Images have their channels first, and sequences last. Where that is in doubt, the shorter axis is
  * the row, as there are fewer classes than places. */
-static int usual_axis(const output *o, const tn_shape *shape) {
+static int usual_axis(const output *o) {
+    const tn_shape *shape = &o->shape;
     int last = shape->rank - 1;
     if (last < 1)
         return 0;
@@ -80,7 +77,7 @@ static int usual_axis(const output *o, const tn_shape *shape) {
 }
 
 static tn_status find_softmax_axis(const survey *s, output *o) {
-    int first = o->axis, rank = tensor_of(s, o)->shape.rank;
+    int first = o->axis, rank = o->shape.rank;
     for (int turn = 0; turn < rank - 1; turn++) {
         o->axis = 1 + (first - 1 + turn) % (rank - 1);
         signature values;
@@ -96,15 +93,14 @@ static tn_status find_softmax_axis(const survey *s, output *o) {
 }
 
 static tn_status try_as_boxes(const survey *s, output *o) {
-    const tn_shape *shape = &tensor_of(s, o)->shape;
-    const edge_list *inputs = &s->model->graph->inputs;
-    const tn_tensor *picture = tn_batch_get(s->answers.batch, inputs->items[0]->name);
-    if (shape->rank != 3 || !picture || picture->shape.rank != 4)
+    const tn_shape *shape = &o->shape;
+    const tn_shape *picture = &s->all->input_shape;
+    if (shape->rank != 3 || picture->rank != 4)
         return TN_OK;
     bool found = false;
     output trial = *o;
     for (output *other = s->all->items; other < s->all->items + s->all->count && !found; other++) {
-        const tn_shape *boxes = &tensor_of(s, other)->shape;
+        const tn_shape *boxes = &other->shape;
         int axis = boxes->rank != 3 || other == o ? 0 : boxes->dims[2] == BOX ? 2 : 1;
         if (!axis || boxes->dims[axis] != BOX || boxes->dims[3 - axis] != shape->dims[3 - axis])
             continue;
@@ -113,11 +109,11 @@ static tn_status try_as_boxes(const survey *s, output *o) {
         trial.boxes = region_copy(&s->all->memory, &partner, 1, sizeof partner);
         if (!trial.boxes)
             return TN_ERROR_MEMORY;
-        TRY(boxes_recognize(&trial, &s->answers, &picture->shape, &found));
+        TRY(boxes_recognize(&trial, &s->answers, picture, &found));
     }
     if (!found && !o->activation && shape->dims[o->axis] > BOX) {
         trial = *o;
-        TRY(boxes_recognize(&trial, &s->answers, &picture->shape, &found));
+        TRY(boxes_recognize(&trial, &s->answers, picture, &found));
     }
     if (found) {
         *o = trial;
@@ -127,7 +123,6 @@ static tn_status try_as_boxes(const survey *s, output *o) {
 }
 
 static output_kind kind_by_values(const survey *s, const output *o, const signature *values) {
-    const tn_shape *shape = &tensor_of(s, o)->shape;
     if (o->activation == FINAL_SIGMOID) {
         bool is_single = values->width == 1 && values->rows_of_sample == 1;
         return !signature_is_decided(values) ? OUTPUT_NUMBERS
@@ -147,7 +142,7 @@ static output_kind kind_by_values(const survey *s, const output *o, const signat
     if (values->width > 1 &&
         (is_named_as_scores(s, o) || (has_head && signature_is_of_classes(values))))
         return OUTPUT_CLASSES;
-    bool is_pooled = shape->rank == 2 || values->rows_of_sample == 1 || o->padding.input;
+    bool is_pooled = o->shape.rank == 2 || values->rows_of_sample == 1 || o->padding.input;
     return is_wide && is_pooled &&
                    (ends_as_features(edge_of(s, o)) || strcasestr(o->name, "feature"))
                ? OUTPUT_EMBEDDING
@@ -185,10 +180,9 @@ static int axis_of(const targets *t, const tn_shape *shape) {
 
 /* As the trainer chooses its loss. */
 static tn_status classify_labelled(const survey *s, output *o, const tn_tensor *labels) {
-    const tn_shape *shape = &tensor_of(s, o)->shape;
     bool softmax = o->activation == FINAL_SOFTMAX || o->activation == FINAL_LOG_SOFTMAX;
     targets given;
-    TRY(targets_match(&given, shape, labels, softmax ? o->axis : ANY_AXIS));
+    TRY(targets_match(&given, &o->shape, labels, softmax ? o->axis : ANY_AXIS));
     tn_loss_kind guess = targets_guess_loss(&given);
     if (o->kind == OUTPUT_INDICES) {
         o->loss = TN_LOSS_MEAN_SQUARED_ERROR;
@@ -201,24 +195,23 @@ static tn_status classify_labelled(const survey *s, output *o, const tn_tensor *
     TRY(targets_check(&given, o->loss, IGNORED_LABEL));
     bool has_classes = given.labels || o->loss == TN_LOSS_CROSS_ENTROPY;
     if (has_classes || o->loss == TN_LOSS_BINARY_CROSS_ENTROPY)
-        o->axis = axis_of(&given, shape);
+        o->axis = axis_of(&given, &o->shape);
     if (has_classes)
         o->kind = o->tokens ? OUTPUT_TOKENS : OUTPUT_CLASSES;
     else if (o->loss == TN_LOSS_MEAN_SQUARED_ERROR || guess == TN_LOSS_MEAN_SQUARED_ERROR)
         o->kind = OUTPUT_NUMBERS;
     else
-        o->kind = tn_shape_count(shape) == s->answers.samples ? OUTPUT_CLASSES : OUTPUT_TAGS;
+        o->kind = tn_shape_count(&o->shape) == s->answers.samples ? OUTPUT_CLASSES : OUTPUT_TAGS;
     return TN_OK;
 }
 
 static tn_metric usual_metric(const survey *s, const output *o) {
-    const tn_shape *shape = &tensor_of(s, o)->shape;
-    row_layout l = layout_of(shape, o->axis, s->answers.samples);
-    bool is_map = shape->rank > 3 && l.rows > 1;
+    row_layout l = layout_of(&o->shape, o->axis, s->answers.samples);
+    bool is_map = o->shape.rank > 3 && l.rows > 1;
     switch (o->kind) {
     case OUTPUT_CLASSES: return is_map ? TN_METRIC_IOU : TN_METRIC_AUTO;
     case OUTPUT_TAGS: return is_map ? TN_METRIC_IOU : TN_METRIC_F1;
-    case OUTPUT_INDICES: return shape->rank > 2 ? TN_METRIC_IOU : TN_METRIC_AUTO;
+    case OUTPUT_INDICES: return o->shape.rank > 2 ? TN_METRIC_IOU : TN_METRIC_AUTO;
     case OUTPUT_EMBEDDING: return TN_METRIC_COSINE;
     case OUTPUT_TOKENS: return TN_METRIC_PERPLEXITY;
     case OUTPUT_BOXES: return TN_METRIC_DETECTIONS;
@@ -232,8 +225,7 @@ static tn_status refuse_metric(const output *o, const char *need) {
 
 /* A metric that was asked for says what the output is, where the labels allow that. */
 static tn_status adopt_metric(const survey *s, output *o) {
-    const tn_tensor *t = tensor_of(s, o);
-    size_t width = layout_of(&t->shape, o->axis, s->answers.samples).width;
+    size_t width = layout_of(&o->shape, o->axis, s->answers.samples).width;
     bool has_classes = output_has_scores(o) || o->kind == OUTPUT_INDICES;
     output_kind was = o->kind;
     switch (o->metric = s->request->metric) {
@@ -254,7 +246,7 @@ static tn_status adopt_metric(const survey *s, output *o) {
             return refuse_metric(o, "labels that are classes, or all 0 or 1");
         if (!has_classes || was == OUTPUT_TOKENS)
             o->kind = width > 1 ? (o->activation == FINAL_SIGMOID ? OUTPUT_TAGS : OUTPUT_CLASSES)
-                      : tn_shape_count(&t->shape) == s->answers.samples ? OUTPUT_CLASSES
+                      : tn_shape_count(&o->shape) == s->answers.samples ? OUTPUT_CLASSES
                                                                         : OUTPUT_TAGS;
         o->boxes = NULL;
         return TN_OK;
@@ -264,7 +256,7 @@ static tn_status adopt_metric(const survey *s, output *o) {
 static tn_loss_kind loss_for_learning(const survey *s, const output *o) {
     if (!output_has_scores(o))
         return TN_LOSS_MEAN_SQUARED_ERROR;
-    size_t width = layout_of(&tensor_of(s, o)->shape, o->axis, s->answers.samples).width;
+    size_t width = layout_of(&o->shape, o->axis, s->answers.samples).width;
     return o->kind == OUTPUT_TAGS || width == 1 ? TN_LOSS_BINARY_CROSS_ENTROPY
                                                 : TN_LOSS_CROSS_ENTROPY;
 }
@@ -277,18 +269,16 @@ static const char *find_target(const survey *s, const output *o, bool is_main) {
     return is_main && tn_batch_get(s->answers.batch, TN_TARGET) ? TN_TARGET : NULL;
 }
 
-static bool are_boxes_for(const survey *s, const tn_tensor *labels, const tn_tensor *given) {
-    return holds_labelled_boxes(labels, s->answers.samples) &&
-           !targets_cover(&given->shape, labels);
+static bool are_boxes_for(const survey *s, const tn_tensor *labels, const output *o) {
+    return holds_labelled_boxes(labels, s->answers.samples) && !targets_cover(&o->shape, labels);
 }
 
 static tn_status describe(const survey *s, output *o, bool is_main) {
-    const tn_tensor *t = tensor_of(s, o);
-    tokens_describe(o, s->model, s->answers.batch, &t->shape);
+    tokens_describe(o, s->model, s->answers.batch);
     bool is_quantized = node_is(edge_of(s, o)->producer, "QuantizeLinear");
-    if (!dtype_is_float(t->dtype) && !is_quantized)
-        o->kind = t->dtype == TN_UINT8 && t->shape.rank > 3 ? OUTPUT_NUMBERS : OUTPUT_INDICES;
-    o->axis = o->kind == OUTPUT_INDICES ? 0 : usual_axis(o, &t->shape);
+    if (!dtype_is_float(o->dtype) && !is_quantized)
+        o->kind = o->dtype == TN_UINT8 && o->shape.rank > 3 ? OUTPUT_NUMBERS : OUTPUT_INDICES;
+    o->axis = o->kind == OUTPUT_INDICES ? 0 : usual_axis(o);
     o->activation = model_activation(edge_of(s, o));
     o->loss = TN_LOSS_MEAN_SQUARED_ERROR;
     if (o->activation == FINAL_SOFTMAX && o->axis)
@@ -297,13 +287,13 @@ static tn_status describe(const survey *s, output *o, bool is_main) {
     const char *target = o->reconstructs ? o->target : find_target(s, o, is_main);
     const tn_tensor *labels = target ? tn_batch_get(s->answers.batch, target) : NULL;
     o->target = NULL;
-    if (!labels || are_boxes_for(s, labels, t))
+    if (!labels || are_boxes_for(s, labels, o))
         TRY(classify_unlabelled(s, o));
     /* Where boxes and scores lie apart, the labels go to the scores, whichever is the main one. */
     if (o->kind == OUTPUT_BOXES && !labels && (target = find_target(s, o, true)))
         labels = tn_batch_get(s->answers.batch, target);
-    if (labels && (o->kind == OUTPUT_BOXES ? !are_boxes_for(s, labels, t)
-                                           : are_boxes_for(s, labels, t) && s->all->count > 1))
+    if (labels && (o->kind == OUTPUT_BOXES ? !are_boxes_for(s, labels, o)
+                                           : are_boxes_for(s, labels, o) && s->all->count > 1))
         labels = NULL;
     o->target = labels ? target : NULL;
     if (labels && o->kind != OUTPUT_BOXES) {
@@ -332,9 +322,9 @@ static const char *input_given_back(const survey *s, const output *o) {
         inputs->count == 1 ? tn_batch_get(s->answers.batch, inputs->items[0]->name) : NULL;
     final_activation activation = model_activation(edge_of(s, o));
     if (!input || !dtype_is_float(input->dtype) || find_target(s, o, true) ||
-        s->request->loss == TN_LOSS_CROSS_ENTROPY || !dtype_is_float(tensor_of(s, o)->dtype) ||
-        (activation && activation != FINAL_SIGMOID) ||
-        !targets_cover(&tensor_of(s, o)->shape, input) || model_has_labels(s->model))
+        s->request->loss == TN_LOSS_CROSS_ENTROPY || !dtype_is_float(o->dtype) ||
+        (activation && activation != FINAL_SIGMOID) || !targets_cover(&o->shape, input) ||
+        model_has_labels(s->model))
         return NULL;
     targets given = {input, false, tn_shape_count(&input->shape), 1, 1};
     bool can_be_given =
@@ -350,7 +340,9 @@ static tn_status list_outputs(const survey *s) {
         return TN_ERROR_MEMORY;
     for (size_t turn = 0; turn < edges->count; turn++) {
         size_t index = (s->model->main_output + turn) % edges->count;
-        output o = {region_copy_text(&all->memory, edges->items[index]->name), index};
+        const char *name = edges->items[index]->name;
+        const tn_tensor *t = tn_batch_get(s->answers.original, name);
+        output o = {region_copy_text(&all->memory, name), index, t->dtype, t->shape};
         if (!o.name)
             return TN_ERROR_MEMORY;
         if (!turn || !node_is(maker_of(edges->items[index]), "ArgMax"))
@@ -374,7 +366,8 @@ static tn_status keep_names(outputs *all, output *o) {
 }
 
 static bool is_like_input(const survey *s, const output *o) {
-    const tn_tensor *input = tn_batch_get(s->answers.batch, o->target), *given = tensor_of(s, o);
+    const tn_tensor *input = tn_batch_get(s->answers.batch, o->target);
+    const tn_tensor *given = tn_batch_get(s->answers.original, o->name);
     size_t count = tn_shape_count(&given->shape);
     double sum = 0, squares = 0, errors = 0;
     for (size_t i = 0; i < count; i++) {
@@ -412,8 +405,11 @@ static tn_status describe_all(const survey *s) {
 
 tn_status outputs_describe(outputs *all, const tn_model *model, const tn_batch *batch,
                            const tn_batch *results, const output_request *request) {
-    *all = (outputs){0};
-    survey s = {model, {batch, results, results, batch_samples(model, batch)}, request, all};
+    const edge_list *inputs = &model->graph->inputs;
+    const tn_tensor *first = inputs->count ? tn_batch_get(batch, inputs->items[0]->name) : NULL;
+    *all = (outputs){.samples = batch_samples(model, batch),
+                     .input_shape = first ? first->shape : (tn_shape){0}};
+    survey s = {model, {batch, results, results, all->samples}, request, all};
     tn_status status = describe_all(&s);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", model->label);
 }

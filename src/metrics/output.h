@@ -43,6 +43,8 @@ typedef struct padding {
 typedef struct output {
     const char *name;
     size_t index;
+    tn_dtype dtype;
+    tn_shape shape; /* For the samples that it was described by. */
     output_kind kind;
     final_activation activation;
     int axis;         /* Along which a row lies; 0 where a row is one number. */
@@ -73,6 +75,8 @@ typedef struct output {
 typedef struct outputs {
     output *items; /* The main one first. */
     size_t count;
+    size_t samples;       /* That they were described by. */
+    tn_shape input_shape; /* Of the first input, for those. */
     region memory;
 } outputs;
 

@@ -34,18 +34,18 @@ static bool has_fixed_width(const tn_model *model, const output *o) {
 
 /* The columns of a table are each a target. Channels are if they come in units of their own, as
  * boxes and their scores do. */
-static bool has_own_scales(const output *o, const tn_model *model, const answers *a, size_t width,
+static bool has_own_scales(const output *o, const tn_model *model, size_t width,
                            double spread_of_sizes) {
     if (!o->axis || o->boxes || !(spread_of_sizes < 1e30))
         return false;
-    if (tn_batch_get(a->original, o->name)->shape.rank == 2)
+    if (o->shape.rank == 2)
         return width <= MOST_TARGETS;
     return (width <= MOST_TARGETS || o->kind == OUTPUT_BOXES) && spread_of_sizes > OTHER_UNITS &&
            (o->kind == OUTPUT_BOXES || has_fixed_width(model, o));
 }
 
-static tn_status weigh_columns(output *o, const tn_model *model, const answers *a,
-                               const signature *values, region *memory) {
+static tn_status weigh_columns(output *o, const tn_model *model, const signature *values,
+                               region *memory) {
     double total = 0, least = INFINITY, most = 0;
     for (size_t c = 0; c < values->width; c++) {
         double variance = column_variance(o, values, c);
@@ -54,7 +54,7 @@ static tn_status weigh_columns(output *o, const tn_model *model, const answers *
         most = fmax(most, variance);
     }
     o->variance = total > 0 && isfinite(total) ? total / (double)values->width : 1;
-    if (!has_own_scales(o, model, a, values->width, most / least))
+    if (!has_own_scales(o, model, values->width, most / least))
         return TN_OK;
     float *weights = region_alloc(memory, values->width, sizeof *weights);
     for (size_t c = 0; weights && c < values->width; c++)
@@ -74,7 +74,7 @@ tn_status measure_variance(output *o, const tn_model *model, const answers *a, r
     signature values;
     tn_status status = signature_take(&values, &alone, a);
     if (status == TN_OK && values.rows > 0)
-        status = weigh_columns(o, model, a, &values, memory);
+        status = weigh_columns(o, model, &values, memory);
     signature_release(&values);
     return status;
 }

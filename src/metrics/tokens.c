@@ -14,8 +14,8 @@ enum {
 };
 
 /* A row of classes that is as long as the text by chance must not be taken for positions. */
-static bool runs_along(const tn_model *model, const output *o, const tn_shape *shape,
-                       const tn_tensor *input) {
+static bool runs_along(const tn_model *model, const output *o, const tn_tensor *input) {
+    const tn_shape *shape = &o->shape;
     if (!input || input->shape.rank != 2 || shape->rank < 2 ||
         shape->dims[0] != input->shape.dims[0] || shape->dims[1] != input->shape.dims[1])
         return false;
@@ -60,13 +60,12 @@ static bool looks_up_vocabulary(const graph *g, const edge *tokens, int64_t size
     return false;
 }
 
-void tokens_describe(output *o, const tn_model *model, const tn_batch *batch,
-                     const tn_shape *shape) {
+void tokens_describe(output *o, const tn_model *model, const tn_batch *batch) {
     const graph *g = model->graph;
     padding by_token = {0};
     for (size_t i = 0; i < g->inputs.count; i++) {
         const edge *input = g->inputs.items[i];
-        if (!runs_along(model, o, shape, tn_batch_get(batch, input->name)))
+        if (!runs_along(model, o, tn_batch_get(batch, input->name)))
             continue;
         double pad;
         if (input_is_mask(input, &pad)) {
@@ -74,7 +73,7 @@ void tokens_describe(output *o, const tn_model *model, const tn_batch *batch,
         } else if (!dtype_is_float(input->dtype)) {
             if (find_pad_token(g, input, &by_token.pad))
                 by_token.input = input->name;
-            if (shape->rank == 3 && looks_up_vocabulary(g, input, shape->dims[2]))
+            if (o->shape.rank == 3 && looks_up_vocabulary(g, input, o->shape.dims[2]))
                 o->tokens = input->name;
         }
     }

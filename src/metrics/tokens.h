@@ -4,8 +4,7 @@
 
 #include "metrics/output.h"
 
-/* Sets `padding` and `tokens` of an output of that shape, with names that the model owns. */
-void tokens_describe(output *o, const tn_model *model, const tn_batch *batch,
-                     const tn_shape *shape);
+/* Sets `padding` and `tokens`, with names that the model owns. */
+void tokens_describe(output *o, const tn_model *model, const tn_batch *batch);
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/group.h"
+#include "data/shape_match.h"
 #include "metrics/preview.h"
 
 /* The work of an effort of 1. */
@@ -47,13 +48,8 @@ static tn_status note_shapes(search *s, const tn_batch *batch) {
         tn_tensor sketch = *input;
         sketch.data = s; /* Never read, but a batch takes no NULL. */
         TRY(tn_batch_set(s->shapes, port->name, &sketch));
-        bool is_open = port->shape.rank < 0;
-        for (int axis = 1; axis < port->shape.rank; axis++)
-            is_open |= port->shape.dims[axis] < 0;
-        if (!is_open || s->sample.rank)
-            continue;
-        for (int axis = 1; axis < input->shape.rank; axis++)
-            s->sample.dims[s->sample.rank++] = input->shape.dims[axis];
+        if (tn_port_is_open(port) && input->shape.rank > 0 && !s->sample.rank)
+            s->sample = sample_shape_of(&input->shape);
     }
     s->batch = batch_samples(s->original, batch);
     return TN_OK;
@@ -61,16 +57,14 @@ static tn_status note_shapes(search *s, const tn_batch *batch) {
 
 /* The float outputs with a row for each sample. A denoiser looks like an autoencoder, and must not
  * learn to copy its input. */
-static tn_status find_taught(search *s, const answers *a) {
+static tn_status find_taught(search *s) {
     outputs *all = &s->outputs;
     if (!(s->taught = region_alloc(&all->memory, all->count, sizeof *s->taught)))
         return TN_ERROR_MEMORY;
-    for (const output *o = all->items; o < all->items + all->count; o++) {
-        const tn_tensor *t = tn_batch_get(a->original, o->name);
-        if (!o->reconstructs && t->dtype == TN_FLOAT32 && tn_shape_count(&t->shape) &&
-            t->shape.rank && (size_t)t->shape.dims[0] == a->samples)
+    for (const output *o = all->items; o < all->items + all->count; o++)
+        if (!o->reconstructs && o->dtype == TN_FLOAT32 && tn_shape_count(&o->shape) &&
+            o->shape.rank && (size_t)o->shape.dims[0] == all->samples)
             s->taught[s->taught_count++] = o;
-    }
     if (!s->taught_count)
         return FAIL(TN_ERROR_UNSUPPORTED, "%s has no output with a row of floats for each sample",
                     s->original->label);
@@ -78,16 +72,11 @@ static tn_status find_taught(search *s, const answers *a) {
 }
 
 static tn_status describe_outputs(search *s) {
-    preview first;
     output_request request = {s->options.metric, s->options.loss};
     double affordable = PREVIEW_SHARE * s->planned / s->original_cost.forward;
     size_t samples = (size_t)fmin(fmax(affordable, 1), MOST_PREVIEWED);
-    tn_status status =
-        preview_outputs(&first, &s->outputs, s->original, s->training, samples, &request);
-    if (status == TN_OK)
-        status = find_taught(s, &first.answers);
-    preview_release(&first);
-    return status;
+    TRY(preview_outputs(&s->outputs, s->original, s->training, samples, &request));
+    return find_taught(s);
 }
 
 tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_loader *validation,
