@@ -2,16 +2,15 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/digest.h"
-#include "base/memory.h"
-#include "base/plain_text.h"
 #include "constrain/quantizer.h"
 #include "data/loader.h"
 #include "model/fixed.h"
+#include "text/phrase.h"
 #include "train/trainer.h"
 
 enum {
@@ -31,22 +30,22 @@ static void forget(description *d, const char *name) {
 }
 
 void describe(description *d, const char *name, const char *format, ...) {
-    char said[LONGEST_VALUE];
+    if (!d->failed)
+        forget(d, name);
+    buffer_add(d, "%s: ", name);
     va_list arguments;
     va_start(arguments, format);
-    (void)plain_vsnprintf(said, sizeof said, format, arguments);
+    buffer_vadd(d, format, arguments);
     va_end(arguments);
-    size_t room = strlen(name) + strlen(said) + sizeof ": \n";
-    if (d->status == TN_OK)
-        forget(d, name);
-    if (d->status == TN_OK)
-        d->status = mem_reserve(&d->text, &d->capacity, d->length + room, 1);
-    if (d->status == TN_OK)
-        d->length += (size_t)snprintf(d->text + d->length, room, "%s: %s\n", name, said);
+    buffer_add_gap(d);
+}
+
+tn_status description_check(const description *d) {
+    return d->failed ? FAIL(TN_ERROR_MEMORY, "out of memory while describing the run") : TN_OK;
 }
 
 void description_release(description *d) {
-    mem_free(d->text);
+    free(d->text);
     *d = (description){0};
 }
 
@@ -191,13 +190,11 @@ void describe_start(description *d, const tn_model *model) {
 }
 
 void describe_loader(description *d, const char *role, const tn_loader *loader) {
-    char name[LONGEST_VALUE];
     const tn_loader_options *o = loader ? loader_options(loader) : &(tn_loader_options){0};
     describe(d, role, "%zu samples at batch %zu", tn_loader_sample_count(loader), o->batch);
-    (void)snprintf(name, sizeof name, "content or preprocessing of the %s", role);
-    describe_digest(d, name, loader ? loader_digest(loader) : 0);
-    (void)snprintf(name, sizeof name, "order or augmentation of the %s", role);
-    describe_digest(d, name,
+    describe_digest(d, phrase_format("content or preprocessing of the %s", role).text,
+                    loader ? loader_digest(loader) : 0);
+    describe_digest(d, phrase_format("order or augmentation of the %s", role).text,
                     DIGEST_NUMBERS(digest_bytes(0, &o->seed, sizeof o->seed), o->shuffle,
                                    o->drop_last, o->flip, o->random_crop));
 }
@@ -224,13 +221,14 @@ static const char *find_value(const char *text, size_t length, const char *line,
 }
 
 const char *description_find(const description *d, const char *name) {
-    char line[LONGEST_VALUE];
-    int length = snprintf(line, sizeof line, "%s: ", name), said_length;
-    return d->text ? find_value(d->text, d->length, line, (size_t)length, &said_length) : NULL;
+    phrase start = phrase_format("%s: ", name);
+    int said_length;
+    return d->text ? find_value(d->text, d->length, start.text, strlen(start.text), &said_length)
+                   : NULL;
 }
 
 tn_status description_compare(const description *now, const char *earlier, size_t length) {
-    TRY(now->status);
+    TRY(description_check(now));
     for (const char *line = now->text; line && *line; line = strchr(line, '\n') + 1) {
         int name_length = (int)strcspn(line, ":"), was_length = 0;
         const char *said = line + name_length + 2;

@@ -5,15 +5,12 @@
 #include <thinnet/fit.h>
 
 #include "base/error.h"
+#include "text/buffer.h"
 
 struct pruner;
 
-/* Zeroed, it is empty. Check `status` once it is filled. */
-typedef struct description {
-    char *text; /* Ends in a NUL, after `length` bytes. */
-    size_t length, capacity;
-    tn_status status;
-} description;
+/* Zeroed, it is empty. Call description_check() once it is filled. */
+typedef text_buffer description;
 
 /* Of the operators and the parameters' shapes. */
 uint32_t digest_network(const tn_model *model);
@@ -31,6 +28,7 @@ void describe_start(description *d, const tn_model *model);
 void describe_loader(description *d, const char *role, const tn_loader *loader);
 /* All but the length and the checkpoints. */
 void describe_fit(description *d, const tn_fit_options *options);
+tn_status description_check(const description *d);
 void description_release(description *d);
 
 /* The name that only a job's runs have. */

@@ -8,14 +8,11 @@
 #include <thinnet/snapshot.h>
 
 #include "base/options.h"
+#include "text/json.h"
 
 enum {
     FORMAT_VERSION = 1
 };
-
-static json_t *json_of_figure(double figure) {
-    return isfinite(figure) ? json_real(figure) : json_null();
-}
 
 static double figure_at(const json_t *object, const char *key) {
     const json_t *figure = json_object_get(object, key);
@@ -27,9 +24,9 @@ static json_t *json_of_result(const tn_fit_result *done) {
     return json_pack("{sI sI sb sI sI so so so so}", "steps", (json_int_t)done->steps, "epochs",
                      (json_int_t)done->epochs, "stopped_early", done->stopped_early, "best_step",
                      (json_int_t)done->best_step, "samples", (json_int_t)best->samples, "loss",
-                     json_of_figure(best->loss), "accuracy", json_of_figure(best->accuracy),
-                     "mean_absolute_error", json_of_figure(best->mean_absolute_error),
-                     "root_mean_squared_error", json_of_figure(best->root_mean_squared_error));
+                     json_of_number(best->loss), "accuracy", json_of_number(best->accuracy),
+                     "mean_absolute_error", json_of_number(best->mean_absolute_error),
+                     "root_mean_squared_error", json_of_number(best->root_mean_squared_error));
 }
 
 static tn_status read_result(tn_fit_result *done, json_t *result) {

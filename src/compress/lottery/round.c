@@ -206,7 +206,7 @@ static tn_status describe_round(playing *p) {
     describe_loader(d, "training data", order->loader);
     describe_fit(d, &p->fit);
     describe_start(d, p->round->model);
-    return d->status;
+    return description_check(d);
 }
 
 /* The rounds of another lottery would pass for the next ones of this. */

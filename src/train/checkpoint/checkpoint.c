@@ -52,7 +52,7 @@ static tn_status gather(contents *c, const description *setup, const tn_trainer 
                     .pruner = trainer->pruner,
                     .most_guesses = trainer->goal.count + model->graph->outputs.count,
                     .logs = trainer->logs.mark};
-    TRY(setup->status);
+    TRY(description_check(setup));
     TRY(snapshot_view(&c->weights, model));
     c->variables = mem_alloc(model->store.count, sizeof *c->variables);
     c->ranges = mem_alloc(tn_model_quantizer_count(model), sizeof *c->ranges);
@@ -296,15 +296,6 @@ tn_status checkpoint_read(const char *path, description *setup, tn_trainer *trai
     return group_agree(context, TOPIC_FILE, status);
 }
 
-static tn_status copy_description(description *setup, const contents *c) {
-    setup->text = mem_alloc(c->description_length + 1, 1);
-    if (!setup->text)
-        return TN_ERROR_MEMORY;
-    setup->length = c->description_length;
-    memcpy(setup->text, c->description, setup->length);
-    return TN_OK;
-}
-
 tn_status checkpoint_peek(description *setup, const tn_context *context, const char *path) {
     *setup = (description){0};
     bool exists;
@@ -316,10 +307,11 @@ tn_status checkpoint_peek(description *setup, const tn_context *context, const c
         shared_file_open(&r.source, context, path) == TN_OK &&
         archive_open(&r.file, r.source.path, checkpoint_sections, SECTION_COUNT) == TN_OK &&
         read_section_of(&r, SECTION_SETUP) == TN_OK;
-    tn_status status = is_sound ? copy_description(setup, &r.found) : TN_OK;
+    if (is_sound)
+        buffer_append(setup, r.found.description, r.found.description_length);
     storage_release(&r.file.memory);
     shared_file_close(&r.source);
-    return status;
+    return description_check(setup);
 }
 
 static description describe_loop(const tn_trainer *trainer, const tn_loader *loader) {

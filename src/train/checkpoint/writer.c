@@ -89,7 +89,7 @@ tn_status checkpoint_writer_start(checkpoint_writer *w) {
     describe_start(&w->setup, w->trainer->state.model);
     describe_loader(&w->setup, "training data", w->loader);
     describe_fit(&w->setup, o);
-    TRY(w->setup.status);
+    TRY(description_check(&w->setup));
     w->started = seconds_now();
     w->owns_file = o->overwrite;
     bool goes_on = false;

@@ -1,13 +1,13 @@
 #include "train/logs/events.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/checked.h"
 
 enum {
-    BUCKETS = 60,
-    MOST_FRAMING = 128, /* Bytes of a record around its tag and its content. */
-    HEADER_BYTES = 12
+    BUCKETS = 60
 };
 
 /* Protobuf's keys: a field's number, times 8, plus its wire type. */
@@ -29,90 +29,71 @@ enum {
     HISTOGRAM_COUNTS = 7 * 8 + SIZED
 };
 
-/* Each `put` gives the place after what it wrote. */
-static uint8_t *put_bytes(uint8_t *at, const void *bytes, size_t count) {
-    memcpy(at, bytes, count);
-    return at + count;
+static void put_number(text_buffer *b, char key, uint64_t number) {
+    buffer_append(b, &key, 1);
+    for (; number >= 0x80; number >>= 7)
+        buffer_append(b, &(char){(char)(number | 0x80)}, 1);
+    buffer_append(b, &(char){(char)number}, 1);
 }
 
-static uint8_t *put_number(uint8_t *at, uint8_t key, uint64_t number) {
-    for (*at++ = key; number >= 0x80; number >>= 7)
-        *at++ = (uint8_t)(number | 0x80);
-    *at = (uint8_t)number;
-    return at + 1;
+static void put_fixed(text_buffer *b, char key, const void *bytes, size_t count) {
+    buffer_append(b, &key, 1);
+    buffer_append(b, bytes, count);
 }
 
-static uint8_t *put_fixed(uint8_t *at, uint8_t key, const void *bytes, size_t count) {
-    *at = key;
-    return put_bytes(at + 1, bytes, count);
+static void put_sized(text_buffer *b, char key, const void *bytes, size_t count) {
+    put_number(b, key, count);
+    buffer_append(b, bytes, count);
 }
 
-static uint8_t *put_sized(uint8_t *at, uint8_t key, const void *bytes, size_t count) {
-    return put_bytes(put_number(at, key, count), bytes, count);
+/* Frees the message. */
+static void put_message(text_buffer *b, char key, text_buffer *message) {
+    b->failed |= message->failed;
+    put_sized(b, key, message->text, message->length);
+    free(message->text);
 }
 
-static size_t sized_length(size_t count) {
-    uint8_t head[16];
-    return (size_t)(put_number(head, 0, count) - head) + count;
-}
-
-/* CRC-32C, masked as TFRecord files have it. */
-static uint8_t *put_checksum(uint8_t *at, const uint8_t *from) {
+/* The bytes and their CRC-32C, masked as TFRecord files have it. */
+static void put_checked(text_buffer *b, const void *bytes, size_t count) {
     uint32_t crc = UINT32_MAX;
-    for (; from < at; from++) {
-        crc ^= *from;
+    for (size_t i = 0; i < count; i++) {
+        crc ^= ((const uint8_t *)bytes)[i];
         for (int bit = 0; bit < 8; bit++)
             crc = (crc >> 1) ^ (0x82f63b78u & -(crc & 1));
     }
     uint32_t masked = (~crc >> 15 | ~crc << 17) + 0xa282ead8u;
-    return put_bytes(at, &masked, sizeof masked);
+    buffer_append(b, bytes, count);
+    buffer_append(b, (const char *)&masked, sizeof masked);
 }
 
-/* Makes room for `content` bytes after the event's time, and gives their place. */
-static uint8_t *begin_record(byte_buffer *out, event_time when, size_t content) {
-    size_t start = out->size;
-    if (buffer_resize(out, start + content + MOST_FRAMING) != TN_OK)
-        return NULL;
-    out->size = start;
-    uint8_t *at = put_fixed(out->data + start + HEADER_BYTES, EVENT_WALL_TIME, &when.seconds,
-                            sizeof when.seconds);
-    return put_number(at, EVENT_STEP, (uint64_t)when.step);
+static void put_event(text_buffer *out, event_time when, char key, text_buffer *content) {
+    text_buffer event = {0};
+    put_fixed(&event, EVENT_WALL_TIME, &when.seconds, sizeof when.seconds);
+    put_number(&event, EVENT_STEP, (uint64_t)when.step);
+    put_message(&event, key, content);
+    out->failed |= event.failed;
+    put_checked(out, &(uint64_t){event.length}, sizeof(uint64_t));
+    put_checked(out, event.text, event.length);
+    free(event.text);
 }
 
-static void end_record(byte_buffer *out, uint8_t *end) {
-    uint8_t *start = out->data + out->size, *event = start + HEADER_BYTES;
-    uint64_t length = (uint64_t)(end - event);
-    put_checksum(put_bytes(start, &length, sizeof length), start);
-    out->size = (size_t)(put_checksum(end, event) - out->data);
+void event_version(text_buffer *out, event_time when) {
+    text_buffer version = {0};
+    buffer_add(&version, "brain.Event:2");
+    put_event(out, when, EVENT_FILE_VERSION, &version);
 }
 
-tn_status event_version(byte_buffer *out, event_time when) {
-    static const char version[] = "brain.Event:2";
-    uint8_t *at = begin_record(out, when, sizeof version);
-    if (!at)
-        return TN_ERROR_MEMORY;
-    end_record(out, put_sized(at, EVENT_FILE_VERSION, version, strlen(version)));
-    return TN_OK;
+static void put_summary(text_buffer *out, event_time when, text_buffer *point) {
+    text_buffer summary = {0};
+    put_message(&summary, SUMMARY_VALUE, point);
+    put_event(out, when, EVENT_SUMMARY, &summary);
 }
 
-/* `field` is the value's own, up to `end`. */
-static tn_status event_value(byte_buffer *out, event_time when, const char *tag,
-                             const uint8_t *field, const uint8_t *end) {
-    size_t field_length = (size_t)(end - field);
-    size_t value_length = sized_length(strlen(tag)) + field_length;
-    uint8_t *at = begin_record(out, when, value_length);
-    if (!at)
-        return TN_ERROR_MEMORY;
-    at = put_number(at, EVENT_SUMMARY, sized_length(value_length));
-    at = put_number(at, SUMMARY_VALUE, value_length);
-    at = put_sized(at, VALUE_TAG, tag, strlen(tag));
-    end_record(out, put_bytes(at, field, field_length));
-    return TN_OK;
-}
-
-tn_status event_scalar(byte_buffer *out, event_time when, const char *tag, float value) {
-    uint8_t field[1 + sizeof value];
-    return event_value(out, when, tag, field, put_fixed(field, VALUE_SIMPLE, &value, sizeof value));
+void event_scalar(text_buffer *out, event_time when, const char *tag, float value) {
+    text_buffer point = {0};
+    put_sized(&point, VALUE_TAG, tag, strlen(tag));
+    put_fixed(&point, VALUE_SIMPLE, &value, sizeof value);
+    put_summary(out, when, &point);
 }
 
 typedef struct histogram {
@@ -149,17 +130,18 @@ static void fill_buckets(histogram *h, const float *values, size_t count) {
     }
 }
 
-tn_status event_histogram(byte_buffer *out, event_time when, const char *tag, const float *values,
-                          size_t count) {
+void event_histogram(text_buffer *out, event_time when, const char *tag, const float *values,
+                     size_t count) {
     histogram h = {0};
     measure(&h, values, count);
     fill_buckets(&h, values, count);
-    uint8_t message[sizeof h + MOST_FRAMING], field[sizeof message], *at = message;
+    text_buffer message = {0}, point = {0};
     const double figures[] = {h.min, h.max, h.count, h.sum, h.squares};
     for (size_t i = 0; i < COUNT_OF(figures); i++)
-        at = put_fixed(at, (uint8_t)(HISTOGRAM_MIN + 8 * i), &figures[i], sizeof(double));
-    at = put_sized(at, HISTOGRAM_LIMITS, h.limits, h.buckets * sizeof(double));
-    at = put_sized(at, HISTOGRAM_COUNTS, h.counts, h.buckets * sizeof(double));
-    return event_value(out, when, tag, field,
-                       put_sized(field, VALUE_HISTOGRAM, message, (size_t)(at - message)));
+        put_fixed(&message, (char)(HISTOGRAM_MIN + 8 * i), &figures[i], sizeof(double));
+    put_sized(&message, HISTOGRAM_LIMITS, h.limits, h.buckets * sizeof(double));
+    put_sized(&message, HISTOGRAM_COUNTS, h.counts, h.buckets * sizeof(double));
+    put_sized(&point, VALUE_TAG, tag, strlen(tag));
+    put_message(&point, VALUE_HISTOGRAM, &message);
+    put_summary(out, when, &point);
 }

@@ -2,7 +2,9 @@
 #ifndef TRAIN_LOGS_EVENTS_H
 #define TRAIN_LOGS_EVENTS_H
 
-#include "data/file_bytes.h"
+#include <stdint.h>
+
+#include "text/buffer.h"
 
 typedef struct event_time {
     double seconds; /* Since 1970. */
@@ -10,11 +12,11 @@ typedef struct event_time {
 } event_time;
 
 /* A file starts with this one. */
-tn_status event_version(byte_buffer *out, event_time when);
+void event_version(text_buffer *out, event_time when);
 /* Tags must be UTF-8. */
-tn_status event_scalar(byte_buffer *out, event_time when, const char *tag, float value);
+void event_scalar(text_buffer *out, event_time when, const char *tag, float value);
 /* Of the finite values. */
-tn_status event_histogram(byte_buffer *out, event_time when, const char *tag, const float *values,
-                          size_t count);
+void event_histogram(text_buffer *out, event_time when, const char *tag, const float *values,
+                     size_t count);
 
 #endif

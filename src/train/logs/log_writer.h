@@ -4,7 +4,8 @@
 #define TRAIN_LOGS_LOG_WRITER_H
 
 #include "base/context.h"
-#include "data/file_bytes.h"
+#include "base/region.h"
+#include "text/buffer.h"
 
 /* Which run a writer is of, and how far its files have come. */
 typedef struct log_position {
@@ -15,7 +16,7 @@ typedef struct log_position {
 typedef struct log_file {
     const char *path;
     int descriptor;
-    byte_buffer pending;
+    text_buffer pending;
 } log_file;
 
 /* A zeroed writer is silent. */
@@ -25,7 +26,7 @@ typedef struct log_writer {
     const char *folder;
     log_position mark;
     log_file events, lines;
-    byte_buffer tag;
+    text_buffer tag;
     region names;
 } log_writer;
 
