@@ -131,10 +131,6 @@ void parameter_collect(const parameter *p, float *flat, const float *dense) {
         flat[i] = dense[p->positions ? p->positions[i] : i];
 }
 
-static size_t position_of(const parameter *p, size_t survivor) {
-    return p->positions ? p->positions[survivor] : survivor;
-}
-
 /* For each survivor of a new mask: its place among the old ones. */
 typedef struct origins {
     const uint32_t *places;
@@ -148,9 +144,9 @@ static void find_origins(uint32_t *places, const uint32_t *positions, size_t cou
     size_t old = 0, old_count = from->info.survivors;
     for (size_t i = 0; i < count; i++) {
         size_t position = positions ? positions[i] : i;
-        while (old < old_count && position_of(from, old) < position)
+        while (old < old_count && survivor_position(from, old) < position)
             old++;
-        bool found = old < old_count && position_of(from, old) == position;
+        bool found = old < old_count && survivor_position(from, old) == position;
         places[i] = found ? (uint32_t)old : NO_ORIGIN;
     }
 }
@@ -252,7 +248,7 @@ tn_status store_keep_survivors(store *s, parameter *p, const uint32_t *places, s
         return TN_ERROR_MEMORY;
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++)
-        positions[i] = (uint32_t)position_of(p, places[i]);
+        positions[i] = (uint32_t)survivor_position(p, places[i]);
     return replace_mask(s, p, positions, (origins){places, count});
 }
 

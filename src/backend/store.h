@@ -28,6 +28,11 @@ typedef struct store {
     name_map by_name;
 } store;
 
+/* Among all the parameter's elements. */
+static inline size_t survivor_position(const parameter *p, size_t survivor) {
+    return p->positions ? p->positions[survivor] : survivor;
+}
+
 static inline bool parameter_trains(const parameter *p) {
     return !p->info.frozen && p->info.kind != TN_PARAMETER_STATISTIC;
 }

@@ -64,10 +64,6 @@ static uint32_t place_in(const tile *t, const weight_layout *layout, size_t elem
     return layout->places[(output * layout->taps + t->tap) * layout->inputs + input];
 }
 
-static uint32_t position_of(const parameter *p, size_t survivor) {
-    return p->positions ? p->positions[survivor] : (uint32_t)survivor;
-}
-
 /* Keys of 0 are for what is pruned already, which must rank below a survivor that is zero. */
 static void share_mean(uint32_t *keys, size_t count) {
     double sum = 0;
@@ -101,7 +97,7 @@ tn_status pattern_write_keys(uint32_t *keys, const mask_pattern *shape, const we
     if (!by_position)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < p->info.survivors; i++)
-        by_position[position_of(p, i)] = magnitude_key(scale * parameter_latent(p)[i]) + 1;
+        by_position[survivor_position(p, i)] = magnitude_key(scale * parameter_latent(p)[i]) + 1;
     for (tile t = {0}; next_tile(&t, shape, layout); keys += t.size) {
         for (size_t i = 0; i < t.size; i++)
             keys[i] = by_position[place_in(&t, layout, i)];
@@ -152,8 +148,8 @@ tn_status pattern_apply(store *s, const mask_pattern *shape, const weight_layout
     }
     size_t kept = 0;
     for (size_t i = 0; i < p->info.survivors; i++)
-        if (passes[position_of(p, i)])
-            keys[kept++] = position_of(p, i);
+        if (passes[survivor_position(p, i)])
+            keys[kept++] = (uint32_t)survivor_position(p, i);
     mem_free(passes);
     return store_set_mask(s, p, keys, kept);
 }

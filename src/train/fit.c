@@ -85,10 +85,6 @@ static tn_status between_steps(fitting *f, tn_status status) {
     return status;
 }
 
-static const tn_context *context_of(const fitting *f) {
-    return f->trainer->state.model->context;
-}
-
 static tn_status call_back(fitting *f, tn_fit_event event) {
     if (!f->options.callback)
         return TN_OK;
@@ -111,7 +107,8 @@ static tn_status call_back(fitting *f, tn_fit_event event) {
 
 /* One rank's callback stops all. */
 static tn_status report(fitting *f, tn_fit_event event) {
-    return between_steps(f, group_agree(context_of(f), TOPIC_PROGRESS, call_back(f, event)));
+    return between_steps(
+        f, group_agree(trainer_context(f->trainer), TOPIC_PROGRESS, call_back(f, event)));
 }
 
 /* Lower is better. */
@@ -158,7 +155,7 @@ static tn_status next_batch(const fitting *f, const tn_batch **batch) {
     tn_status own = tn_loader_next(f->loader, batch);
     if (own == TN_END)
         return own;
-    tn_status status = group_agree(context_of(f), TOPIC_BATCH, own);
+    tn_status status = group_agree(trainer_context(f->trainer), TOPIC_BATCH, own);
     if (status != TN_OK && own == TN_OK)
         TRY(tn_loader_seek(f->loader, epoch, place));
     return status;
@@ -259,7 +256,8 @@ static tn_status run(fitting *f, const tn_fit_options *options) {
     TRY(checkpoint_writer_start(&f->writer));
     tn_status status = run_phases(f);
     if (f->resumable && f->options.checkpoint) {
-        TRY(group_agree(context_of(f), TOPIC_FILE, checkpoint_writer_save(&f->writer)));
+        TRY(group_agree(trainer_context(f->trainer), TOPIC_FILE,
+                        checkpoint_writer_save(&f->writer)));
         return FAIL(status, "cancelled; %s holds the run", f->options.checkpoint);
     }
     TRY(status);

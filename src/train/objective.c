@@ -37,11 +37,16 @@ tn_status objective_add(objective *goal, const tn_loss_options *options) {
     TRY(term_init(added, goal->model, options));
     const tn_model *taught_by = added->options.teacher;
     tn_status status = taught_by ? term_take_teacher(added, find_teacher(goal, taught_by)) : TN_OK;
-    if (status == TN_OK)
-        goal->count++;
-    else
+    if (status != TN_OK) {
         term_release(added);
-    return status;
+        return status;
+    }
+    const term *first = goal->terms;
+    while (first->scores != added->scores)
+        first++;
+    added->tap = first == added ? goal->tap_count++ : first->tap;
+    goal->count++;
+    return TN_OK;
 }
 
 tn_status objective_add_output(objective *goal, const output *o, const tn_loss_options *options) {
@@ -110,27 +115,11 @@ tn_status objective_settle(objective *goal, const tn_batch *batch) {
     return TN_OK;
 }
 
-static size_t first_with_same_scores(const objective *goal, size_t index) {
-    size_t first = 0;
-    while (goal->terms[first].scores != goal->terms[index].scores)
-        first++;
-    return first;
-}
-
-/* Terms that read one tensor share a tap. */
-static size_t tap_of(const objective *goal, size_t index) {
-    size_t taps = 0, first = first_with_same_scores(goal, index);
-    for (size_t i = 0; i < first; i++)
-        taps += first_with_same_scores(goal, i) == i;
-    return taps;
-}
-
 tap *objective_taps(const objective *goal, bool training, size_t *count) {
-    tap *taps = mem_alloc(goal->count, sizeof *taps);
-    *count = 0;
+    *count = goal->tap_count;
+    tap *taps = mem_alloc(*count, sizeof *taps);
     for (size_t i = 0; taps && i < goal->count; i++)
-        if (first_with_same_scores(goal, i) == i)
-            taps[(*count)++] = (tap){goal->terms[i].scores, training};
+        taps[goal->terms[i].tap] = (tap){goal->terms[i].scores, training};
     return taps;
 }
 
@@ -150,13 +139,15 @@ tn_status objective_compute(objective *goal, const plan *p, const tn_batch *batc
     for (size_t i = 0; i < goal->count; i++)
         if (goal->terms[i].teacher)
             goal->terms[i].teacher->scores = NULL;
+    size_t cleared = 0; /* Taps are numbered as the terms first name them. */
     for (size_t i = 0; i < goal->count; i++) {
-        size_t index = tap_of(goal, i);
+        size_t index = goal->terms[i].tap;
         const tn_tensor *scores = plan_tap(p, index);
         float *gradient =
             training && scores->dtype == TN_FLOAT32 ? plan_tap_gradient(p, index) : NULL;
-        if (gradient && first_with_same_scores(goal, i) == i)
+        if (gradient && index == cleared)
             memset(gradient, 0, tn_shape_count(&scores->shape) * sizeof *gradient);
+        cleared += index == cleared;
         tally unreported = {0};
         TRY(term_compute(&goal->terms[i], scores, batch, gradient, &loss,
                          i == 0 ? result : &unreported));

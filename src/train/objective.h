@@ -10,7 +10,7 @@ struct output;
 typedef struct objective {
     tn_model *model;
     term *terms;
-    size_t count, capacity;
+    size_t count, capacity, tap_count;
     teacher *lent_teacher; /* One that outlives the objective, for the terms that name its model. */
     bool outputs_settled;  /* Whether a batch has shown which outputs have targets. */
 } objective;

@@ -296,15 +296,6 @@ tn_status pruner_advance(pruner *p, int64_t step) {
     return prune_to(p, p->due);
 }
 
-const uint8_t *pruner_kept_channels(const pruner *p, size_t *count) {
-    *count = p->channels.map.channel_count;
-    return p->channels.map.kept;
-}
-
-tn_status pruner_restore_channels(pruner *p, const uint8_t *kept) {
-    return removes_channels(p) ? channel_pruner_restore(&p->channels, kept) : TN_OK;
-}
-
 tn_status tn_model_prune(tn_model *model, const tn_prune_options *options) {
     REQUIRE_ARGUMENT(model);
     pruner once;
@@ -321,16 +312,12 @@ typedef struct owned_selection {
     region memory;
 } owned_selection;
 
-static tn_selected_tensor describe(const parameter *p, const char *name) {
-    tn_selected_tensor tensor = {name, p->info.count, parameter_zeros(p), INFINITY};
-    for (size_t i = 0; i < p->info.survivors; i++) {
-        float magnitude = fabsf(p->values[i]);
-        if (magnitude != 0 && magnitude < tensor.threshold)
-            tensor.threshold = magnitude;
-    }
-    if (isinf(tensor.threshold))
-        tensor.threshold = 0;
-    return tensor;
+float pruning_threshold(const parameter *p) {
+    float least = INFINITY;
+    for (size_t i = 0; i < p->info.survivors; i++)
+        if (p->values[i] != 0 && fabsf(p->values[i]) < least)
+            least = fabsf(p->values[i]);
+    return isinf(least) ? 0 : least;
 }
 
 static const tn_finding *new_finding(region *memory, const char *name, const char *reason) {
@@ -358,7 +345,8 @@ static tn_status list_weights(tn_selection *list, region *memory, const store *s
             entry = left_dense[list->left_dense_count++] =
                 new_finding(memory, p->info.name, reason);
         } else {
-            tn_selected_tensor tensor = describe(p, name);
+            tn_selected_tensor tensor = {name, p->info.count, parameter_zeros(p),
+                                         pruning_threshold(p)};
             zeros += tensor.zeros;
             elements += tensor.count;
             entry = tensors[list->tensor_count++] = region_copy(memory, &tensor, 1, sizeof tensor);

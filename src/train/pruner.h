@@ -42,9 +42,7 @@ bool pruner_is_short(const pruner *p);
 /* The share of the selected weights, or channels, that is gone. */
 double pruner_sparsity(const pruner *p);
 
-/* For checkpoints: a byte for each channel that the model had at first, 1 if it is kept. There are
- * none unless the pattern is channels. Restoring shrinks the model, as pruner_advance() does. */
-const uint8_t *pruner_kept_channels(const pruner *p, size_t *count);
-tn_status pruner_restore_channels(pruner *p, const uint8_t *kept);
+/* The least magnitude that is not zero, or 0 if there is none. */
+float pruning_threshold(const parameter *p);
 
 #endif

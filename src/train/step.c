@@ -107,14 +107,10 @@ static tn_status explained(const tn_trainer *trainer, const tn_batch *batch, tn_
     return status == TN_ERROR_NUMERIC ? explain_divergence(trainer, batch) : status;
 }
 
-static const tn_context *context_of(const tn_trainer *trainer) {
-    return trainer->state.model->context;
-}
-
 static uint64_t dropout_key(const tn_trainer *trainer) {
     uint64_t step_key = random_bits(trainer->seed, (uint64_t)trainer->state.step);
     uint64_t key = random_bits(step_key, trainer->gathered_batches);
-    int rank = context_of(trainer)->ranks.rank;
+    int rank = trainer_context(trainer)->ranks.rank;
     return rank ? random_bits(key, (uint64_t)rank) : key;
 }
 
@@ -141,7 +137,7 @@ static tn_status forward_own_part(tn_trainer *trainer, const tn_batch *batch, pl
 }
 
 static tn_status run_forward(tn_trainer *trainer, const tn_batch *batch) {
-    bool is_shared = context_of(trainer)->group;
+    bool is_shared = trainer_context(trainer)->group;
     if (is_shared)
         TRY(exchange_align(&trainer->exchange, trainer->state.model, trainer->state.step));
     plan *p = NULL;
@@ -187,7 +183,7 @@ static tn_status gather_gradients(tn_trainer *trainer, plan *p) {
     uint64_t before = trainer->gathered_samples;
     tn_status status = prepare_gradients(trainer, p);
     exchange *x = &trainer->exchange;
-    if (!context_of(trainer)->group)
+    if (!trainer_context(trainer)->group)
         TRY(status == TN_OK ? plan_backward(p) : status);
     else if (x->holds || (x->may_hold && !before))
         TRY(exchange_hold_backward(x, status, all, p));
@@ -201,7 +197,8 @@ static tn_status gather_gradients(tn_trainer *trainer, plan *p) {
     trainer->gradients_wait = true;
     trainer->gradients_measured = false;
     if (x->holds) /* Each rank then has gradients of its own to find fault with. */
-        return group_agree(context_of(trainer), TOPIC_BACKWARD, trainer_measure_gradients(trainer));
+        return group_agree(trainer_context(trainer), TOPIC_BACKWARD,
+                           trainer_measure_gradients(trainer));
     return trainer_measure_gradients(trainer);
 }
 
@@ -230,7 +227,7 @@ static tn_status run_backward(tn_trainer *trainer, bool move_statistics) {
     }
     if (!move_statistics)
         return TN_OK;
-    return context_of(trainer)->group
+    return trainer_context(trainer)->group
                ? exchange_statistics(&trainer->exchange, &trainer->variables, p)
                : plan_update_statistics(p);
 }

@@ -19,10 +19,11 @@ typedef struct term {
     /* An activation that the scores have been through, where its logits are out of reach. */
     final_activation undone;
     int class_axis;
+    size_t tap; /* Of `scores`, in the objective's plans. Terms that read one tensor share it. */
     bool told_of_autoencoder;
-    bool
-        has_column_weights; /* Its class weights hold only for rows as long as the first batch's. */
-    teacher *teacher;       /* Or NULL. */
+    /* Its class weights hold only for rows as long as the first batch's. */
+    bool has_column_weights;
+    teacher *teacher; /* Or NULL. */
     size_t teacher_tensor;
     uint64_t probe_key; /* See `scoring`. */
     region memory;

@@ -41,6 +41,10 @@ struct tn_trainer {
     int64_t log_every;
 };
 
+static inline const tn_context *trainer_context(const tn_trainer *trainer) {
+    return trainer->state.model->context;
+}
+
 /* Fails for a trainer that has lost its model. */
 tn_status trainer_check(const tn_trainer *trainer);
 /* Puts a new trainer at `step` of its run, with the automatic rates that it would have found on

@@ -21,21 +21,17 @@ tn_status control_reinitialize(tn_model *ticket, const tn_model *start, const tn
     return TN_OK;
 }
 
-static uint32_t position_of(const parameter *p, size_t survivor) {
-    return p->positions ? p->positions[survivor] : (uint32_t)survivor;
-}
-
 static tn_status keep_at_random(store *s, parameter *p, size_t keep, uint64_t key) {
     uint32_t *ranks = mem_alloc_aligned(p->info.survivors, sizeof *ranks);
     if (!ranks)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < p->info.survivors; i++)
-        ranks[i] = (uint32_t)random_bits(key, position_of(p, i)) & INT32_MAX;
+        ranks[i] = (uint32_t)random_bits(key, survivor_position(p, i)) & INT32_MAX;
     cutoff best = cutoff_find(ranks, p->info.survivors, keep);
     size_t kept = 0;
     for (size_t i = 0; i < p->info.survivors; i++)
         if (cutoff_keeps(&best, ranks[i]))
-            ranks[kept++] = position_of(p, i);
+            ranks[kept++] = (uint32_t)survivor_position(p, i);
     tn_status status = store_set_mask(s, p, ranks, kept);
     mem_free(ranks);
     return status;

@@ -25,10 +25,6 @@ typedef struct hessian {
 tn_status hessian_measure(hessian *out, distiller *d, int64_t batches);
 void hessian_release(hessian *h);
 
-static inline size_t survivor_position(const parameter *p, size_t survivor) {
-    return p->positions ? p->positions[survivor] : survivor;
-}
-
 static inline double hessian_at(const weight_hessian *w, size_t survivor) {
     size_t position = survivor_position(w->weight, survivor);
     return w->of_row[position / w->columns] * w->of_column[position % w->columns];

@@ -50,6 +50,8 @@ static tn_status gather(contents *c, const description *setup, const tn_trainer 
                     .description_length = setup->length,
                     .state = trainer->state,
                     .pruner = trainer->pruner,
+                    .kept_channels = trainer->pruner.channels.map.kept,
+                    .channel_count = trainer->pruner.channels.map.channel_count,
                     .most_guesses = trainer->goal.count + model->graph->outputs.count,
                     .logs = trainer->logs.mark};
     TRY(description_check(setup));
@@ -62,7 +64,6 @@ static tn_status gather(contents *c, const description *setup, const tn_trainer 
     gather_variables(c, &trainer->variables);
     gather_ranges(c);
     gather_guesses(c, &trainer->goal);
-    c->kept_channels = pruner_kept_channels(&trainer->pruner, &c->channel_count);
     tn_loader_position(loader, &c->epoch, &c->batch);
     return TN_OK;
 }
@@ -80,7 +81,7 @@ tn_status checkpoint_write(const char *path, const description *setup, const tn_
     if (trainer->gradients_wait && trainer->gathered_batches)
         return FAIL(TN_ERROR_ARGUMENT,
                     "a checkpoint holds no gradients: update or clear those that wait first");
-    if (!group_leads(trainer->state.model->context))
+    if (!group_leads(trainer_context(trainer)))
         return TN_OK;
     contents c;
     tn_status status = gather(&c, setup, trainer, loader);
@@ -162,7 +163,7 @@ static tn_status shrink_model(reader *r) {
     TRY(read_section_of(r, SECTION_CHANNELS));
     if (!c->channel_count)
         return TN_OK;
-    tn_status status = pruner_restore_channels(&r->trainer->pruner, c->kept_channels);
+    tn_status status = channel_pruner_restore(&r->trainer->pruner.channels, c->kept_channels);
     trainer_follow_pruner(r->trainer);
     if (status != TN_OK)
         return FAIL_WITHIN(status, "cannot go on from %s", r->path);
@@ -279,7 +280,7 @@ static tn_status restore(reader *r) {
 tn_status checkpoint_read(const char *path, description *setup, tn_trainer *trainer,
                           tn_loader *loader, fit_state *fit) {
     reader r = {.path = path, .trainer = trainer, .loader = loader, .fit = fit};
-    const tn_context *context = trainer->state.model->context;
+    const tn_context *context = trainer_context(trainer);
     tn_status status = shared_file_open(&r.source, context, path);
     if (status == TN_OK)
         status = gather(&r.found, setup, trainer, loader);

@@ -40,8 +40,8 @@ typedef struct contents {
     const char *description;
     size_t description_length;
     tn_trainer_state state;
-    pruner pruner; /* Only its schedule. */
-    const uint8_t *kept_channels;
+    pruner pruner;                /* Only its schedule. */
+    const uint8_t *kept_channels; /* A flag for each channel that the model had at first. */
     size_t channel_count;
     tn_snapshot *weights;
     saved_variable *variables;

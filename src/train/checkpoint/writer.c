@@ -16,10 +16,6 @@
 static const double LOST_SHARE = 0.25, WRITING_SHARE = 0.02;
 static const double SHORTEST_PAUSE = 1, LONGEST_PAUSE = 300;
 
-static const tn_context *context_of(const checkpoint_writer *w) {
-    return w->trainer->state.model->context;
-}
-
 static tn_status move_aside(const checkpoint_writer *w, region *names) {
     const char *path;
     TRY(path_follow_links(&path, names, w->options->checkpoint));
@@ -32,7 +28,7 @@ static tn_status move_aside(const checkpoint_writer *w, region *names) {
                     path, old);
     if (rename(path, old) != 0)
         return FAIL(TN_ERROR_IO, "cannot move %s to %s: %s", path, old, strerror(errno));
-    context_log(context_of(w), TN_LOG_WARNING,
+    context_log(trainer_context(w->trainer), TN_LOG_WARNING,
                 "this run did not resume from the checkpoint %s, which is kept as %s", path, old);
     return TN_OK;
 }
@@ -52,7 +48,7 @@ static tn_status take_path(const checkpoint_writer *w) {
 }
 
 tn_status checkpoint_writer_save(checkpoint_writer *w) {
-    if (!w->options->checkpoint || !group_leads(context_of(w)))
+    if (!w->options->checkpoint || !group_leads(trainer_context(w->trainer)))
         return TN_OK;
     double before = seconds_now();
     tn_status status = w->owns_file ? TN_OK : take_path(w);
@@ -69,8 +65,9 @@ tn_status checkpoint_writer_save(checkpoint_writer *w) {
 static tn_status resume(checkpoint_writer *w) {
     const char *path = w->options->checkpoint;
     TRY(checkpoint_read(path, &w->setup, w->trainer, w->loader, w->fit));
-    context_log(context_of(w), TN_LOG_NOTE, "going on from step %" PRId64 " of %" PRId64 ", in %s",
-                w->fit->result.steps, w->fit->planned_steps, path);
+    context_log(trainer_context(w->trainer), TN_LOG_NOTE,
+                "going on from step %" PRId64 " of %" PRId64 ", in %s", w->fit->result.steps,
+                w->fit->planned_steps, path);
     w->owns_file = true;
     w->saved_step = w->trainer->state.step;
     w->due = seconds_now() + SHORTEST_PAUSE;
@@ -94,11 +91,11 @@ tn_status checkpoint_writer_start(checkpoint_writer *w) {
     w->owns_file = o->overwrite;
     bool goes_on = false;
     if (o->resume)
-        TRY(shared_file_exists(&goes_on, context_of(w), o->checkpoint));
+        TRY(shared_file_exists(&goes_on, trainer_context(w->trainer), o->checkpoint));
     if (goes_on)
         return resume(w);
     if (o->resume && !o->overwrite)
-        context_log(context_of(w), TN_LOG_NOTE,
+        context_log(trainer_context(w->trainer), TN_LOG_NOTE,
                     "there is no checkpoint %s, so the run starts from its beginning",
                     o->checkpoint);
     /* This one proves the path before any work is done, and marks where the logs begin. */
@@ -113,8 +110,8 @@ void checkpoint_writer_save_if_due(checkpoint_writer *w, bool at_any_step) {
     if ((!is_due && !at_any_step) || checkpoint_writer_save(w) == TN_OK)
         return;
     if (!w->told_of_failure)
-        context_log(context_of(w), TN_LOG_WARNING, "%s; training goes on without that checkpoint",
-                    tn_last_error());
+        context_log(trainer_context(w->trainer), TN_LOG_WARNING,
+                    "%s; training goes on without that checkpoint", tn_last_error());
     w->told_of_failure = true;
 }
 

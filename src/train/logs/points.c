@@ -12,63 +12,53 @@ static bool is_due(const tn_trainer *trainer) {
 }
 
 void trainer_log_metrics(tn_trainer *trainer, const char *group, const tn_metrics *metrics) {
-    const struct {
-        const char *name;
-        double number;
-    } figures[] = {{"accuracy", metrics->accuracy},
-                   {"mean_absolute_error", metrics->mean_absolute_error}};
-    log_writer_scalar(&trainer->logs, trainer->state.step, group, "loss", metrics->loss);
-    for (size_t i = 0; i < COUNT_OF(figures); i++)
-        if (!isnan(figures[i].number))
-            log_writer_scalar(&trainer->logs, trainer->state.step, group, figures[i].name,
-                              figures[i].number);
-    log_writer_flush(&trainer->logs);
+    log_writer *w = &trainer->logs;
+    int64_t step = trainer->state.step;
+    log_writer_scalar(w, step, group, "loss", metrics->loss);
+    if (!isnan(metrics->accuracy))
+        log_writer_scalar(w, step, group, "accuracy", metrics->accuracy);
+    if (!isnan(metrics->mean_absolute_error))
+        log_writer_scalar(w, step, group, "mean_absolute_error", metrics->mean_absolute_error);
+    log_writer_flush(w);
 }
 
 void trainer_log_update(tn_trainer *trainer) {
     if (!is_due(trainer))
         return;
-    log_writer *j = &trainer->logs;
+    log_writer *w = &trainer->logs;
     const tn_trainer_state *state = &trainer->state;
     FOR_EACH_VARIABLE (v, &trainer->variables) {
         const parameter *p = v->parameter;
         if (trainer->log_gradients && variable_moves(v))
-            log_writer_histogram(j, state->step, "gradients/", p->info.name, p->gradient,
+            log_writer_histogram(w, state->step, "gradients/", p->info.name, p->gradient,
                                  p->info.survivors);
     }
-    log_writer_scalar(j, state->step, "", "learning_rate", state->learning_rate);
-    log_writer_scalar(j, state->step, "", "gradient_norm", state->gradient_norm);
+    log_writer_scalar(w, state->step, "", "learning_rate", state->learning_rate);
+    log_writer_scalar(w, state->step, "", "gradient_norm", state->gradient_norm);
     if (trainer->gathered.samples)
         trainer_log_metrics(trainer, "", &trainer->gathered);
 }
 
-static void log_sparsity(log_writer *j, int64_t step, const parameter *p) {
-    float threshold = INFINITY;
-    size_t zeros = p->info.count - p->info.survivors;
-    for (size_t i = 0; i < p->info.survivors; i++) {
-        float magnitude = fabsf(p->values[i]);
-        zeros += magnitude == 0;
-        threshold = MIN(threshold, magnitude == 0 ? INFINITY : magnitude);
-    }
-    log_writer_scalar(j, step, "sparsity/", p->info.name, (double)zeros / (double)p->info.count);
-    log_writer_scalar(j, step, "threshold/", p->info.name,
-                      zeros && isfinite(threshold) ? threshold : 0);
+static void log_sparsity(log_writer *w, int64_t step, const parameter *p) {
+    size_t zeros = parameter_zeros(p);
+    log_writer_scalar(w, step, "sparsity/", p->info.name, (double)zeros / (double)p->info.count);
+    log_writer_scalar(w, step, "threshold/", p->info.name, zeros ? pruning_threshold(p) : 0);
 }
 
 void trainer_log_weights(tn_trainer *trainer) {
     if (!is_due(trainer))
         return;
-    log_writer *j = &trainer->logs;
+    log_writer *w = &trainer->logs;
     int64_t step = trainer->state.step;
-    log_writer_scalar(j, step, "", "sparsity", tn_model_sparsity(trainer->state.model));
+    log_writer_scalar(w, step, "", "sparsity", tn_model_sparsity(trainer->state.model));
     FOR_EACH_VARIABLE (v, &trainer->variables) {
         const parameter *p = v->parameter;
         if (parameter_is_prunable(p) && p->info.count)
-            log_sparsity(j, step, p);
+            log_sparsity(w, step, p);
         if (trainer->log_gradients && parameter_trains(p))
-            log_writer_histogram(j, step, "weights/", p->info.name, p->values, p->info.survivors);
+            log_writer_histogram(w, step, "weights/", p->info.name, p->values, p->info.survivors);
     }
-    log_writer_flush(j);
+    log_writer_flush(w);
 }
 
 static tn_status check_tag(const tn_trainer *trainer, const char *tag) {
