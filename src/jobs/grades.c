@@ -101,11 +101,10 @@ typedef struct grader {
     const output *output;
 } grader;
 
-static tn_status add_sample(const sample *s, size_t index, void *payload) {
+static tn_status add_sample(const sample *s, void *payload) {
     grades *g = ((grader *)payload)->grades;
     const output *o = ((grader *)payload)->output;
     grade *own;
-    (void)index;
     TRY(begin_sample(&own, g, o->kind, s->width));
     for (size_t row = 0; o->kind == OUTPUT_CLASSES && row < s->rows; row++)
         if (s->labels[row] >= 0 && (size_t)s->labels[row] < s->width) {

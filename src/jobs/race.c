@@ -95,11 +95,9 @@ static tn_status run_candidate(race *r, size_t index, const tn_batch *raw, size_
 static int64_t label_of(const tn_tensor *labels, size_t index, size_t samples) {
     size_t width = tn_shape_count(&labels->shape) / samples, best = index * width;
     for (size_t i = best + 1; i < (index + 1) * width; i++)
-        if (element_get_real(labels->dtype, labels->data, i) >
-            element_get_real(labels->dtype, labels->data, best))
+        if (tensor_element(labels, i) > tensor_element(labels, best))
             best = i;
-    return width > 1 ? (int64_t)(best % width)
-                     : llround(element_get_real(labels->dtype, labels->data, index));
+    return width > 1 ? (int64_t)(best % width) : llround(tensor_element(labels, index));
 }
 
 static tn_status note_labels(race *r, const tn_batch *batch, size_t samples) {

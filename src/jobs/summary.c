@@ -5,21 +5,6 @@
 #include "jobs/gain.h"
 #include "jobs/splits.h"
 
-const char *metric_title(tn_metric name) {
-    static const char *const titles[] = {[TN_METRIC_AUTO] = "quality",
-                                         [TN_METRIC_ACCURACY] = "accuracy",
-                                         [TN_METRIC_BALANCED_ACCURACY] = "balanced accuracy",
-                                         [TN_METRIC_F1] = "F1",
-                                         [TN_METRIC_RMSE] = "error (RMS)",
-                                         [TN_METRIC_COSINE] = "cosine",
-                                         [TN_METRIC_PERPLEXITY] = "perplexity",
-                                         [TN_METRIC_DETECTIONS] = "detections kept",
-                                         [TN_METRIC_IOU] = "overlap (IoU)",
-                                         [TN_METRIC_SNR] = "signal to noise",
-                                         [TN_METRIC_CUSTOM] = "the custom metric"};
-    return titles[name];
-}
-
 phrase as_drop(const tn_fidelity *f) {
     return phrase_format(fabs(f->drop) < 1e5 ? "%.2f ± %.2f points" : "%.3g ± %.3g points",
                          f->drop + 0.0, fabs(f->margin));

@@ -7,8 +7,6 @@
 
 #define SUMMARY_LINE(job, ...) buffer_add_line(&(job)->summary, __VA_ARGS__)
 
-/* Such as "balanced accuracy". */
-const char *metric_title(tn_metric name);
 /* Such as "0.40 ± 0.55 points". */
 phrase as_drop(const tn_fidelity *f);
 /* Such as "10,000 test samples". */

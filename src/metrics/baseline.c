@@ -73,9 +73,8 @@ typedef struct visit {
     size_t *not_finite;
 } visit;
 
-static tn_status add_sample(const sample *s, size_t index, void *payload) {
+static tn_status add_sample(const sample *s, void *payload) {
     const visit *v = payload;
-    (void)index;
     for (size_t i = 0; i < MIN(s->rows, s->other_rows) * s->width; i++)
         *v->not_finite += isfinite(s->original[i]) && !(s->other[i] < INFINITY);
     return metric_for(v->output->metric)->add(v->state, v->output, s);

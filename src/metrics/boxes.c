@@ -76,9 +76,8 @@ typedef struct census {
     size_t found, ordered, sized; /* The last two are of those that are found. */
 } census;
 
-static tn_status count_scores(const sample *s, size_t index, void *payload) {
+static tn_status count_scores(const sample *s, void *payload) {
     census *c = payload;
-    (void)index;
     size_t count = s->width - BOX;
     c->rows_of_sample = s->rows;
     c->width = s->width;
@@ -98,9 +97,8 @@ static tn_status count_scores(const sample *s, size_t index, void *payload) {
     return TN_OK;
 }
 
-static tn_status count_found(const sample *s, size_t index, void *payload) {
+static tn_status count_found(const sample *s, void *payload) {
     census *c = payload;
-    (void)index;
     for (size_t i = 0; i < s->rows; i++) {
         const float *row = s->original + i * s->width;
         detection d = detection_of(c->format, row, s->width, i);

@@ -32,6 +32,8 @@ extern const metric metric_classes, metric_cosine, metric_detections, metric_err
 
 /* As the command line spells it, such as "balanced-accuracy". NULL for an unknown one. */
 const char *metric_name(tn_metric name);
+/* For people, such as "balanced accuracy". */
+const char *metric_title(tn_metric name);
 /* Of a pair of options. */
 tn_status metric_check(tn_metric name, tn_metric_function function);
 const metric *metric_for(tn_metric name);

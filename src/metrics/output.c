@@ -81,11 +81,9 @@ static tn_status find_softmax_axis(const survey *s, output *o) {
     for (int turn = 0; turn < rank - 1; turn++) {
         o->axis = 1 + (first - 1 + turn) % (rank - 1);
         signature values;
-        tn_status status = signature_take(&values, o, &s->answers);
-        bool sums_to_one = values.normalized == values.rows;
-        signature_release(&values);
-        if (status != TN_OK || sums_to_one)
-            return status;
+        TRY(signature_take(&values, o, &s->answers, &s->all->memory));
+        if (values.normalized == values.rows)
+            return TN_OK;
     }
     o->axis = first;
     o->activation = FINAL_SIGMOID;
@@ -160,14 +158,13 @@ static tn_status classify_unlabelled(const survey *s, output *o) {
     if (o->kind == OUTPUT_BOXES)
         return TN_OK;
     signature values;
-    tn_status status = signature_take(&values, o, &s->answers);
-    if (status == TN_OK && values.rows > 0) {
+    TRY(signature_take(&values, o, &s->answers, &s->all->memory));
+    if (values.rows > 0) {
         o->kind = kind_by_values(s, o, &values);
         if (o->kind == OUTPUT_CLASSES && !o->activation && values.normalized == values.rows)
             o->activation = values.positive > values.rows ? FINAL_SOFTMAX : FINAL_NONE;
     }
-    signature_release(&values);
-    return status;
+    return TN_OK;
 }
 
 static int axis_of(const targets *t, const tn_shape *shape) {

@@ -6,7 +6,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "graph/dtype.h"
 #include "graph/shape.h"
 #include "metrics/boxes.h"
 
@@ -58,15 +57,11 @@ typedef struct reader {
     double *targets;
 } reader;
 
-static double element(const tn_tensor *t, size_t index) {
-    return t->dtype == TN_FLOAT32 ? ((const float *)t->data)[index]
-                                  : element_get_real(t->dtype, t->data, index);
-}
-
 /* A mask may be longer than the output, by the tokens in a decoder's cache. */
 static bool is_padding(const reader *r, size_t index, size_t position, size_t positions) {
     size_t length = (size_t)r->mask->shape.dims[1];
-    return element(r->mask, (index + 1) * length - positions + position) == r->output->padding.pad;
+    return tensor_element(r->mask, (index + 1) * length - positions + position) ==
+           r->output->padding.pad;
 }
 
 static size_t find_real_rows(const reader *r, size_t index) {
@@ -81,7 +76,7 @@ static size_t find_real_rows(const reader *r, size_t index) {
 static void read_row(const tn_tensor *t, const row_layout *l, size_t index, size_t row, float *to) {
     size_t start = layout_start(l, index, row);
     for (size_t c = 0; c < l->width; c++)
-        to[c] = (float)element(t, start + c * l->stride);
+        to[c] = (float)tensor_element(t, start + c * l->stride);
 }
 
 static void read_rows(const reader *r, const side *from, size_t index, size_t rows) {
@@ -105,11 +100,11 @@ static int64_t label_at(const reader *r, size_t index, size_t row) {
     const row_layout *l = &r->original.layout;
     const tn_tensor *t = r->given.tensor;
     if (r->given.labels || l->width == 1)
-        return (int64_t)round(element(t, index * l->rows + row));
+        return (int64_t)round(tensor_element(t, index * l->rows + row));
     int64_t best = -1;
     double most = 0;
     for (size_t c = 0, start = layout_start(l, index, row); c < l->width; c++) {
-        double share = element(t, start + c * l->stride);
+        double share = tensor_element(t, start + c * l->stride);
         if (share > most) {
             most = share;
             best = (int64_t)c;
@@ -121,7 +116,8 @@ static int64_t label_at(const reader *r, size_t index, size_t row) {
 /* Labels that repeat the tokens are meant to be shifted, as Hugging Face's models do it. */
 static bool labels_are_tokens(const reader *r, const sample *s, size_t first) {
     for (size_t i = 0; s->labels && i < s->rows; i++)
-        if (s->labels[i] >= 0 && (double)s->labels[i] != element(r->tokens, first + s->places[i]))
+        if (s->labels[i] >= 0 &&
+            (double)s->labels[i] != tensor_element(r->tokens, first + s->places[i]))
             return false;
     return true;
 }
@@ -130,7 +126,7 @@ static void label_with_next_tokens(const reader *r, sample *s, size_t first) {
     for (size_t i = 0; i < s->rows; i++) {
         bool follows = i + 1 < s->rows && s->places[i + 1] == s->places[i] + 1 &&
                        (!s->labels || s->labels[i + 1] >= 0);
-        double next = follows ? element(r->tokens, first + s->places[i + 1]) : -1;
+        double next = follows ? tensor_element(r->tokens, first + s->places[i + 1]) : -1;
         r->labels[i] = next < (double)s->width ? (int64_t)next : -1;
     }
     s->labels = r->labels;
@@ -143,7 +139,7 @@ static void read_targets(const reader *r, sample *s, size_t index) {
     if (kind == OUTPUT_BOXES) {
         s->target_rows = (size_t)t->shape.dims[1];
         for (size_t i = 0, count = s->target_rows * LABELLED_BOX; i < count; i++)
-            r->targets[i] = element(t, index * count + i);
+            r->targets[i] = tensor_element(t, index * count + i);
         s->targets = r->targets;
     } else if (kind == OUTPUT_CLASSES || kind == OUTPUT_TOKENS || kind == OUTPUT_INDICES) {
         for (size_t i = 0; i < s->rows; i++)
@@ -154,7 +150,7 @@ static void read_targets(const reader *r, sample *s, size_t index) {
             for (size_t c = 0, start = layout_start(l, index, s->places[i]); c < l->width; c++)
                 r->targets[i * l->width + c] = r->given.labels
                                                    ? label_at(r, index, s->places[i]) == (int64_t)c
-                                                   : element(t, start + c * l->stride);
+                                                   : tensor_element(t, start + c * l->stride);
         s->targets = r->targets;
         s->target_rows = s->rows;
     }
@@ -167,7 +163,8 @@ static sample read_sample(const reader *r, size_t index) {
                 r->original.rows,
                 r->other.rows,
                 r->output->kind == OUTPUT_BOXES ? r->other.layout.rows : rows,
-                r->places};
+                r->places,
+                .index = index};
     read_rows(r, &r->original, index, s.rows);
     if (r->other.rows != r->original.rows)
         read_rows(r, &r->other, index, s.other_rows);
@@ -270,7 +267,7 @@ tn_status visit_samples(const output *o, const answers *a, sample_visitor *visit
     tn_status status = open_reader(&r, a);
     for (size_t i = 0; status == TN_OK && i < r.original.layout.samples; i++) {
         sample s = read_sample(&r, i);
-        status = visit(&s, i, payload);
+        status = visit(&s, payload);
     }
     region_release(&r.memory);
     return status;

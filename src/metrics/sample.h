@@ -21,6 +21,7 @@ typedef struct sample {
     const int64_t *labels; /* A class for each row, negative where there is none; or NULL. */
     const double *targets; /* `target_rows` rows of numbers; or NULL. */
     size_t target_rows;
+    size_t index; /* In the batch. */
 } sample;
 
 /* Where a tensor's rows lie. An output with no batch axis counts as one sample. */
@@ -39,7 +40,7 @@ float logit_of(final_activation activation, float activated);
 /* Its derivative, kept finite. */
 float logit_slope(final_activation activation, float activated);
 
-typedef tn_status sample_visitor(const sample *s, size_t index, void *payload);
+typedef tn_status sample_visitor(const sample *s, void *payload);
 tn_status visit_samples(const output *o, const answers *a, sample_visitor *visit, void *payload);
 
 static inline size_t best_of(const float *scores, size_t count) {

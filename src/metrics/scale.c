@@ -72,11 +72,23 @@ tn_status measure_variance(output *o, const tn_model *model, const answers *a, r
     alone.boxes = NULL;
     alone.target = o->kind == OUTPUT_BOXES ? NULL : o->target;
     signature values;
-    tn_status status = signature_take(&values, &alone, a);
-    if (status == TN_OK && values.rows > 0)
-        status = weigh_columns(o, model, &values, memory);
-    signature_release(&values);
-    return status;
+    TRY(signature_take(&values, &alone, a, memory));
+    return values.rows > 0 ? weigh_columns(o, model, &values, memory) : TN_OK;
+}
+
+/* Of the best class's logit over the next. */
+typedef struct leads {
+    double sum, rows;
+} leads;
+
+static tn_status add_leads(const sample *s, void *payload) {
+    leads *all = payload;
+    for (const float *row = s->original; row < s->original + s->rows * s->width; row += s->width) {
+        size_t best = best_of(row, s->width);
+        all->sum += (double)row[best] - row[second_best_of(row, s->width, best)];
+        all->rows++;
+    }
+    return TN_OK;
 }
 
 /* A model may be far less confident than it is accurate, and changing its answers would then seem
@@ -85,8 +97,9 @@ tn_status measure_sharpness(output *o, const answers *a) {
     o->sharpness = 1;
     if (o->kind != OUTPUT_CLASSES || o->target)
         return TN_OK;
-    double lead;
-    TRY(signature_mean_lead(&lead, o, a));
+    leads all = {0};
+    TRY(visit_samples(o, a, add_leads, &all));
+    double lead = all.sum / fmax(all.rows, 1);
     if (lead > 0 && lead < LEAST_LEAD)
         o->sharpness = exp2(ceil(log2(LEAST_LEAD / lead)));
     return TN_OK;

@@ -47,11 +47,11 @@ static void add_row(signature *s, const float *row) {
     s->several_positive += positive > 1 && second > RIVAL * row[best];
 }
 
-static tn_status add_sample(const sample *one, size_t index, void *payload) {
+static tn_status add_sample(const sample *one, void *payload) {
     signature *s = payload;
-    if (index == 0) {
+    if (!s->sums) {
         s->width = one->width;
-        s->sums = region_alloc(&s->memory, 4 * s->width, sizeof *s->sums);
+        s->sums = region_alloc(s->memory, 4 * s->width, sizeof *s->sums);
         if (!s->sums)
             return TN_ERROR_MEMORY;
         s->squares = s->sums + s->width;
@@ -66,37 +66,11 @@ static tn_status add_sample(const sample *one, size_t index, void *payload) {
     return TN_OK;
 }
 
-tn_status signature_take(signature *s, const output *o, const answers *a) {
-    *s = (signature){0};
+tn_status signature_take(signature *s, const output *o, const answers *a, region *memory) {
+    *s = (signature){.memory = memory};
     output as_numbers = *o;
     as_numbers.kind = OUTPUT_NUMBERS;
     return visit_samples(&as_numbers, a, add_sample, s);
-}
-
-void signature_release(signature *s) {
-    region_release(&s->memory);
-}
-
-typedef struct leads {
-    double sum, rows;
-} leads;
-
-static tn_status add_leads(const sample *s, size_t index, void *payload) {
-    leads *all = payload;
-    (void)index;
-    for (const float *row = s->original; row < s->original + s->rows * s->width; row += s->width) {
-        size_t best = best_of(row, s->width);
-        all->sum += (double)row[best] - row[second_best_of(row, s->width, best)];
-        all->rows++;
-    }
-    return TN_OK;
-}
-
-tn_status signature_mean_lead(double *lead, const output *o, const answers *a) {
-    leads all = {0};
-    TRY(visit_samples(o, a, add_leads, &all));
-    *lead = all.sum / fmax(all.rows, 1);
-    return TN_OK;
 }
 
 double signature_variance(const signature *s, size_t column) {

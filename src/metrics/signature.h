@@ -20,15 +20,11 @@ typedef struct signature {
     double decided;                    /* Probabilities near 0 or 1. */
     double affirmed;                   /* Probabilities above a half. */
     double largest;
-    region memory;
+    region *memory;
 } signature;
 
-/* Release it whatever the outcome. */
-tn_status signature_take(signature *s, const output *o, const answers *a);
-void signature_release(signature *s);
-
-/* Of the best class's logit over the next, in an output of classes. */
-tn_status signature_mean_lead(double *lead, const output *o, const answers *a);
+/* Its arrays lie in `memory`. */
+tn_status signature_take(signature *s, const output *o, const answers *a, region *memory);
 
 double signature_variance(const signature *s, size_t column);
 /* Whether a linear layer's outputs are the logits of one class in each row, or of several tags. */

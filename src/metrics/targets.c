@@ -5,17 +5,10 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "graph/dtype.h"
 #include "graph/shape.h"
 
 /* How far from 1 the sum of rounded probabilities may be. */
 static const double SUM_TOLERANCE = 0.01;
-
-static double element(const targets *t, size_t index) {
-    if (t->tensor->dtype == TN_FLOAT32)
-        return ((const float *)t->tensor->data)[index];
-    return element_get_real(t->tensor->dtype, t->tensor->data, index);
-}
 
 /* Drops `axis` and every axis of size 1. */
 static tn_shape squeezed(const tn_shape *shape, int axis) {
@@ -55,7 +48,7 @@ static size_t first_improper_row(const targets *t, bool allow_empty) {
         size_t start = targets_row_start(t, row);
         double sum = 0;
         for (size_t c = 0; c < t->classes; c++) {
-            double share = element(t, start + c * t->stride);
+            double share = tensor_element(t->tensor, start + c * t->stride);
             sum += share >= 0 ? share : NAN;
         }
         if (!(fabs(sum - 1) <= SUM_TOLERANCE || (allow_empty && sum == 0)))
@@ -104,14 +97,14 @@ tn_loss_kind targets_guess_loss(const targets *t) {
     if (t->labels || has_distributions(t))
         return TN_LOSS_CROSS_ENTROPY;
     for (size_t i = 0; i < t->rows * t->classes; i++)
-        if (element(t, i) != 0 && element(t, i) != 1)
+        if (tensor_element(t->tensor, i) != 0 && tensor_element(t->tensor, i) != 1)
             return TN_LOSS_MEAN_SQUARED_ERROR;
     return TN_LOSS_BINARY_CROSS_ENTROPY;
 }
 
 static tn_status check_labels(const targets *t, int64_t ignored_label) {
     for (size_t row = 0; row < t->rows; row++) {
-        double label = element(t, row);
+        double label = tensor_element(t->tensor, row);
         if (label != floor(label))
             return FAIL(TN_ERROR_MISMATCH,
                         "label %g is not a whole number, but there is one target for %zu scores, "
@@ -127,7 +120,7 @@ static tn_status check_labels(const targets *t, int64_t ignored_label) {
 
 static tn_status check_numbers(const targets *t, bool probabilities) {
     for (size_t i = 0; i < t->rows * t->classes; i++) {
-        double number = element(t, i);
+        double number = tensor_element(t->tensor, i);
         if (!isfinite((float)number))
             return FAIL(TN_ERROR_MISMATCH, "a target is %g", number);
         if (probabilities && (number < 0 || number > 1))
@@ -170,5 +163,5 @@ void targets_read_row(const targets *t, size_t row, float *numbers) {
     }
     size_t start = targets_row_start(t, row);
     for (size_t c = 0; c < t->classes; c++)
-        numbers[c] = (float)element(t, start + c * t->stride);
+        numbers[c] = (float)tensor_element(t->tensor, start + c * t->stride);
 }

@@ -2,6 +2,7 @@
 #ifndef METRICS_TARGETS_H
 #define METRICS_TARGETS_H
 
+#include "graph/dtype.h"
 #include <thinnet/loss.h>
 
 enum {
@@ -15,6 +16,11 @@ typedef struct targets {
     bool labels;             /* One class index for a row, and not a number for each score. */
     size_t rows, classes, stride;
 } targets;
+
+static inline double tensor_element(const tn_tensor *t, size_t index) {
+    return t->dtype == TN_FLOAT32 ? ((const float *)t->data)[index]
+                                  : element_get_real(t->dtype, t->data, index);
+}
 
 static inline size_t targets_row_start(const targets *t, size_t row) {
     return t->stride == 1 ? row * t->classes

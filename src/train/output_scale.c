@@ -30,10 +30,6 @@ typedef struct comparison {
     size_t count, columns, run; /* So many neighbours share a column. */
 } comparison;
 
-static double target_at(const comparison *c, size_t i) {
-    return element_get_real(c->targets->dtype, c->targets->data, i);
-}
-
 static size_t column_at(const comparison *c, size_t i) {
     return i / c->run % c->columns;
 }
@@ -42,8 +38,8 @@ static bool is_far(const comparison *c) {
     size_t far = 0;
     double squares = 0;
     for (size_t i = 0; i < c->count; i++) {
-        far += fabs(target_at(c, i)) > FAR * fabsf(c->scores[i]);
-        squares += pow(target_at(c, i) - c->scores[i], 2) / (double)c->count;
+        far += fabs(tensor_element(c->targets, i)) > FAR * fabsf(c->scores[i]);
+        squares += pow(tensor_element(c->targets, i) - c->scores[i], 2) / (double)c->count;
     }
     return c->count >= LEAST_TARGETS && 4 * far >= 3 * c->count && sqrt(squares) > LEAST_ERROR;
 }
@@ -57,13 +53,13 @@ static void measure(const comparison *c, column *all) {
     double share = (double)c->columns / (double)c->count;
     for (size_t i = 0; i < c->count; i++) {
         all[column_at(c, i)].score += share * c->scores[i];
-        all[column_at(c, i)].target += share * target_at(c, i);
+        all[column_at(c, i)].target += share * tensor_element(c->targets, i);
     }
     for (size_t i = 0; i < c->count; i++) {
         column *own = &all[column_at(c, i)];
         own->score_variance += share * pow(c->scores[i] - own->score, 2);
-        own->target_variance += share * pow(target_at(c, i) - own->target, 2);
-        own->error += share * pow(target_at(c, i) - c->scores[i], 2);
+        own->target_variance += share * pow(tensor_element(c->targets, i) - own->target, 2);
+        own->error += share * pow(tensor_element(c->targets, i) - c->scores[i], 2);
     }
 }
 

@@ -23,36 +23,35 @@ static double random_sign(const draw *d, size_t counter) {
 
 /* A sample's rows end with the output's own columns. Ahead of those stand the boxes of another
  * output, or the zero that is set against a single logit. */
-static void add(const draw *d, const sample *s, size_t index, size_t row, size_t column,
-                double amount) {
+static void add(const draw *d, const sample *s, size_t row, size_t column, double amount) {
     size_t ahead = s->width - d->layout.width, place = s->places[row];
     if (column < ahead) {
         if (d->box_gradient)
-            d->box_gradient[layout_start(&d->box_layout, index, place) +
+            d->box_gradient[layout_start(&d->box_layout, s->index, place) +
                             column * d->box_layout.stride] += (float)amount;
         return;
     }
-    size_t at = layout_start(&d->layout, index, place) + (column - ahead) * d->layout.stride;
+    size_t at = layout_start(&d->layout, s->index, place) + (column - ahead) * d->layout.stride;
     if (output_has_scores(d->output))
         amount *= logit_slope(d->output->activation, d->values[at]);
     d->gradient[at] += (float)amount;
 }
 
 /* An answer changes when the best score loses its lead over the second. */
-static tn_status draw_leads(const sample *s, size_t index, void *payload) {
+static tn_status draw_leads(const sample *s, void *payload) {
     const draw *d = payload;
     for (size_t row = 0; s->width > 1 && row < s->rows; row++) {
         const float *scores = s->original + row * s->width;
         size_t best = best_of(scores, s->width);
         double amount = random_sign(d, row) / sqrt(LOGIT_VARIANCE * (double)s->rows);
-        add(d, s, index, row, best, amount);
-        add(d, s, index, row, second_best_of(scores, s->width, best), -amount);
+        add(d, s, row, best, amount);
+        add(d, s, row, second_best_of(scores, s->width, best), -amount);
     }
     return TN_OK;
 }
 
 /* The cosine is of the rows' sum, so all rows get the same direction. */
-static tn_status draw_pooled(const sample *s, size_t index, void *payload) {
+static tn_status draw_pooled(const sample *s, void *payload) {
     const draw *d = payload;
     double squares = 0;
     for (size_t c = 0; c < s->width; c++) {
@@ -63,12 +62,12 @@ static tn_status draw_pooled(const sample *s, size_t index, void *payload) {
     }
     for (size_t row = 0; squares > 0 && row < s->rows; row++)
         for (size_t c = 0; c < s->width; c++)
-            add(d, s, index, row, c, random_sign(d, c) / sqrt(2 * squares));
+            add(d, s, row, c, random_sign(d, c) / sqrt(2 * squares));
     return TN_OK;
 }
 
 /* Rows count by their scores, as nearly all are of nothing. */
-static tn_status draw_detections(const sample *s, size_t index, void *payload) {
+static tn_status draw_detections(const sample *s, void *payload) {
     const draw *d = payload;
     const box_format *format = &d->output->format;
     double slope = format->softmax || format->sigmoid ? SIGMOID_SLOPE : 1;
@@ -77,17 +76,16 @@ static tn_status draw_detections(const sample *s, size_t index, void *payload) {
         detection found = detection_of(format, s->original + first, s->width, row);
         double size = format->height ? 1 : fmaxf(found.x2 - found.x1, found.y2 - found.y1);
         for (size_t c = 0; size > 0 && c < BOX; c++)
-            add(d, s, index, row, c,
-                random_sign(d, first + c) * found.score / size / BOX_TOLERANCE);
+            add(d, s, row, c, random_sign(d, first + c) * found.score / size / BOX_TOLERANCE);
         size_t best = BOX + (format->class_index ? 0 : format->objectness + found.class);
-        add(d, s, index, row, best, random_sign(d, first + best) * found.score * slope);
+        add(d, s, row, best, random_sign(d, first + best) * found.score * slope);
         if (format->objectness)
-            add(d, s, index, row, BOX, random_sign(d, first + BOX) * found.score);
+            add(d, s, row, BOX, random_sign(d, first + BOX) * found.score);
     }
     return TN_OK;
 }
 
-static tn_status draw_numbers(const sample *s, size_t index, void *payload) {
+static tn_status draw_numbers(const sample *s, void *payload) {
     const draw *d = payload;
     const output *o = d->output;
     double variance = o->kind == OUTPUT_TAGS ? LOGIT_VARIANCE : o->variance;
@@ -95,7 +93,7 @@ static tn_status draw_numbers(const sample *s, size_t index, void *payload) {
         double weight = c < o->weight_count ? o->weights[c] : 1;
         double size = sqrt(weight / variance / (double)(s->rows * s->width));
         for (size_t row = 0; row < s->rows; row++)
-            add(d, s, index, row, c, random_sign(d, row * s->width + c) * size);
+            add(d, s, row, c, random_sign(d, row * s->width + c) * size);
     }
     return TN_OK;
 }
