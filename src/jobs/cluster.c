@@ -2,42 +2,30 @@
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
 
-static bool is_left_alone(const tn_parameter_info *info) {
-    return !info->clusters &&
-           (info->kind == TN_PARAMETER_WEIGHT || info->kind == TN_PARAMETER_EMBEDDING);
-}
-
-static void put_tensors(json_t *result, const tn_job *job) {
+static void report_tensors(tn_job *job, json_t *result) {
     json_t *clustered = put_array(result, "clustered"), *others = put_array(result, "unclustered");
+    size_t most = 0;
+    bool has_zeros = false;
     for (size_t i = 0; i < tn_model_parameter_count(job->model); i++) {
         const tn_parameter_info *info = tn_model_parameter(job->model, i);
-        if (!info->clusters && !is_left_alone(info))
+        if (!info->clusters && info->kind != TN_PARAMETER_WEIGHT &&
+            info->kind != TN_PARAMETER_EMBEDDING)
             continue;
         json_t *tensor = append_object(info->clusters ? clustered : others);
         put_text(tensor, "name", info->name);
         put_count(tensor, "count", info->count);
         if (info->clusters)
             put_count(tensor, "clusters", info->clusters);
-    }
-}
-
-static void add_tensors(tn_job *job) {
-    uint64_t tensors = 0, others = 0;
-    size_t most = 0;
-    bool has_zeros = false;
-    for (size_t i = 0; i < tn_model_parameter_count(job->model); i++) {
-        const tn_parameter_info *info = tn_model_parameter(job->model, i);
-        tensors += info->clusters > 0;
-        others += is_left_alone(info);
         most = MAX(most, info->clusters);
         has_zeros |= info->clusters && info->survivors < info->count;
     }
     buffer_add_gap(&job->summary);
     SUMMARY_LINE(job, "Clustered %s to at most %zu values each%s.",
-                 as_count_of(tensors, "tensor").text, most, has_zeros ? ", zero included" : "");
-    if (others)
+                 as_count_of(json_array_size(clustered), "tensor").text, most,
+                 has_zeros ? ", zero included" : "");
+    if (json_array_size(others))
         SUMMARY_LINE(job, "Left %s alone, as depthwise or excluded; --include adds them.",
-                     as_count_of(others, "tensor").text);
+                     as_count_of(json_array_size(others), "tensor").text);
 }
 
 static tn_status cluster(tn_job *job, const void *method) {
@@ -48,8 +36,7 @@ static tn_status cluster(tn_job *job, const void *method) {
     TRY(tn_model_cluster(job->model, method));
     TRY(tuning_complete(job, NULL));
     json_t *result = summary_begin(job);
-    add_tensors(job);
-    put_tensors(result, job);
+    report_tensors(job, result);
     summary_end(job, result);
     return TN_OK;
 }

@@ -12,7 +12,7 @@ enum {
 /* A column that is rarely anything but 0 has a tiny deviation, and must not grow without bound. */
 static const double RANGE_IN_DEVIATIONS = 20;
 
-static void add_number(column *c, double number) {
+void column_add(column *c, double number) {
     c->lowest = c->count ? MIN(c->lowest, number) : number;
     c->highest = c->count ? MAX(c->highest, number) : number;
     double step = number - c->mean;
@@ -23,8 +23,8 @@ static void add_number(column *c, double number) {
 void columns_add(columns *found, const tn_tensor *rows) {
     for (size_t i = 0, count = tn_shape_count(&rows->shape); i < count; i++) {
         double number = element_get_real(rows->dtype, rows->data, i);
-        add_number(&found->items[i % found->count], number);
-        add_number(&found->all, number);
+        column_add(&found->items[i % found->count], number);
+        column_add(&found->all, number);
     }
 }
 

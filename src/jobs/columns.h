@@ -16,6 +16,7 @@ typedef struct columns {
     column all;
 } columns;
 
+void column_add(column *c, double number);
 /* Its elements are whole rows. */
 void columns_add(columns *found, const tn_tensor *rows);
 /* Many columns with like ranges are pixels or a signal. They then all become `all`. */

@@ -147,8 +147,7 @@ static tn_status compress(tn_job *job, const void *given) {
     TRY(read_method(&run, &method, given));
     run.time_limit = method.time_limit;
     run.deadline = job->history.started + method.time_limit - method.seconds_spent;
-    run.options.validation_was_seen =
-        !job->options.validation && !split_size(job, TN_SPLIT_VALIDATION);
+    run.options.validation_was_seen = !has_validation(job);
     job->haste = (size_t)fmin(AMPLE_SECONDS / method.time_limit, MOST_HASTE);
     job->trains = true;
     job->save.packed |= method.goal == TN_GOAL_SIZE;

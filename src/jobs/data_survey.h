@@ -41,8 +41,4 @@ size_t affordable_samples(const data_survey *survey, double macs, size_t fewest,
 /* Whether the job has used the share of its time limit that is for this. */
 bool is_hurried(const tn_job *job);
 
-static inline bool job_only_runs(const tn_job *job) {
-    return job->kind == JOB_EVALUATE || job->kind == JOB_COMPARE;
-}
-
 #endif

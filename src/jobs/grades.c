@@ -66,21 +66,15 @@ static void add_tag(grades *g, grade *own, double logit, bool is_there, double s
     g->affirmed[is_there] += logit > 0;
 }
 
-static double add_number(struct column_sums *column, double number, double target) {
-    column->pivot = column->count++ ? column->pivot : target;
-    column->sum += target - column->pivot;
-    column->squares += pow(target - column->pivot, 2);
-    column->error += pow(number - target, 2);
-    return pow(number - target, 2);
-}
-
 static void add_numbers(grades *g, grade *own, const output *o, const sample *s) {
     size_t count = s->rows * s->width;
     double error = 0;
     for (size_t i = 0; i < count; i++) {
         size_t c = s->width <= MOST_TARGETS ? i % s->width : 0;
-        error += (c < o->weight_count ? o->weights[c] : 1) *
-                 add_number(&g->columns[c], s->original[i], s->targets[i]);
+        double square = pow(s->original[i] - s->targets[i], 2);
+        column_add(&g->columns[c], s->targets[i]);
+        g->errors[c] += square;
+        error += (c < o->weight_count ? o->weights[c] : 1) * square;
     }
     for (int t = 0; t < TEMPERATURES; t++)
         own->loss[t] =
@@ -153,9 +147,9 @@ int grades_best_temperature(const grades *g) {
  * varies. */
 static double variance_explained(const grades *g) {
     double sum = 0, varying = 0;
-    for (const struct column_sums *c = g->columns; c < g->columns + MOST_TARGETS && c->count; c++) {
-        double spread = c->squares - c->sum * c->sum / c->count;
-        sum += spread > 0 ? fmax(1 - c->error / spread, 0) : 0;
+    for (size_t c = 0; c < MOST_TARGETS; c++) {
+        double spread = g->columns[c].squares;
+        sum += spread > 0 ? fmax(1 - g->errors[c] / spread, 0) : 0;
         varying += spread > 0;
     }
     return varying ? sum / varying : NAN;

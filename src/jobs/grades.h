@@ -2,6 +2,7 @@
 #ifndef JOBS_GRADES_H
 #define JOBS_GRADES_H
 
+#include "jobs/columns.h"
 #include "metrics/sample.h"
 #include "model/drawn.h"
 
@@ -26,9 +27,9 @@ typedef struct grades {
     size_t width;
     double rows, hits;           /* Of classes. */
     double tags[2], affirmed[2]; /* By whether the tag is there. */
-    struct column_sums {
-        double count, pivot, sum, squares, error;
-    } columns[MOST_TARGETS]; /* Of numbers. More columns than this count as one. */
+    /* Of numbers: the targets, and the sums of squared errors. More columns count as one. */
+    column columns[MOST_TARGETS];
+    double errors[MOST_TARGETS];
 } grades;
 
 bool can_be_graded(const output *o);

@@ -105,8 +105,7 @@ void tn_job_free(tn_job *job) {
     storage_release(&job->data.store);
     tn_model_free(job->written);
     tn_model_free(job->made);
-    tn_model_free(job->standardized);
-    tn_model_free(job->folded);
+    tn_model_free(job->start);
     tn_model_free(job->original);
     region_release(&job->memory);
     mem_free(job);
@@ -136,6 +135,14 @@ tn_status run_job(tn_job **out, job_kind kind, tn_model *model, const tn_job_opt
 
 const tn_job_result *tn_job_get_result(const tn_job *job) {
     return job ? &job->result : NULL;
+}
+
+tn_status job_spare_callers_model(tn_job *job) {
+    if (!job_makes_models(job) || job->start)
+        return TN_OK;
+    TRY(tn_model_clone(&job->start, job->model));
+    job->model = job->start;
+    return TN_OK;
 }
 
 const char *job_name(const tn_job *job) {

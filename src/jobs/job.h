@@ -44,12 +44,11 @@ struct tn_job {
     tn_save_options save;
     tn_shape input_shape;
 
-    tn_model *model;        /* The one that is worked on: the caller's, or `made`. */
-    tn_model *original;     /* The job's own copy, if there is data. */
-    tn_model *standardized; /* The start of a search or a lottery; see scaling.h. */
-    tn_model *made;         /* By a search or a lottery. */
-    tn_model *folded;       /* What those start from, if the caller's model computes weights. */
-    tn_model *written;      /* As the file gives it back. */
+    tn_model *model;    /* The one that is worked on: the caller's, or `made`. */
+    tn_model *original; /* The job's own copy, if there is data. */
+    tn_model *start; /* Of a search or a lottery, where that is not the caller's model as it is. */
+    tn_model *made;  /* By a search or a lottery. */
+    tn_model *written; /* As the file gives it back. */
 
     tn_dataset data; /* A view of the caller's, with cuts of its own. See splits.h. */
     tn_loader **loaders;
@@ -67,7 +66,6 @@ struct tn_job {
     const char *preprocessing, *labels; /* For the summary; may be NULL. */
 
     bool trains, has_own_rate;
-    bool learns_no_labels; /* Only while the losses are made. */
     /* The run is set up by a loss of the caller's own, or by a checkpoint that no job wrote, so the
      * job adapts nothing. */
     bool is_prescribed;
@@ -89,11 +87,22 @@ struct tn_job {
     tn_job_result result;
 };
 
+static inline bool job_only_runs(const tn_job *job) {
+    return job->kind == JOB_EVALUATE || job->kind == JOB_COMPARE;
+}
+
+static inline bool job_makes_models(const tn_job *job) {
+    return job->kind == JOB_COMPRESS || job->kind == JOB_LOTTERY;
+}
+
 /* `method` is the public call's own. The steps end by filling `summary` and `json`. */
 typedef tn_status job_steps(tn_job *job, const void *method);
 tn_status run_job(tn_job **out, job_kind kind, tn_model *model, const tn_job_options *options,
                   job_steps *steps, const void *method);
 
+/* Before an edit of `model`. A search or a lottery leaves the caller's alone, and goes on with a
+ * copy. */
+tn_status job_spare_callers_model(tn_job *job);
 /* As the command line spells it. */
 const char *job_name(const tn_job *job);
 

@@ -62,8 +62,7 @@ static tn_status follow_folder(const session *s) {
     tn_model_free(first);
     if (!trained_all || !model_has_fixed(job->model))
         return TN_OK;
-    TRY(tn_model_clone(&job->folded, job->model));
-    job->model = job->folded;
+    TRY(job_spare_callers_model(job));
     return model_unfix(job->model);
 }
 

@@ -35,7 +35,8 @@ static void keep_labelled(outputs *all, const tn_job *job) {
     all->count = kept ? kept : all->count;
 }
 
-tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader) {
+tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader,
+                           bool without_labels) {
     /* The caller's batches may come from a stream, which can give only its last one again. */
     size_t batch = loader_options(loader)->batch;
     size_t samples =
@@ -44,7 +45,7 @@ tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader) {
             : MIN(PREVIEW_SAMPLES, PREVIEW_BATCHES * (job->haste > 1 ? batch : MAX(batch, 16)));
     bool is_custom = job->loss.function || job->loss.tensor || job->loss.target;
     output_request request = {job->options.metric, is_custom ? TN_LOSS_AUTO : job->loss.kind,
-                              is_custom || job->options.without_labels || job->learns_no_labels};
+                              is_custom || job->options.without_labels || without_labels};
     TRY(preview_outputs(all, job->original, loader, samples, &request));
     keep_labelled(all, job);
     return TN_OK;
@@ -71,11 +72,7 @@ static tn_status reference_open(reference *r, tn_job *job, tn_split split, size_
     }
     r->baseline = (baseline){
         job->original, &r->outputs, loader, samples, {o->metric_function, o->metric_payload}};
-    return describe_outputs(&r->outputs, job, loader);
-}
-
-static bool has_validation(const tn_job *job) {
-    return job->options.validation || split_size(job, TN_SPLIT_VALIDATION);
+    return describe_outputs(&r->outputs, job, loader, false);
 }
 
 tn_status job_open_checks(reference **out, tn_job *job) {

@@ -6,7 +6,7 @@
 
 /* Tells the original's outputs apart by the loader's first samples. Release `all` whatever the
  * outcome. */
-tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader);
+tn_status describe_outputs(outputs *all, const tn_job *job, tn_loader *loader, bool without_labels);
 
 void reference_release(reference *r);
 /* Opens `checked` on the validation split, or else on some of the fitted one. */

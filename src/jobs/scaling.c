@@ -90,14 +90,6 @@ static bool is_far_from_standard(const column *c) {
            fabs(c->mean) > FAR_MEAN * column_deviation(c);
 }
 
-static tn_status keep_callers_model(tn_job *job) {
-    if ((job->kind != JOB_COMPRESS && job->kind != JOB_LOTTERY) || job->standardized)
-        return TN_OK;
-    TRY(tn_model_clone(&job->standardized, job->model));
-    job->model = job->standardized;
-    return TN_OK;
-}
-
 /* Inputs */
 
 static bool input_needs_it(const columns *found, bool is_fresh) {
@@ -135,7 +127,7 @@ static tn_status standardize_input(scaler *s, size_t input) {
         gains[c] = isnormal(gains[c]) ? gains[c] : 1;
     }
     s->did_inputs = true;
-    TRY(keep_callers_model(s->job));
+    TRY(job_spare_callers_model(s->job));
     return model_standardize(s->job->model, input, shifts ? means : NULL, gains, !s->is_fresh);
 }
 
@@ -240,7 +232,7 @@ static tn_status standardize_targets(scaler *s) {
         return TN_OK;
 
     s->did_targets = true;
-    TRY(keep_callers_model(job));
+    TRY(job_spare_callers_model(job));
     last_layer_find(&layer, model_main_edge(job->model));
     if (is_fresh)
         enlarge_if_tiny(&layer);

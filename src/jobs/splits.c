@@ -25,8 +25,7 @@ tn_split fitted_split(const tn_job *job) {
     const tn_job_options *o = &job->options;
     if (o->training || split_size(job, TN_SPLIT_TRAIN) || !job_has_data(job))
         return TN_SPLIT_TRAIN;
-    return o->validation || split_size(job, TN_SPLIT_VALIDATION) ? TN_SPLIT_VALIDATION
-                                                                 : TN_SPLIT_TEST;
+    return has_validation(job) ? TN_SPLIT_VALIDATION : TN_SPLIT_TEST;
 }
 
 const char *split_word(tn_split split) {
@@ -81,9 +80,8 @@ tn_loader_options loading_for(const tn_job *job, tn_split split, tn_shape *shape
     options.without_labels = o->without_labels;
     options.batch = affordable_batch(job, INFERENCE_BATCH);
     /* A training batch that is too large is the trainer's to refuse, as it knows one that fits. */
-    bool only_runs = job->kind == JOB_EVALUATE || job->kind == JOB_COMPARE;
     if (o->batch)
-        options.batch = only_runs ? o->batch : MIN(o->batch, options.batch);
+        options.batch = job_only_runs(job) ? o->batch : MIN(o->batch, options.batch);
     if (o->input_shape && model_open_shape(job->model, o->input_shape, shape))
         options.input_shape = shape;
     return options;

@@ -20,6 +20,10 @@ static inline size_t split_size(const tn_job *job, tn_split split) {
     return job->data.splits[split].count;
 }
 
+static inline bool has_validation(const tn_job *job) {
+    return job->options.validation || split_size(job, TN_SPLIT_VALIDATION);
+}
+
 /* The training split, else the validation split, and the test split only if there is no other. */
 tn_split fitted_split(const tn_job *job);
 /* As JSON spells it. */

@@ -18,8 +18,8 @@ phrase as_scored_samples(const tn_job *job) {
 
 /* Picking the best of many models by some samples flatters it on those. */
 static const char *caveat_of(const tn_job *job) {
-    bool picks_best = job->kind == JOB_COMPRESS || job->kind == JOB_LOTTERY ||
-                      (job->trains && (job->fit.restore_best || job->fit.patience));
+    bool picks_best =
+        job_makes_models(job) || (job->trains && (job->fit.restore_best || job->fit.patience));
     if (job->is_scored_on_fitted)
         return " that it was fitted to; --test PATH gives a fair figure";
     return picks_best && job->scored_split == TN_SPLIT_VALIDATION ? " that it was chosen by" : "";

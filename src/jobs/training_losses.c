@@ -106,7 +106,7 @@ static tn_status compose(objective *goal, const tn_job *job, const outputs *all)
     return TN_OK;
 }
 
-static tn_status choose_losses(objective *goal, tn_job *job) {
+static tn_status choose_losses(objective *goal, tn_job *job, bool without_labels) {
     tn_loader *loader;
     uint64_t epoch;
     size_t place;
@@ -115,42 +115,37 @@ static tn_status choose_losses(objective *goal, tn_job *job) {
     if (place && loader_stored_form(loader, 0) == STORED_BATCHES)
         return TN_OK;
     outputs all;
-    tn_status status = describe_outputs(&all, job, loader);
+    tn_status status = describe_outputs(&all, job, loader, without_labels);
     if (status == TN_OK)
         status = compose(goal, job, &all);
     outputs_release(&all);
     return status;
 }
 
-tn_status training_losses_begin(own_losses *kept, tn_job *job) {
-    tn_trainer *trainer = job->trainer;
-    *kept = (own_losses){.mode = trainer->mode};
-    if (job->is_prescribed)
-        return TN_OK;
+tn_status fit_with_training_losses(tn_job *job, bool without_labels,
+                                   tn_status (*fit)(tn_job *job)) {
     objective goal = {job->model};
-    tn_status status = choose_losses(&goal, job);
+    tn_status status = job->is_prescribed ? TN_OK : choose_losses(&goal, job, without_labels);
     if (status != TN_OK || !goal.count) {
         objective_release(&goal);
-        return status;
+        return status == TN_OK ? fit(job) : status;
     }
-    kept->goal = trainer->goal;
+    tn_trainer *trainer = job->trainer;
+    objective own_goal = trainer->goal;
+    plan_spec own_mode = trainer->mode;
     trainer->goal = goal;
     trainer_drop_plans(trainer);
-    if (goal.terms->options.teacher != job->original)
-        return TN_OK;
-    JOB_NOTE(job, "the data %s, so the original is the teacher",
-             job->learns_no_labels ? "lacks some classes" : "has no labels");
-    trainer->mode.dropout = false;
-    trainer->mode.fixed_statistics |= tn_loader_sample_count(job->training) < ENOUGH_FOR_STATISTICS;
-    return TN_OK;
-}
-
-void training_losses_end(own_losses *kept, tn_job *job) {
-    tn_trainer *trainer = job->trainer;
-    if (!kept->goal.count)
-        return;
+    if (goal.terms->options.teacher == job->original) {
+        JOB_NOTE(job, "the data %s, so the original is the teacher",
+                 without_labels ? "lacks some classes" : "has no labels");
+        trainer->mode.dropout = false;
+        trainer->mode.fixed_statistics |=
+            tn_loader_sample_count(job->training) < ENOUGH_FOR_STATISTICS;
+    }
+    status = fit(job);
     trainer_drop_plans(trainer);
     objective_release(&trainer->goal);
-    trainer->goal = kept->goal;
-    trainer->mode = kept->mode;
+    trainer->goal = own_goal;
+    trainer->mode = own_mode;
+    return status;
 }

@@ -6,17 +6,10 @@
 #include "jobs/job.h"
 #include "train/trainer.h"
 
-/* What the trainer had before. */
-typedef struct own_losses {
-    objective goal;
-    plan_spec mode;
-} own_losses;
-
 /* Whether the trainer has one built-in loss, on the main output. */
 bool has_plain_loss(const tn_trainer *trainer);
 
-/* End it whatever the outcome, which gives the job's trainer its own losses back. */
-tn_status training_losses_begin(own_losses *kept, tn_job *job);
-void training_losses_end(own_losses *kept, tn_job *job);
+/* Calls `fit` with those losses in the job's trainer, which then gets its own back. */
+tn_status fit_with_training_losses(tn_job *job, bool without_labels, tn_status (*fit)(tn_job *job));
 
 #endif

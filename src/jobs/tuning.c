@@ -107,10 +107,8 @@ tn_status tuning_fold_weights(tn_job *job) {
     bool spares_trainer = job->model->trainer && !job->trains && job->kind != JOB_QUANTIZE;
     if (!job->model->has_computed_weights || spares_trainer)
         return TN_OK;
-    if (job->kind == JOB_COMPRESS || job->kind == JOB_LOTTERY) {
-        TRY(job->folded ? TN_OK : tn_model_clone(&job->folded, job->model));
-        job->model = job->folded;
-    } else if (job->fit.resume && job->fit.checkpoint) {
+    TRY(job_spare_callers_model(job));
+    if (!job_makes_models(job) && job->fit.resume && job->fit.checkpoint) {
         description setup;
         TRY(checkpoint_peek(&setup, job->context, job->fit.checkpoint));
         bool began_unfolded = setup.text && !description_find(&setup, ON_FOLDED_WEIGHTS);
@@ -203,17 +201,6 @@ static tn_status fit_model(tn_job *job) {
     return status;
 }
 
-static tn_status teach_and_fit(tn_job *job, bool without_labels) {
-    own_losses kept;
-    job->learns_no_labels = without_labels;
-    tn_status status = training_losses_begin(&kept, job);
-    job->learns_no_labels = false;
-    if (status == TN_OK)
-        status = fit_model(job);
-    training_losses_end(&kept, job);
-    return status;
-}
-
 /* Calibration alone is often as good, so training under quantizers must prove itself. */
 static void validate_from_start(tn_job *job, bool without_labels) {
     tn_fit_options *fit = &job->fit;
@@ -237,7 +224,7 @@ static tn_status train(tn_job *job, tn_status *guarding) {
     if (may_roll_back(job, job->trainer->optimizer.options.learning_rate))
         TRY(tn_snapshot_new(&start, job->model));
     int64_t first_step = job->trainer->state.step;
-    tn_status status = teach_and_fit(job, lacks_classes);
+    tn_status status = fit_with_training_losses(job, lacks_classes, fit_model);
     if (status == TN_OK)
         *guarding = measure_on_batches(job);
     if (status == TN_OK && *guarding == TN_OK && start)

@@ -13,9 +13,4 @@ void section_training(text_buffer *page, const history *past);
 /* Measures sensitivity on the job's data. */
 void section_layers(text_buffer *page, tn_job *job);
 
-/* Each takes a heading or a text for each column. `columns` has a letter for each: 'l' or 'r'. */
-void table_open(text_buffer *page, const char *columns, const char *const *headings);
-void table_add_row(text_buffer *page, const char *columns, const char *const *cells);
-void table_close(text_buffer *page);
-
 #endif
