@@ -38,35 +38,34 @@ static int quota_in(const char *const *files) {
 
 #define QUOTA_IN(...) quota_in((const char *[]){__VA_ARGS__, NULL})
 #define GROUPS "proc/self/cgroup"
-#define TREE "sys/fs/cgroup/"
 
 TEST(a_quota_is_rounded_up_to_whole_cores) {
-    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", TREE "cpu.max", "200000 100000\n"), 2);
-    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", TREE "cpu.max", "250000 100000\n"), 3);
-    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", TREE "cpu.max", "10000 100000\n"), 1);
+    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", "sys/fs/cgroup/cpu.max", "200000 100000\n"), 2);
+    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", "sys/fs/cgroup/cpu.max", "250000 100000\n"), 3);
+    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", "sys/fs/cgroup/cpu.max", "10000 100000\n"), 1);
 }
 
 TEST(the_least_quota_above_the_process_counts) {
-    assert_int_equal(QUOTA_IN(GROUPS, "0::/pods/one/app\n", TREE "pods/cpu.max", "800000 100000\n",
-                              TREE "pods/one/cpu.max", "300000 100000\n",
-                              TREE "pods/one/app/cpu.max", "max 100000\n", TREE "pods/two/cpu.max",
-                              "100000 100000\n"),
+    assert_int_equal(QUOTA_IN(GROUPS, "0::/pods/one/app\n", "sys/fs/cgroup/pods/cpu.max",
+                              "800000 100000\n", "sys/fs/cgroup/pods/one/cpu.max",
+                              "300000 100000\n", "sys/fs/cgroup/pods/one/app/cpu.max",
+                              "max 100000\n", "sys/fs/cgroup/pods/two/cpu.max", "100000 100000\n"),
                      3);
 }
 
 TEST(a_version_1_container_sees_its_group_at_the_top) {
     assert_int_equal(QUOTA_IN(GROUPS, "5:cpuset:/docker/1f\n4:cpuacct,cpu:/docker/1f\n",
-                              TREE "cpu/cpu.cfs_quota_us", "400000\n", TREE "cpu/cpu.cfs_period_us",
-                              "100000\n"),
+                              "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "400000\n",
+                              "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"),
                      4);
 }
 
 TEST(without_a_quota_there_is_no_limit) {
     assert_int_equal(QUOTA_IN("other", ""), INT_MAX);
     assert_int_equal(QUOTA_IN(GROUPS, "nonsense\n\n0:\n"), INT_MAX);
-    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", TREE "cpu.max", "max 100000\n"), INT_MAX);
-    assert_int_equal(QUOTA_IN(GROUPS, "1:cpu:/\n", TREE "cpu/cpu.cfs_quota_us", "-1\n",
-                              TREE "cpu/cpu.cfs_period_us", "100000\n"),
+    assert_int_equal(QUOTA_IN(GROUPS, "0::/\n", "sys/fs/cgroup/cpu.max", "max 100000\n"), INT_MAX);
+    assert_int_equal(QUOTA_IN(GROUPS, "1:cpu:/\n", "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n",
+                              "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"),
                      INT_MAX);
 }
 

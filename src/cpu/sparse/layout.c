@@ -281,7 +281,8 @@ bool sparse_layout_choose(sparse_layout *out, const conv_params *conv, sparse_pa
             continue;
         l.kernel = kernel_for(s, pass, routines->registers);
         cut_into_tiles(&l, s);
-        l.pitch = MAX(l.slots, common.pitch);
+        if (common.pitch)
+            l.pitch = common.pitch;
         cut_into_blocks(&l);
         for (int panel_shares = 1; panel_shares <= threads; panel_shares++) {
             cut_into_shares(&l, common.strip_channels, panel_shares, threads);
