@@ -1,4 +1,4 @@
-/* Every operator that thinnet has. */
+/* Every operator that thinnet has, in a sorted table for binary search. */
 #include <thinnet/operators.h>
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Decides where every value lives. */
+/* Static memory planning: decides where every value lives, by best fit in one arena. */
 #ifndef PLAN_ALLOCATE_H
 #define PLAN_ALLOCATE_H
 

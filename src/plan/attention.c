@@ -1,5 +1,6 @@
-/* Exporters spell attention out as two products with a softmax between them, and transposes for the
- * heads. As one instruction it reads the heads where they lie, and never stores the scores. */
+/* Attention fusion. Exporters spell attention out as two products with a softmax between them, and
+ * transposes for the heads. As one instruction it reads the heads where they lie, and never stores
+ * the scores. */
 #include "ops/layers/fused_attention.h"
 
 #include <math.h>

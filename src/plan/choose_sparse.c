@@ -1,3 +1,5 @@
+/* Lets layers and embedding tables read a pruned parameter's survivors, where the cost model says
+ * that this beats spreading them into a dense tensor. */
 #include "ops/layers/survivors.h"
 #include "ops/tensor/gather.h"
 #include "plan/compilation.h"

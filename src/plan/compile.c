@@ -1,4 +1,4 @@
-/* The order of the passes. */
+/* Compiles a graph to a program, by running the passes in order. */
 #include "plan/compilation.h"
 
 /* A pass that broke the order would otherwise only show in wrong numbers. */

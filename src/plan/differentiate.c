@@ -1,4 +1,5 @@
-/* Reverse mode: each instruction's primitive appends the gradients of its inputs. */
+/* Reverse-mode automatic differentiation: from the last instruction to the first, each primitive
+ * appends the gradients of its inputs. */
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "plan/compilation.h"

@@ -1,5 +1,5 @@
-/* A layer can scale, shift, add a residual and clamp as it writes its result, in that order. This
- * pass hands it the instructions that follow, for as long as they fit. */
+/* Epilogue fusion. A layer can scale, shift, add a residual and clamp as it writes its result, in
+ * that order. This pass hands it the instructions that follow, for as long as they fit. */
 #include "ops/elementwise.h"
 #include "ops/layers/conv.h"
 #include "ops/layers/norm.h"

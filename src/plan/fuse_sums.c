@@ -1,5 +1,6 @@
-/* A batch norm goes over its tensors twice in each direction, first for sums. A sparse layer that
- * makes such a tensor takes the sums as it stores it, which leaves the norm one pass. */
+/* Fuses the reductions of batch norms into sparse layers. A batch norm goes over its tensors twice
+ * in each direction, first for sums. A sparse layer that makes such a tensor takes the sums as it
+ * stores it, which leaves the norm one pass. */
 #include "ops/layers/conv_sums.h"
 #include "ops/layers/norm.h"
 #include "plan/compilation.h"

@@ -1,4 +1,5 @@
-/* A layer's two gradients both read dy, and one kernel that makes both reads it once. */
+/* Fuses the gradients of a layer's input and weights. They both read dy, and one kernel that makes
+ * both reads it once. */
 #include <string.h>
 
 #include "ops/layers/conv.h"

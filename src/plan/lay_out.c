@@ -1,6 +1,7 @@
-/* Lowering wraps every convolution and pool in transposes to channels-last and back, and Keras's
- * exports add their own. Here a transpose costs nothing: it only changes a note of how a value lies
- * in memory. Elements move when an instruction insists on another order than they have. */
+/* Layout propagation. Lowering wraps every convolution and pool in transposes to channels-last and
+ * back, and Keras's exports add their own. Here a transpose costs nothing: it only changes a note
+ * of how a value lies in memory. Elements move when an instruction insists on another order than
+ * they have. */
 #include <string.h>
 
 #include "ops/movement.h"

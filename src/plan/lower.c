@@ -1,3 +1,5 @@
+/* Lowering: turns the nodes that the taps depend on into primitives, each by its operator's
+ * lower(), and binds the inputs, parameters and quantizers that they read. */
 #include "base/random.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"

@@ -1,5 +1,6 @@
-/* A normalization's gradient keeps its input until the backward pass, and the next layer's keeps
- * its result. The second is one quick pass away from the first, so it need not be kept too. */
+/* Rematerialization, also called gradient checkpointing. A normalization's gradient keeps its input
+ * until the backward pass, and the next layer's keeps its result. The second is one quick pass away
+ * from the first, so it need not be kept too. */
 #include "ops/layers/norm.h"
 #include "plan/compilation.h"
 

@@ -1,3 +1,4 @@
+/* Counts the uses of each value, and removes what has none: dead-code elimination. */
 #include "plan/compilation.h"
 
 static use_counts count_results(builder *b, const compilation *c) {

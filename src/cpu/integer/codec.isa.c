@@ -1,4 +1,4 @@
-/* Between floats and bytes. */
+/* Quantizes floats to bytes, and dequantizes them again. */
 #include "cpu/integer/requantize.h"
 #include "cpu/simd/job.h"
 

@@ -1,3 +1,5 @@
+/* The micro-kernel of the direct integer convolution: it multiplies a tile of pixels by a panel of
+ * weights with dot products of bytes, and requantizes the sums while they are in registers. */
 #include "cpu/integer/direct.h"
 
 #include "cpu/integer/requantize.h"

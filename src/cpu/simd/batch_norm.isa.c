@@ -1,5 +1,6 @@
-/* Batch norm takes two passes over memory in each direction: one for sums and one to apply them.
- * With fixed statistics, or with sums that the layer before has taken, it takes one.
+/* Batch norm and its gradient. It takes two passes over memory in each direction: one for sums and
+ * one to apply them. With fixed statistics, or with sums that the layer before has taken, it takes
+ * one.
  *
  * The first pass takes its blocks from last to first. So it starts with what the layer before wrote
  * last, and ends with what the next pass or layer reads first, while those are in the cache. */

@@ -2,7 +2,7 @@
  *
  * Where channels are few, a line holds several rows, so that it fills whole vectors; the last line
  * may then be short. A job's tasks are the lines. Each part sums a block of lines in floats and
- * adds that to totals in doubles, so that the error does not grow with the rows. */
+ * adds that to totals in doubles, so that the error does not grow with the rows (blocked sums). */
 #ifndef CPU_SIMD_COLUMNS_H
 #define CPU_SIMD_COLUMNS_H
 

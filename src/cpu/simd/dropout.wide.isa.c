@@ -1,3 +1,4 @@
+/* Dropout, a vector at a time. It draws the same bits as the reference. */
 #include "ops/layers/dropout.h"
 
 #include "cpu/simd/families.h"

@@ -1,4 +1,4 @@
-/* Sums, means, maxima and minima over any axes.
+/* Sums, means, maxima and minima over any axes, by tree reduction.
  *
  * Each level shrinks the middle axis of [outer, length, inner] by combining chunks of it, until it
  * has size 1; then comes the next group of axes. The tree that results keeps rounding errors small,

@@ -1,4 +1,4 @@
-/* Softmax and its logarithm along rows. */
+/* Softmax and its logarithm along rows. The largest term is taken out, so nothing overflows. */
 #include "cpu/simd/families.h"
 #include "cpu/simd/vec_math.h"
 #include "ops/reduce.h"

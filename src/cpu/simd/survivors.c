@@ -1,4 +1,5 @@
-/* Between survivors and their dense tensor. A job's tasks are the survivors. */
+/* Scatters survivors into their dense tensor, and gathers them from it. A job's tasks are the
+ * survivors. */
 #include "ops/layers/survivors.h"
 
 #include <string.h>

@@ -1,5 +1,6 @@
-/* Elementary functions of vectors. Each is within 1e-6 of the true value, relatively unless it says
- * otherwise, and treats infinities and NaN as the C library does. */
+/* Elementary functions of vectors, by range reduction and polynomials. Each is within 1e-6 of the
+ * true value, relatively unless it says otherwise, and treats infinities and NaN as the C library
+ * does. */
 #ifndef CPU_SIMD_VEC_MATH_H
 #define CPU_SIMD_VEC_MATH_H
 

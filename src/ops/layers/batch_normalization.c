@@ -1,3 +1,5 @@
+/* BatchNormalization: an affine map with the running statistics, or in training a batch norm (Ioffe
+ * and Szegedy, 2015) whose statistics go into exponential moving averages. */
 #include <inttypes.h>
 
 #include "ops/elementwise.h"

@@ -1,3 +1,4 @@
+/* Inverted dropout, with a counter-based hash in place of a stored mask. */
 #ifndef OPS_LAYERS_DROPOUT_H
 #define OPS_LAYERS_DROPOUT_H
 

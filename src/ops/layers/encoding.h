@@ -1,4 +1,4 @@
-/* How real numbers map to a grid of integers. */
+/* Uniform affine quantization: how real numbers map to a grid of integers. */
 #ifndef OPS_LAYERS_ENCODING_H
 #define OPS_LAYERS_ENCODING_H
 

@@ -1,4 +1,5 @@
-/* Fake quantization: floats that are rounded to a grid and stay floats. */
+/* Fake quantization: floats that are rounded to a grid and stay floats. Gradients come from the
+ * straight-through estimator, and those of the scale and zero point are as in LSQ+. */
 #ifndef OPS_LAYERS_QUANTIZE_H
 #define OPS_LAYERS_QUANTIZE_H
 

@@ -1,5 +1,5 @@
-/* Between a pruned parameter's survivors and the dense tensor, for whatever has no sparse kernel.
- */
+/* Converts between a pruned parameter's survivors and the dense tensor, for whatever has no sparse
+ * kernel. */
 #ifndef OPS_LAYERS_SURVIVORS_H
 #define OPS_LAYERS_SURVIVORS_H
 

@@ -65,7 +65,8 @@ static void binary_gradient(builder *b, const gradient_call *call) {
     const instruction *forward = call->forward;
     bool square = ((const binary_params *)forward->params)->kind == BINARY_MUL &&
                   forward->inputs[0] == forward->inputs[1];
-    /* The right side is more often the small one; the left may then be written over dy. */
+    /* The right side goes first, since it is more often the small one. The left is then the last to
+     * read dy, and may be written over it. */
     for (int side = 1; side >= 0; side--)
         if (call->wanted[side])
             call->dx[side] = square && side == 0 && call->wanted[1]

@@ -1,4 +1,5 @@
-/* What permute() hooks have in common. */
+/* What permute() hooks have in common. They renumber the axes in a primitive's parameters, so that
+ * the layout pass can move a transpose past it. */
 #include <string.h>
 
 #include "ops/movement.h"
