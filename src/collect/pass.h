@@ -1,5 +1,4 @@
-/* One pass over a loader's samples. Whatever measures a model on data reads the data through this.
- */
+/* One pass over a loader's samples, through which whatever measures a model reads its data. */
 #ifndef COLLECT_PASS_H
 #define COLLECT_PASS_H
 
@@ -26,8 +25,7 @@ typedef struct sample_pass {
 
 typedef tn_status pass_visitor(sample_pass *pass, void *payload);
 
-/* Reads an epoch from its start, and leaves the loader where it was. Fails if there is no sample.
- */
+/* Reads an epoch from its start, and leaves the loader where it was. Fails without samples. */
 tn_status pass_run(sample_pass *pass, pass_visitor *visit, void *payload);
 
 /* Passes a batch of the model `original` on to another, whose inputs go by their names or else by

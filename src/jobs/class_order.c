@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "base/checked.h"
-
 enum {
     FEWEST_VOTES = 3
 };

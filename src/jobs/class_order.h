@@ -4,7 +4,7 @@
 
 #include "jobs/grades.h"
 
-/* A head that may be new sorts clustered samples by luck, but seldom so well and so surely. */
+/* An untrained head may sort clustered samples by luck, but seldom reaches these two. */
 static const double SURE_ACCURACY = 0.8, SURE_CONFIDENCE = 0.75;
 
 typedef struct found_order {

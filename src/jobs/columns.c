@@ -37,7 +37,7 @@ void columns_pool_if_alike(columns *found) {
             found->items[c] = found->all;
 }
 
-/* A constant column's goes by its size, for the day on which it varies. */
+/* A constant column has no deviation, so its size stands in: it may vary in later data. */
 double column_deviation(const column *c) {
     return column_range(c) > 0
                ? fmax(sqrt(c->squares / c->count), column_range(c) / RANGE_IN_DEVIATIONS)

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "data/loader.h"
 #include "data/preprocess.h"
-#include "data/sample_shape.h"
 #include "data/shape_match.h"
 #include "graph/dtype.h"
 #include "jobs/grades.h"
@@ -76,7 +75,7 @@ bool takes_pixels(const data_survey *survey, size_t input) {
            dtype_is_float(tn_model_input(survey->job->model, input)->dtype);
 }
 
-/* A prediction mostly has none, and should not pay for a look at the weights. */
+/* Whether it matters if the model is trained. A prediction should not pay for finding that out. */
 static bool has_open_question(const data_survey *survey) {
     const tn_job *job = survey->job;
     bool has = job->trains || tn_loader_has_labels(survey->loader);

@@ -1,7 +1,6 @@
 #include "jobs/labels.h"
 #include "collect/pass.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 

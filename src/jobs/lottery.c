@@ -11,7 +11,6 @@
 #include "data/preprocess.h"
 #include "jobs/gain.h"
 #include "jobs/measure.h"
-#include "jobs/splits.h"
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
 #include "model/fixed.h"

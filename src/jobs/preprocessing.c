@@ -18,7 +18,7 @@ enum {
     BRIGHTEST = 255
 };
 
-/* Of a deviation: a difference that no test on a few samples could tell. */
+/* In deviations: a smaller difference between two candidates would not show on a few samples. */
 static const float LIKE = 0.2F;
 
 static const char *const PRESETS[] = {"unit", "raw", "imagenet", "inception", "caffe"};

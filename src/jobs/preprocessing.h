@@ -9,8 +9,8 @@
  * `choices`. The survey's loader is then one with that preprocessing. */
 tn_status settle_preprocessing(data_survey *survey, const char *configuration, tn_split choices);
 
-/* For a job that trains, once the model has its class names. Keeps a later job from taking 1/255
- * for the model's past where it saw no pixels. */
+/* For a job that trains, once the model has its class names. If the data has no pixels it notes
+ * that in the model, so that a later job does not presume a scale of 1/255. */
 tn_status remember_plain_values(const data_survey *survey);
 
 #endif

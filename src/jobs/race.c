@@ -91,7 +91,7 @@ static tn_status run_candidate(race *r, size_t index, const tn_batch *raw, size_
     return feature_rows_add(&own->features, tn_batch_tensor(results, 0), samples);
 }
 
-/* Of one-hot rows too. */
+/* The class of sample `index`, from a class number or a one-hot row. */
 static int64_t label_of(const tn_tensor *labels, size_t index, size_t samples) {
     size_t width = tn_shape_count(&labels->shape) / samples, best = index * width;
     for (size_t i = best + 1; i < (index + 1) * width; i++)
@@ -149,7 +149,7 @@ static double unseen_error(const race *r, size_t one, size_t other) {
     return fmin(1 / n, sqrt(squares / n));
 }
 
-/* By a margin that matters. */
+/* Whether the samples still allow that `one` is behind by a margin that matters. */
 static bool may_be_behind(const race *r, size_t one, size_t other, double errors) {
     gap g = gap_between(r, one, other);
     return r->samples < TELLING_SAMPLES ||

@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/group.h"
 #include "jobs/measure.h"
-#include "jobs/splits.h"
 
 /* Work without training is worth a second try at saving once it has taken this long. */
 static const double COSTLY_SECONDS = 60;

@@ -37,8 +37,7 @@ tn_status hold_out(tn_job *job, double usual, uint64_t seed);
 size_t affordable_batch(const tn_job *job, size_t most);
 size_t training_batch(const tn_job *job);
 
-/* For measuring: shuffled, so that the first batches stand for the split. They point to `shape`.
- */
+/* Shuffled, so that the first batches stand for the split. The options point to `shape`. */
 tn_loader_options loading_for(const tn_job *job, tn_split split, tn_shape *shape);
 /* The loaders below belong to the job. */
 tn_status job_load(tn_loader **out, tn_job *job, const tn_loader_options *options);

@@ -217,7 +217,7 @@ static void put_ranks(json_t *object, const tn_context *context) {
     put_number(object, "waiting_seconds", ranks->waiting_seconds);
 }
 
-/* A table sums those up by itself. */
+/* A table warns of its own skipped rows, so the summary need not. */
 static bool has_incomplete_rows(const tn_job *job) {
     for (size_t i = 0; i < job->loader_count; i++)
         if (tn_loader_incomplete_rows(job->loaders[i], NULL))

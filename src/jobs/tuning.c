@@ -61,7 +61,7 @@ static double share_for_training(const tn_job *job, bool guarded) {
     return samples < SMALL_SET ? SMALL_SET_SHARE : fmin(VALIDATION_SHARE, MOST_HELD_OUT / samples);
 }
 
-/* What calibration leaves over, twice counted so that choices have fresh samples too. */
+/* Holds out all but twice the calibrated samples, which leaves as many fresh ones for choices. */
 static double share_for_calibration(const tn_job *job, size_t calibrated) {
     double samples = (double)split_size(job, TN_SPLIT_TRAIN);
     if (!calibrated || split_size(job, TN_SPLIT_TEST) || samples < FEWEST_TO_CALIBRATE)
@@ -210,7 +210,7 @@ static void validate_from_start(tn_job *job, bool without_labels) {
         fit->monitor = TN_MONITOR_ACCURACY;
 }
 
-/* `guarding` gets the guard's status, which must not keep a finished run from being saved. */
+/* `guarding` gets the rollback's status, which must not keep a finished run from being saved. */
 static tn_status train(tn_job *job, tn_status *guarding) {
     /* Labels would teach the model that the classes which they lack never occur. Only plain
      * training may be meant to do that. */

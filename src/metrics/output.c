@@ -40,7 +40,7 @@ static const node *maker_of(const edge *e) {
     return e->producer;
 }
 
-/* What ends so has no head on it. */
+/* Whether the last node is one that ends a trunk, and not a head. */
 static bool ends_as_features(const edge *e) {
     const node *n = maker_of(e);
     if (node_is(n, "Add") && node_input(n, 0) && node_is(n->inputs[0]->producer, "Mul") &&

@@ -3,9 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/checked.h"
 #include "base/error.h"
-#include "base/memory.h"
 #include "graph/shape.h"
 #include "metrics/boxes.h"
 

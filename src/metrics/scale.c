@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/error.h"
-#include "data/sample_shape.h"
 #include "metrics/boxes.h"
 #include "metrics/signature.h"
 

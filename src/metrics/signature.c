@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "base/error.h"
-
 static const double DECIDED = 0.2, LARGEST_LOGIT = 200;
 /* Logits of different classes vary about alike; the variances of targets lie anywhere. */
 static const double MOST_UNLIKE = 100;
@@ -78,7 +76,7 @@ double signature_variance(const signature *s, size_t column) {
     return fmax(s->squares[column] / s->rows - mean * mean, 0);
 }
 
-/* Half as far ahead again as the best of so many normal numbers is. */
+/* Whether a row's best leads by 1.5 times what the best of as many normal numbers would. */
 static bool has_winner(const signature *s) {
     return s->width >= 8 && s->leads / s->rows > 1.5 * 1.2 / sqrt(2 * log((double)s->width));
 }

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "backend/store.h"
 #include "collect/padding.h"
 #include "graph/dtype.h"
 #include "query/facts.h"

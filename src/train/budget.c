@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 #include "train/available_memory.h"
-#include "train/objective.h"
 
 static const double MEGABYTE = 1e6;
 /* Of the room, for a suggestion: the loader's batches and other programs need some too. */

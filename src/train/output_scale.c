@@ -3,10 +3,8 @@
 #include <math.h>
 #include <thinnet/quantizer.h>
 
-#include "base/checked.h"
 #include "base/group.h"
 #include "base/memory.h"
-#include "graph/dtype.h"
 #include "train/last_layer.h"
 #include "train/rate.h"
 

@@ -57,8 +57,7 @@ void trainer_follow_pruner(tn_trainer *trainer);
 tn_status trainer_advance_pruning(tn_trainer *trainer);
 /* Allocates the variable's gradient and optimizer state, unless it has them. */
 tn_status trainer_equip(tn_trainer *trainer, variable *v);
-/* Brings the gradients' sums and norm up to date. If they are not finite it fails, and drops them.
- */
+/* Updates the gradients' sums and norm. If those are not finite it fails, and drops them. */
 tn_status trainer_measure_gradients(tn_trainer *trainer);
 void trainer_drop_gradients(tn_trainer *trainer);
 

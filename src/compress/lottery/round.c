@@ -1,7 +1,6 @@
 #include "compress/lottery/round.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <unistd.h>
 
 #include <thinnet/files.h>

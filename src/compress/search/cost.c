@@ -6,7 +6,6 @@
 #include "constrain/quantizer.h"
 #include "plan/shapes.h"
 #include "query/layers.h"
-#include "train/objective.h"
 
 /* Nanoseconds for each unit of work in ONNX Runtime, fitted by bench/runtime_costs.py. They are
  * those of AVX2, where integers gain least, so that a choice of int8 holds on any x86 machine. */

@@ -39,6 +39,7 @@ typedef struct descent {
     double missed_by;
 } descent;
 
+/* Frees the model at `place`, and moves the one at `with` there, if that is given. */
 static void replace(tn_model **place, tn_model **with) {
     tn_model_free(*place);
     *place = with ? *with : NULL;
@@ -114,7 +115,10 @@ static void advance(descent *d, const trial_score *v) {
 }
 
 static void retreat(descent *d, bool came_near) {
-    replace(came_near ? &d->spare : &d->current, came_near ? &d->current : NULL);
+    if (came_near)
+        replace(&d->spare, &d->current);
+    else
+        replace(&d->current, NULL);
     d->has_retreated = true;
     d->stride = 0.5 * fmin(d->stride, d->taken);
     d->channel_share *= 0.5;

@@ -4,7 +4,6 @@
 
 #include <thinnet/quantize.h>
 
-#include "base/checked.h"
 #include "compress/search/distiller.h"
 #include "compress/search/precision.h"
 

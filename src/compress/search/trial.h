@@ -1,5 +1,4 @@
-/* Scores a model of the search against the original, and decides whether it is within the budget.
- */
+/* Scores a model of the search against the original, and decides if it is within the budget. */
 #ifndef SEARCH_TRIAL_H
 #define SEARCH_TRIAL_H
 

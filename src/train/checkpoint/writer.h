@@ -1,5 +1,4 @@
-/* The checkpoint writer of a call of tn_fit(): resumes from the file, and decides when to write it.
- */
+/* The checkpoint of one call of tn_fit(): resumes from the file, and decides when to write it. */
 #ifndef TRAIN_CHECKPOINT_WRITER_H
 #define TRAIN_CHECKPOINT_WRITER_H
 

@@ -1,7 +1,6 @@
 /* What a trainer logs, and when. */
 #include <math.h>
 
-#include "base/checked.h"
 #include "train/trainer.h"
 
 static bool is_due(const tn_trainer *trainer) {
