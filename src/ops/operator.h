@@ -61,6 +61,21 @@ typedef struct product_def {
     const char *(*equation)(const node *n, const int ranks[2]);
 } product_def;
 
+/* A term of such an equation. A label is a letter, or a digit for an axis that "..." stands for.
+ * The digits count from the right, so that those axes broadcast. */
+typedef struct einsum_term {
+    char labels[TN_MAX_RANK + 1];
+    int rank; /* If it is above TN_MAX_RANK, `labels` has only the first ones. */
+    bool has_dots;
+    const char *end; /* The first character that is no part of it. */
+} einsum_term;
+
+/* The term that starts at `text`, with `dots` axes in the place of any "...". */
+einsum_term einsum_read_term(const char *text, int dots);
+/* The term after a whole equation's "->". Without that, "..." and then the letters that occur once,
+ * in order. */
+einsum_term einsum_read_output(const char *text, int dots);
+
 typedef struct op_def {
     const char *name;
     int fewest_inputs, most_inputs;

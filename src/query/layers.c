@@ -1,52 +1,19 @@
 #include "query/layers.h"
 
 #include "backend/store.h"
-#include "base/plain_text.h"
 
 /* Labels */
 
-/* The axes that "..." stands for are numbered from the right, so that they broadcast. */
-static const char DOTS[] = "76543210";
-_Static_assert(sizeof DOTS == TN_MAX_RANK + 1, "a label for each axis");
-
-static int count_letters(const char *term) {
-    int letters = 0;
-    for (; *term && !strchr(",-", *term); term++)
-        letters += plain_isalpha(*term) != 0;
-    return letters;
-}
-
-static bool has_dots(const char *term) {
-    return term[strcspn(term, ".,-")] == '.';
-}
-
-/* Writes out a term whose "..." stands for `dots` axes. */
-static bool read_term(char *labels, const char *term, int dots) {
-    if (dots < 0 || count_letters(term) + dots > TN_MAX_RANK || (dots && !has_dots(term)))
-        return false;
-    for (; *term && !strchr(",-", *term); term++) {
-        if (plain_isalpha(*term))
-            *labels++ = *term;
-        for (; *term == '.' && dots; dots--)
-            *labels++ = DOTS[TN_MAX_RANK - dots];
-    }
-    *labels = '\0';
-    return true;
-}
+/* The labels of the axes that "..." stands for. */
+static const char DOTS[] = "01234567";
 
 static bool occurs_once(const char *text, char label) {
     return strchr(text, label) && strchr(text, label) == strrchr(text, label);
 }
 
-/* Without "->", the product has the letters that occur once, in alphabetical order. */
-static bool read_product(char *labels, const char *equation, int dots) {
-    const char *arrow = strstr(equation, "->");
-    char implied[sizeof "." + 'z' - 'A' + 1] = ".", *end = implied + 1;
-    for (char letter = 'A'; !arrow && letter <= 'z'; letter++)
-        if (plain_isalpha(letter) && occurs_once(equation, letter))
-            *end++ = letter;
-    const char *term = arrow ? arrow + 2 : implied;
-    return read_term(labels, term, has_dots(term) ? dots : 0);
+static bool keep_labels(char labels[TN_MAX_RANK + 1], einsum_term term) {
+    memcpy(labels, term.labels, sizeof term.labels);
+    return term.rank <= TN_MAX_RANK;
 }
 
 /* Where a rank is not known, "..." is taken for one axis. A window has as many as its weight. */
@@ -56,13 +23,16 @@ static bool read_labels(weight_layer *l, const char *equation, const int ranks[2
         return false;
     const char *terms[] = {equation, comma + 1};
     int w = l->weight_input, x = 1 - w, dots[2];
-    for (int i = 0; i < 2; i++)
-        dots[i] = ranks[i] < 0 ? has_dots(terms[i]) : ranks[i] - count_letters(terms[i]);
-    if (layer_is_convolution(l))
-        dots[x] = dots[w];
-    return read_term(l->labels.input, terms[x], dots[x]) &&
-           read_term(l->labels.weight, terms[w], dots[w]) &&
-           read_product(l->labels.product, equation, MAX(dots[0], dots[1]));
+    for (int i = 0; i < 2; i++) {
+        int leader = layer_is_convolution(l) ? w : i;
+        einsum_term bare = einsum_read_term(terms[leader], 0);
+        dots[i] = ranks[leader] < 0 ? bare.has_dots : ranks[leader] - bare.rank;
+        if (dots[i] < 0 || (dots[i] && !bare.has_dots))
+            return false;
+    }
+    return keep_labels(l->labels.input, einsum_read_term(terms[x], dots[x])) &&
+           keep_labels(l->labels.weight, einsum_read_term(terms[w], dots[w])) &&
+           keep_labels(l->labels.product, einsum_read_output(equation, MAX(dots[0], dots[1])));
 }
 
 /* Axes and sizes */

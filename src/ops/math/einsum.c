@@ -3,19 +3,20 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/plain_text.h"
 #include "ops/elementwise.h"
 #include "ops/layers/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/tensor/operands.h"
 
-/* A label is a letter's place in `letters`, or one of the axes that "..." stands for, counted from
- * the right so that they broadcast. A set of labels has a bit for each. */
-static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+/* Here a label goes by its place in this list, and a set of labels has a bit for each. */
+static const char all_labels[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz01234567";
 enum {
-    LETTERS = sizeof letters - 1,
+    LETTERS = 2 * 26,
     LABELS = LETTERS + TN_MAX_RANK
 };
+_Static_assert(sizeof all_labels == LABELS + 1, "a digit for each axis");
 typedef uint64_t label_set;
 
 /* A tensor with a label for each axis. */
@@ -31,6 +32,35 @@ typedef struct equation {
     int uses[LABELS];
     int ellipsis_rank;
 } equation;
+
+static void add_label(einsum_term *t, char label) {
+    if (t->rank++ < TN_MAX_RANK)
+        t->labels[t->rank - 1] = label;
+}
+
+einsum_term einsum_read_term(const char *text, int dots) {
+    for (einsum_term t = {.end = text};; t.end++) {
+        if (plain_isalpha(*t.end)) {
+            add_label(&t, *t.end);
+        } else if (!t.has_dots && strncmp(t.end, "...", 3) == 0) {
+            for (int axis = dots - 1; axis >= 0; axis--)
+                add_label(&t, (char)('0' + axis));
+            t.has_dots = true;
+            t.end += 2;
+        } else if (*t.end != ' ') {
+            return t;
+        }
+    }
+}
+
+einsum_term einsum_read_output(const char *text, int dots) {
+    const char *arrow = strstr(text, "->");
+    einsum_term t = einsum_read_term(arrow ? arrow + 2 : "...", dots);
+    for (const char *letter = all_labels; !arrow && letter < all_labels + LETTERS; letter++)
+        if (strchr(text, *letter) && strchr(text, *letter) == strrchr(text, *letter))
+            add_label(&t, *letter);
+    return t;
+}
 
 static label_set only(int label) {
     return (label_set)1 << label;
@@ -48,45 +78,25 @@ static void append_from(builder *b, term *t, const term *source, label_set wante
             append(b, t, source->labels[i]);
 }
 
-static void append_ellipsis(builder *b, term *t, int rank) {
-    for (int i = MIN(rank, TN_MAX_RANK); i > 0; i--)
-        append(b, t, LETTERS + i - 1);
-}
-
 static void require_sense(builder *b, const equation *e, bool holds) {
     REQUIRE(b, holds, "has the equation \"%s\", which is malformed or does not fit its inputs",
             e->text);
 }
 
-static bool accept(equation *e, const char *token) {
-    e->next += strspn(e->next, " ");
-    bool found = strncmp(e->next, token, strlen(token)) == 0;
-    e->next += found ? strlen(token) : 0;
-    return found;
-}
-
-static void read_letters(builder *b, equation *e, term *t) {
-    for (; *e->next == ' ' || (*e->next && strchr(letters, *e->next)); e->next++)
-        if (*e->next != ' ')
-            append(b, t, (int)(strchr(letters, *e->next) - letters));
-}
-
-/* `x` is NULL for the output. */
-static term read_term(builder *b, equation *e, value *x) {
-    term t = {.x = x}, tail = {0};
-    read_letters(b, e, &t);
-    if (accept(e, "...")) {
-        read_letters(b, e, &tail);
-        int rank = x ? x->shape.rank - t.count - tail.count : e->ellipsis_rank;
-        e->ellipsis_rank = MAX(e->ellipsis_rank, rank);
-        append_ellipsis(b, &t, rank);
-        append_from(b, &t, &tail, tail.set);
-    }
+static term term_of(builder *b, const einsum_term *written, value *x) {
+    SUPPORT(b, written->rank <= TN_MAX_RANK, "needs a tensor of more than %d axes", TN_MAX_RANK);
+    term t = {.x = x};
+    for (const char *label = written->labels; *label; label++)
+        append(b, &t, (int)(strchr(all_labels, *label) - all_labels));
     return t;
 }
 
 static term read_input(builder *b, equation *e, value *x) {
-    term t = read_term(b, e, x);
+    int dots = x->shape.rank - einsum_read_term(e->next, 0).rank;
+    einsum_term written = einsum_read_term(e->next, dots);
+    term t = term_of(b, &written, x);
+    e->next = written.end;
+    e->ellipsis_rank = MAX(e->ellipsis_rank, dots);
     require_sense(b, e, t.count == x->shape.rank);
     for (int axis = 0; axis < t.count; axis++) {
         int64_t size = x->shape.dims[axis], *known = &e->sizes[t.labels[axis]];
@@ -99,16 +109,10 @@ static term read_input(builder *b, equation *e, value *x) {
 }
 
 static term read_output(builder *b, equation *e) {
-    term t = {0};
-    if (accept(e, "->")) {
-        t = read_term(b, e, NULL);
-    } else {
-        append_ellipsis(b, &t, e->ellipsis_rank);
-        for (int label = 0; label < LETTERS; label++)
-            if (e->uses[label] == 1)
-                append(b, &t, label);
-    }
-    require_sense(b, e, !*e->next && __builtin_popcountll(t.set) == t.count);
+    require_sense(b, e, !*e->next || strncmp(e->next, "->", 2) == 0);
+    einsum_term written = einsum_read_output(e->text, e->ellipsis_rank);
+    term t = term_of(b, &written, NULL);
+    require_sense(b, e, !*written.end && __builtin_popcountll(t.set) == t.count);
     for (int axis = 0; axis < t.count; axis++)
         require_sense(b, e, e->uses[t.labels[axis]] > 0);
     return t;
@@ -216,7 +220,7 @@ static void lower_einsum(builder *b, lowering *op) {
     int count = op->input_count;
     term *terms = build_alloc(b, (size_t)count, sizeof *terms);
     for (int i = 0; i < count; i++) {
-        require_sense(b, &e, i == 0 || accept(&e, ","));
+        require_sense(b, &e, i == 0 || *e.next++ == ',');
         terms[i] = read_input(b, &e, op->in[i]);
     }
     term output = read_output(b, &e), total = terms[0];
