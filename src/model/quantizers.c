@@ -112,6 +112,13 @@ tn_status model_set_quantizer(tn_model *model, edge *e, const tn_quantizer *q) {
     return renew_ranges(model, e);
 }
 
+void model_remove_quantizers(tn_model *model) {
+    const edge_list *edges = &model->graph->edges;
+    for (size_t i = 0; i < edges->count; i++)
+        if (edges->items[i]->quantizer)
+            (void)model_set_quantizer(model, edges->items[i], NULL); /* Removing cannot fail. */
+}
+
 tn_status model_adopt_ranges(tn_model *model) {
     for (size_t i = 0; i < model->graph->edges.count; i++) {
         const edge *e = model->graph->edges.items[i];

@@ -7,6 +7,7 @@
 
 /* tn_model_set_quantizer() for an edge. `q` is whole, and may be the edge's own. */
 tn_status model_set_quantizer(tn_model *model, edge *e, const tn_quantizer *q);
+void model_remove_quantizers(tn_model *model);
 
 /* Takes the parameters of the edge's learned range, if it has one, out of the store. */
 void model_drop_ranges(tn_model *model, edge *e);

@@ -32,11 +32,6 @@ int axis_below(const edge *source, int axis, const edge *e) {
     return axis;
 }
 
-bool node_is_runtime_layer(const node *n) {
-    return node_is_convolution(n) ||
-           (node_is_product(n) && node_has_flag(n, OPERATOR_INTEGER_KERNEL));
-}
-
 bool integer_layer_of(integer_layer *out, const node *n) {
     if (!node_is_runtime_layer(n))
         return false;

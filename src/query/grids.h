@@ -24,9 +24,20 @@ static inline tn_dtype plain_storage(const tn_quantizer *q) {
     return q->bits > 8 ? (is_signed ? TN_INT16 : TN_UINT16) : (is_signed ? TN_INT8 : TN_UINT8);
 }
 
+static inline bool node_is_integer_layer(const node *n) {
+    return node_has_flag(n, OPERATOR_INTEGER_KERNEL) && node_is_product(n);
+}
+
+/* Those without a weight. Their kernels need all inputs and the output quantized. */
+static inline bool node_has_integer_form(const node *n) {
+    return node_has_flag(n, OPERATOR_INTEGER_KERNEL) && !node_is_product(n);
+}
+
 /* Whether runtimes take the node and the quantizers around it for one layer. They take its input 1
  * for the weight, whatever that is. */
-bool node_is_runtime_layer(const node *n);
+static inline bool node_is_runtime_layer(const node *n) {
+    return node_is_convolution(n) || node_is_integer_layer(n);
+}
 
 /* A layer that integers can compute: its input has one encoding, and its weights have one in all or
  * for each output channel. Its bias is then an int32, whose scale is the product of the two. */

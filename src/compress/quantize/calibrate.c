@@ -8,7 +8,6 @@
 #include "compress/quantize/tf_enhanced.h"
 #include "graph/dtype.h"
 #include "model/quantizers.h"
-#include "query/grids.h"
 
 enum {
     MOST_CLIPPED_WEIGHT_BITS = 6,

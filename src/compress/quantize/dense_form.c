@@ -1,5 +1,5 @@
-#include "compress/quantize/dense_form.h"
-
+/* Rewrites dense layers as rows times a matrix. That is the only form that runtimes have integer
+ * kernels for: they take input 1 for the weight, and compute an Einsum in floats. */
 #include "compress/quantize/simplify.h"
 #include "query/editor.h"
 

@@ -178,12 +178,12 @@ static double value_of(const term *t) {
     return sum;
 }
 
-static tn_status add_sample(const tn_batch *batch, void *payload) {
+static tn_status add_sample(sample_pass *samples, void *payload) {
     probe *p = payload;
     const tn_tensor *unpadded;
-    TRY(collector_run(&unpadded, p->collector, batch));
+    TRY(collector_run(&unpadded, p->collector, samples->batch));
     plan *pass = collector_plan(p->collector); /* Gradients have the shapes of its taps. */
-    TRY(draw_directions(p, pass, batch));
+    TRY(draw_directions(p, pass, samples->batch));
     TRY(plan_backward(pass));
     for (probed_quantizer *q = p->quantizers; q < p->quantizers + p->count; q++) {
         if (plan_missing_gradient(pass, q->own.parameter))
@@ -196,7 +196,7 @@ static tn_status add_sample(const tn_batch *batch, void *payload) {
             q->draws++;
         }
     }
-    return TN_OK;
+    return refinement_report_pass(p->r, samples);
 }
 
 static tn_status run_probe(probe *p, const outputs *judged, const bias_corrector *corrector) {
@@ -206,9 +206,9 @@ static tn_status run_probe(probe *p, const outputs *judged, const bias_corrector
     TRY(probe_quantizers(p, corrector));
     TRY(tap_outputs(p, judged));
     TRY(tn_batch_new(&p->results));
-    refinement single = *p->r;
-    single.one_by_one = true;
-    tn_status status = p->output_count ? refinement_read(&single, add_sample, p) : TN_OK;
+    sample_pass samples = refinement_pass(p->r, p->r->model);
+    samples.most_at_once = 1;
+    tn_status status = p->output_count ? pass_run(&samples, add_sample, p) : TN_OK;
     /* A model that only runs forward still gets an order, by cost alone. */
     return status == TN_ERROR_UNSUPPORTED ? TN_OK : status;
 }

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "compress/quantize/encodings.h"
 #include "compress/quantize/fold.h"
-#include "compress/quantize/respell.h"
+#include "compress/quantize/simplify.h"
 #include "compress/quantize/site.h"
 #include "model/quantizers.h"
 

@@ -181,7 +181,6 @@ tn_status fall_back(fallback *out, tn_model *model, const fallback_request *requ
     tn_status status = refinement_begin(&s.progress, model, request->calibration, &passes);
     if (status == TN_OK)
         status = hold_budget(out, &s, memory);
-    path_free(s.path);
     bias_corrector_free(s.corrector);
     map_close(&s.map);
     return status;

@@ -1,9 +1,7 @@
 /* Placing quantizers as aimet-onnx does for a runtime configuration. */
 #include "base/checked.h"
-#include "base/memory.h"
 #include "compress/quantize/config.h"
 #include "compress/quantize/site.h"
-#include "query/grids.h"
 
 /* Whatever the configuration says, the outputs of these get no quantizer. */
 #define NEVER_QUANTIZED                                                                            \
@@ -26,8 +24,6 @@ typedef struct placer {
     const graph_map *map;
     const tn_quantize_options *options;
     const json_t *config, *defaults;
-    /* By edge index: within a tail, or the output of a node that a supergroup has taken. */
-    bool *in_tail, *grouped;
 } placer;
 
 static const json_t *section_of(const placer *p, const node *n) {
@@ -54,7 +50,7 @@ static const char *parameter_kind(const placer *p, const node *n, int input) {
 
 /* NULL if the edge cannot have an activation's quantizer. */
 static site *activation_site(const placer *p, const edge *e) {
-    if (!map_is_float(p->map, e) || p->sites[e->index].is_weight || p->in_tail[e->index])
+    if (!map_is_float(p->map, e) || p->sites[e->index].is_weight || p->sites[e->index].in_tail)
         return NULL;
     const edge_usage *use = &p->map->usage[e->index];
     bool is_setting = !use->from_data && (use->role == ROLE_SETTING || !use->consumer);
@@ -71,21 +67,21 @@ static void mark_tails(const placer *p) {
             const node *step = map_sole_reader(p->map, e);
             for (int i = 0; i < step->input_count; i++)
                 if (step->inputs[i])
-                    p->in_tail[step->inputs[i]->index] = true;
+                    p->sites[step->inputs[i]->index].in_tail = true;
             e = step->outputs[0];
         }
     }
     FOR_EACH_NODE_REVERSED (n, p->map->model->graph) {
         const edge *output = node_first_output(n);
-        bool hidden = output && p->in_tail[output->index] && !map_from_data(p->map, output);
+        bool hidden = output && p->sites[output->index].in_tail && !map_from_data(p->map, output);
         for (int i = 0; hidden && i < n->input_count; i++)
             if (n->inputs[i] && !map_from_data(p->map, n->inputs[i]))
-                p->in_tail[n->inputs[i]->index] = true;
+                p->sites[n->inputs[i]->index].in_tail = true;
     }
 }
 
 static bool is_in_tail(const placer *p, const node *n) {
-    return node_input(n, 0) && p->in_tail[n->inputs[0]->index];
+    return node_input(n, 0) && p->sites[n->inputs[0]->index].in_tail;
 }
 
 static bool parameter_flag(const placer *p, const node *n, const char *kind, const char *key) {
@@ -144,7 +140,7 @@ static void apply_operator(const placer *p, node *n) {
 
 static bool may_join_group(const placer *p, node *n) {
     weight_layer l;
-    if (!n || !node_first_output(n) || p->grouped[n->outputs[0]->index])
+    if (!n || !node_first_output(n) || p->sites[n->outputs[0]->index].is_grouped)
         return false;
     return !map_runtime_layer(&l, p->map, n) || !(layer_is_depthwise(&l) || l.view.shape.rank == 5);
 }
@@ -178,7 +174,7 @@ static void apply_supergroups(const placer *p, node *n) {
     }
     for (size_t i = 0; i < longest; i++) {
         const edge *result = layer_result(p->map, n);
-        p->grouped[n->outputs[0]->index] = true;
+        p->sites[n->outputs[0]->index].is_grouped = true;
         if (i + 1 < longest)
             p->sites[result->index].settings.enabled = false;
         n = map_sole_reader(p->map, result);
@@ -384,24 +380,13 @@ static void place(const placer *p) {
         s->tied_to = s->tied_to ? leader_of(p, s->tied_to) : NULL;
 }
 
-tn_status place_by_config(site *sites, const graph_map *map, const tn_quantize_options *options,
-                          const json_t *config) {
-    bool *marks = mem_alloc(map->edge_count, 2 * sizeof *marks);
-    if (!marks)
-        return TN_ERROR_MEMORY;
-    placer p = {sites,
-                map,
-                options,
-                config,
-                json_object_get(config, "defaults"),
-                marks,
-                marks + map->edge_count};
+void place_by_config(site *sites, const graph_map *map, const tn_quantize_options *options,
+                     const json_t *config) {
+    placer p = {sites, map, options, config, json_object_get(config, "defaults")};
     place(&p);
     warn_of_kernels(&p);
     if (config_has_pass(config, "MaskedSoftmax"))
         context_log(map->model->context, TN_LOG_WARNING,
                     "%s: the pass MaskedSoftmax is not applied", options->config);
     apply_overrides(sites, map, options);
-    mem_free(marks);
-    return TN_OK;
 }

@@ -1,8 +1,6 @@
 /* Places quantizers in the default way: where an integer kernel needs one, and nowhere else. */
 #include "backend/codebook.h"
-#include "compress/quantize/integer_form.h"
 #include "compress/quantize/site.h"
-#include "query/grids.h"
 
 typedef struct placer {
     site *sites;

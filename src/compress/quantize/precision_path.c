@@ -5,10 +5,8 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "compress/quantize/integer_form.h"
 #include "compress/quantize/site.h"
 #include "model/quantizers.h"
-#include "query/grids.h"
 
 /* Times are in multiply-adds of floats, and are roughly ONNX Runtime's on one core. */
 static const double INTEGER_PRODUCT = 0.3, INTEGER_ELEMENT = 10, FLOAT_ELEMENT = 14;
@@ -52,7 +50,7 @@ typedef struct state {
 struct precision_path {
     const graph_map *map;
     const tn_quantize_options *options;
-    region memory;
+    region *memory; /* The map's. */
     tensor *tensors, **by_edge;
     operation *operations;
     size_t tensor_count, operation_count;
@@ -212,15 +210,13 @@ static tensor *tensor_behind(const precision_path *p, const edge *e) {
 /* The first that the node's result reaches before any other arithmetic. */
 static tensor *tensor_ahead(const precision_path *p, node *n) {
     const edge *e = layer_result(p->map, n);
-    while (e && !p->by_edge[e->index]) {
-        const node *next = map_sole_reader(p->map, e);
-        e = node_keeps_grid(next) || node_is(next, "Clip") ? next->outputs[0] : NULL;
-    }
+    while (e && !p->by_edge[e->index])
+        e = passed_on(p->map, e);
     return e ? p->by_edge[e->index] : NULL;
 }
 
 static tn_status add_operand(precision_path *p, operation *o, tensor *t) {
-    use *u = region_alloc(&p->memory, 1, sizeof *u);
+    use *u = region_alloc(p->memory, 1, sizeof *u);
     if (!u)
         return TN_ERROR_MEMORY;
     *u = (use){t, o, t->uses, o->operands};
@@ -269,16 +265,16 @@ static tn_status survey(precision_path *p, const double *distortions) {
     size_t edges = p->map->edge_count;
     state *states[] = {&p->start, &p->now, &p->trial};
     for (size_t i = 0; i < COUNT_OF(states); i++) {
-        states[i]->widths = region_alloc(&p->memory, edges, sizeof(width));
-        states[i]->is_integer = region_alloc(&p->memory, edges, sizeof(bool));
+        states[i]->widths = region_alloc(p->memory, edges, sizeof(width));
+        states[i]->is_integer = region_alloc(p->memory, edges, sizeof(bool));
         if (!states[i]->widths || !states[i]->is_integer)
             return TN_ERROR_MEMORY;
     }
-    p->tensors = region_alloc(&p->memory, edges, sizeof *p->tensors);
-    p->by_edge = region_alloc(&p->memory, edges, sizeof *p->by_edge);
-    p->operations = region_alloc(&p->memory, edges, sizeof *p->operations);
-    p->steps = region_alloc(&p->memory, 2 * edges, sizeof *p->steps); /* Two for a weight. */
-    p->distortion_left = region_alloc(&p->memory, 2 * edges + 1, sizeof *p->distortion_left);
+    p->tensors = region_alloc(p->memory, edges, sizeof *p->tensors);
+    p->by_edge = region_alloc(p->memory, edges, sizeof *p->by_edge);
+    p->operations = region_alloc(p->memory, edges, sizeof *p->operations);
+    p->steps = region_alloc(p->memory, 2 * edges, sizeof *p->steps); /* Two for a weight. */
+    p->distortion_left = region_alloc(p->memory, 2 * edges + 1, sizeof *p->distortion_left);
     if (!p->tensors || !p->by_edge || !p->operations || !p->steps || !p->distortion_left)
         return TN_ERROR_MEMORY;
     list_tensors(p, distortions);
@@ -290,21 +286,15 @@ static tn_status survey(precision_path *p, const double *distortions) {
     return TN_OK;
 }
 
-tn_status path_new(precision_path **out, const graph_map *map, const tn_quantize_options *options,
+tn_status path_new(precision_path **out, graph_map *map, const tn_quantize_options *options,
                    const double *distortions) {
-    precision_path *p = *out = mem_alloc(1, sizeof *p);
+    precision_path *p = *out = region_alloc(&map->memory, 1, sizeof *p);
     if (!p)
         return TN_ERROR_MEMORY;
-    *p = (precision_path){map, options, .whole_time = 1, .whole_bytes = 1};
+    *p = (precision_path){map, options, &map->memory, .whole_time = 1, .whole_bytes = 1};
     TRY(survey(p, distortions));
     order_steps(p);
     return TN_OK;
-}
-
-void path_free(precision_path *path) {
-    if (path)
-        region_release(&path->memory);
-    mem_free(path);
 }
 
 size_t path_length(const precision_path *path) {
@@ -391,7 +381,7 @@ static void rank_operations(precision_path *p, size_t steps, size_t *ranks) {
 
 tn_status path_describe(precision_path *path, size_t steps, region *memory,
                         const tn_finding *const **layers, size_t *count) {
-    size_t *ranks = region_alloc(&path->memory, path->operation_count, sizeof *ranks);
+    size_t *ranks = region_alloc(path->memory, path->operation_count, sizeof *ranks);
     const tn_finding **list = region_alloc(memory, path->operation_count, sizeof *list);
     tn_finding *next = region_alloc(memory, path->operation_count, sizeof *next);
     if (!ranks || !list || !next)

@@ -10,10 +10,9 @@
 typedef struct precision_path precision_path;
 
 /* `distortions` goes by edge index. Widths that the options' overrides give stay as they are. The
- * path borrows the map and the options. */
-tn_status path_new(precision_path **out, const graph_map *map, const tn_quantize_options *options,
+ * path borrows the options, and lasts until the map is closed. */
+tn_status path_new(precision_path **out, graph_map *map, const tn_quantize_options *options,
                    const double *distortions);
-void path_free(precision_path *path);
 
 /* After all its steps, no quantizer is left but those of the overrides. */
 size_t path_length(const precision_path *path);

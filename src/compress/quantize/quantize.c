@@ -4,7 +4,6 @@
 #include "compress/quantize/config.h"
 #include "compress/quantize/encodings.h"
 #include "compress/quantize/fold.h"
-#include "compress/quantize/respell.h"
 #include "compress/quantize/simplify.h"
 #include "compress/quantize/site.h"
 #include "model/quantizers.h"
@@ -61,14 +60,6 @@ static tn_status check_options(const tn_quantize_options *options) {
     return TN_OK;
 }
 
-static tn_status remove_quantizers(tn_model *model) {
-    const edge_list *edges = &model->graph->edges;
-    for (size_t i = 0; i < edges->count; i++)
-        if (edges->items[i]->quantizer)
-            TRY(model_set_quantizer(model, edges->items[i], NULL));
-    return TN_OK;
-}
-
 static tn_status calibrate(const site *sites, const graph_map *map, tn_loader *loader,
                            const tn_calibration_options *options) {
     static const char *const names[] = {[TN_SCHEME_AUTO] = "post_training_tf_enhanced",
@@ -106,7 +97,7 @@ static tn_status place_and_calibrate(graph_map *map, tn_loader *loader, const js
     if (!sites)
         return TN_ERROR_MEMORY;
     if (config)
-        TRY(place_by_config(sites, map, options, config));
+        place_by_config(sites, map, options, config);
     else
         place_for_runtime(sites, map, options);
     TRY(calibrate(sites, map, loader, options->calibration));
@@ -117,11 +108,11 @@ static tn_status quantize(tn_model *model, tn_loader *loader, const json_t *conf
                           const tn_quantize_options *options) {
     graph_map map;
     tn_status status = map_open(&map, model, loader);
-    if (status == TN_OK)
-        status = remove_quantizers(model);
-    if (status == TN_OK)
+    if (status == TN_OK) {
+        model_remove_quantizers(model);
         status = options->load_encodings ? encodings_apply(&map, loader, options)
                                          : place_and_calibrate(&map, loader, config, options);
+    }
     map_close(&map);
     return status;
 }

@@ -1,5 +1,5 @@
-#include "compress/quantize/respell.h"
-
+/* Gives back their names to operators that exporters spell out, so that runtimes use one kernel,
+ * and an integer one where there is such. */
 #include "compress/quantize/simplify.h"
 #include "graph/dtype.h"
 #include "plan/activations.h"

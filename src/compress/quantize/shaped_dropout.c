@@ -1,5 +1,5 @@
-#include "compress/quantize/shaped_dropout.h"
-
+/* Removes dropout of whole channels or samples. ONNX drops only elements, so exporters write it as
+ * a product with a Dropout of ones, which would keep integer kernels apart. */
 #include "compress/quantize/simplify.h"
 #include "query/editor.h"
 

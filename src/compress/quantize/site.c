@@ -1,7 +1,6 @@
 #include "compress/quantize/site.h"
 
 #include "base/plain_text.h"
-#include "query/grids.h"
 
 static bool node_matches(const graph_map *map, const node *n, const char *glob) {
     bool matches = glob_matches(glob, n->name) || glob_matches(glob, n->op_type) ||
@@ -69,12 +68,9 @@ site *place_weight(site *sites, const graph_map *map, node *n, int input, bool p
 
 /* The site that a node's result reaches before any other arithmetic, or NULL. */
 static site *output_site(site *sites, const graph_map *map, node *n) {
-    for (edge *e = layer_result(map, n); e;) {
+    for (const edge *e = layer_result(map, n); e; e = passed_on(map, e))
         if (sites[e->index].settings.enabled)
             return &sites[e->index];
-        const node *next = map_sole_reader(map, e);
-        e = node_keeps_grid(next) || node_is(next, "Clip") ? next->outputs[0] : NULL;
-    }
     return NULL;
 }
 

@@ -16,6 +16,8 @@ typedef struct site {
     const edge *tied_to;  /* An activation whose range it shares, or NULL. */
     bool has_least, has_most;
     float least, most; /* Ends of the range that are given rather than measured. */
+    /* For place_by_config(): it is within a tail, or the output of a node in a supergroup. */
+    bool in_tail, is_grouped;
 } site;
 
 /* The widths that the options give a node. */
@@ -30,8 +32,8 @@ site *place_weight(site *sites, const graph_map *map, node *n, int input, bool p
 
 /* Both fill the sites, with the options' widths. */
 void place_for_runtime(site *sites, const graph_map *map, const tn_quantize_options *options);
-tn_status place_by_config(site *sites, const graph_map *map, const tn_quantize_options *options,
-                          const json_t *config);
+void place_by_config(site *sites, const graph_map *map, const tn_quantize_options *options,
+                     const json_t *config);
 
 /* A model input's range does not learn: its data never changes, and its gradient would cost the
  * first layer a backward pass that nothing else needs. */

@@ -2,11 +2,9 @@
 #include <thinnet/quantize.h>
 
 #include "base/memory.h"
-#include "compress/quantize/integer_form.h"
 #include "graph/dtype.h"
 #include "model/model.h"
 #include "query/grids.h"
-#include "query/usage.h"
 
 typedef struct summary {
     tn_quantization result; /* First, so that the two share an address. */

@@ -1,7 +1,5 @@
 #include "compress/quantize/tail.h"
 
-#include "compress/quantize/integer_form.h"
-
 enum {
     NORM_OPERANDS = 5
 };
@@ -44,6 +42,11 @@ edge *skip_clamps(const graph_map *map, edge *e) {
     while (is_clamp(map, map_sole_reader(map, e)))
         e = map_sole_reader(map, e)->outputs[0];
     return e;
+}
+
+edge *passed_on(const graph_map *map, const edge *e) {
+    const node *next = map_sole_reader(map, e);
+    return node_keeps_grid(next) || node_is(next, "Clip") ? next->outputs[0] : NULL;
 }
 
 static bool meets_quantizer(const graph_map *map, const edge *e) {

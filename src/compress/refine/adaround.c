@@ -129,15 +129,15 @@ static void take_patches(layer_job *job, size_t samples, const tn_tensor *exact,
     }
 }
 
-static tn_status take_batch(const tn_batch *batch, void *payload) {
+static tn_status take_batch(sample_pass *pass, void *payload) {
     rounder *a = payload;
     const tn_tensor *exact, *quantized;
-    TRY(collector_run(&exact, a->float_inputs, batch));
-    TRY(collector_run(&quantized, a->quantized_inputs, batch));
+    TRY(collector_run(&exact, a->float_inputs, pass->batch));
+    TRY(collector_run(&quantized, a->quantized_inputs, pass->batch));
     for (size_t i = 0; i < a->end - a->done; i++)
-        take_patches(&a->jobs[a->done + i], batch_samples(a->model, batch), &exact[i],
+        take_patches(&a->jobs[a->done + i], batch_samples(a->model, pass->batch), &exact[i],
                      i ? NULL : quantized);
-    return TN_OK;
+    return refinement_report_pass(a->r, pass);
 }
 
 static tn_status make_room(layer_job *job, bool with_twin) {
@@ -172,8 +172,9 @@ static tn_status watch_inputs(rounder *a, tap *taps) {
 static tn_status collect(rounder *a) {
     tap *taps = mem_alloc(a->end - a->done, sizeof *taps);
     tn_status status = taps ? watch_inputs(a, taps) : TN_ERROR_MEMORY;
+    sample_pass pass = refinement_pass(a->r, a->model);
     if (status == TN_OK)
-        status = refinement_read(a->r, take_batch, a);
+        status = pass_run(&pass, take_batch, a);
     mem_free(taps);
     collector_free(a->float_inputs);
     collector_free(a->quantized_inputs);

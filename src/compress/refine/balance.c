@@ -156,7 +156,7 @@ static tn_status set_up(balance *all, size_t index, layer_pair *c, region *memor
     return TN_OK;
 }
 
-static tn_status balance_within(layer_pair *pairs, size_t count, region *memory) {
+tn_status balance_pairs(layer_pair *pairs, size_t count, region *memory) {
     balance *all = region_alloc(memory, count, sizeof *all);
     if (!all)
         return TN_ERROR_MEMORY;
@@ -169,11 +169,4 @@ static tn_status balance_within(layer_pair *pairs, size_t count, region *memory)
             change = fmaxf(change, improve(&all[i]));
     }
     return TN_OK;
-}
-
-tn_status balance_pairs(layer_pair *all, size_t count) {
-    region memory = {0};
-    tn_status status = balance_within(all, count, &memory);
-    region_release(&memory);
-    return status;
 }

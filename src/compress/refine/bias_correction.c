@@ -17,16 +17,14 @@ typedef struct input_sums {
 struct bias_corrector {
     tn_model *twin;
     graph_map map;
-    region memory;
-    collector *collector;
+    const refinement *r; /* While it measures. */
+    tap *taps;           /* This and the next have `count` items, in the map's memory. */
     input_sums *sums;
     size_t count;
 };
 
-static tn_status add_batch(const tn_batch *batch, void *payload) {
+static tn_status add_batch(sample_pass *pass, const tn_tensor *inputs, void *payload) {
     bias_corrector *c = payload;
-    const tn_tensor *inputs;
-    TRY(collector_run(&inputs, c->collector, batch));
     for (size_t i = 0; i < c->count; i++) {
         input_sums *sums = &c->sums[i];
         const float *x = inputs[i].data;
@@ -42,25 +40,25 @@ static tn_status add_batch(const tn_batch *batch, void *payload) {
         }
         sums->images += images;
     }
-    return TN_OK;
+    return refinement_report_pass(c->r, pass);
 }
 
 static tn_status choose_layers(bias_corrector *c, const tn_model *model) {
-    const graph_map *map = &c->map;
-    tap *taps = region_alloc(&c->memory, map->layer_count, sizeof *taps);
-    c->sums = region_alloc(&c->memory, map->layer_count, sizeof *c->sums);
-    if (!taps || !c->sums)
+    graph_map *map = &c->map;
+    c->taps = region_alloc(&map->memory, map->layer_count, sizeof *c->taps);
+    c->sums = region_alloc(&map->memory, map->layer_count, sizeof *c->sums);
+    if (!c->taps || !c->sums)
         return TN_ERROR_MEMORY;
     for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++) {
         if (!matrix_quantizer(model, l) || !matrix_can_shift(l))
             continue;
-        double *of = region_alloc(&c->memory, (size_t)(l->inputs * l->pixels_in), sizeof *of);
+        double *of = region_alloc(&map->memory, (size_t)(l->inputs * l->pixels_in), sizeof *of);
         if (!of)
             return TN_ERROR_MEMORY;
-        taps[c->count].edge = l->input;
+        c->taps[c->count].edge = l->input;
         c->sums[c->count++] = (input_sums){l, of};
     }
-    return collector_new(&c->collector, c->twin, taps, c->count);
+    return TN_OK;
 }
 
 /* `means` is by tap and channel, and arrives zeroed. */
@@ -102,10 +100,9 @@ static tn_status measure(bias_corrector *c, const refinement *r) {
     TRY(float_twin_new(&c->twin, r->model));
     TRY(map_open(&c->map, c->twin, r->loader));
     TRY(choose_layers(c, r->model));
-    tn_status status = c->count ? refinement_read(r, add_batch, c) : TN_OK;
-    collector_free(c->collector);
-    c->collector = NULL;
-    return status;
+    c->r = r;
+    sample_pass pass = refinement_pass(r, c->twin);
+    return c->count ? collect_tensors(&pass, c->taps, c->count, add_batch, c) : TN_OK;
 }
 
 tn_status bias_corrector_new(bias_corrector **out, const refinement *r) {
@@ -120,8 +117,6 @@ tn_status bias_corrector_new(bias_corrector **out, const refinement *r) {
 void bias_corrector_free(bias_corrector *c) {
     if (!c)
         return;
-    collector_free(c->collector);
-    region_release(&c->memory);
     map_close(&c->map);
     tn_model_free(c->twin);
     mem_free(c);

@@ -10,15 +10,14 @@ enum {
 typedef struct equalizer {
     tn_model *model;
     graph_map map;
-    region memory;
-    collector *collector;
+    refinement r;
     layer_pair *pairs;
     size_t count, changed;
 } equalizer;
 
 static tn_status add_pair(equalizer *e, layer_pair c, bool measured) {
     size_t channels = (size_t)c.channels;
-    c.factor = region_alloc(&e->memory, 3 * channels, sizeof *c.factor);
+    c.factor = region_alloc(&e->map.memory, 3 * channels, sizeof *c.factor);
     if (!c.factor)
         return TN_ERROR_MEMORY;
     if (measured) {
@@ -35,7 +34,7 @@ static tn_status add_pair(equalizer *e, layer_pair c, bool measured) {
 
 static tn_status find_pairs(equalizer *e, bool measured) {
     const graph_map *map = &e->map;
-    e->pairs = region_alloc(&e->memory, map->layer_count, sizeof *e->pairs);
+    e->pairs = region_alloc(&e->map.memory, map->layer_count, sizeof *e->pairs);
     if (!e->pairs)
         return TN_ERROR_MEMORY;
     size_t capped = 0;
@@ -62,10 +61,8 @@ static tn_status find_pairs(equalizer *e, bool measured) {
     return TN_OK;
 }
 
-static tn_status widen_ranges(const tn_batch *batch, void *payload) {
+static tn_status widen_ranges(sample_pass *pass, const tn_tensor *watched, void *payload) {
     const equalizer *e = payload;
-    const tn_tensor *watched;
-    TRY(collector_run(&watched, e->collector, batch));
     for (size_t i = 0; i < e->count; i++) {
         const layer_pair *c = &e->pairs[i];
         const float *x = watched[i].data, *end = x + tn_shape_count(&watched[i].shape);
@@ -86,17 +83,17 @@ static tn_status widen_ranges(const tn_batch *batch, void *payload) {
             channel = channel + 1 < c->channels ? channel + 1 : 0;
         }
     }
-    return TN_OK;
+    return refinement_report_pass(&e->r, pass);
 }
 
-static tn_status measure(equalizer *e, const refinement *r) {
-    tap *taps = region_alloc(&e->memory, e->count, sizeof *taps);
+static tn_status measure(equalizer *e) {
+    tap *taps = region_alloc(&e->map.memory, e->count, sizeof *taps);
     if (!taps)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < e->count; i++)
         taps[i].edge = e->pairs[i].from->result;
-    TRY(collector_new(&e->collector, e->model, taps, e->count));
-    return refinement_read(r, widen_ranges, e);
+    sample_pass pass = refinement_pass(&e->r, e->model);
+    return collect_tensors(&pass, taps, e->count, widen_ranges, e);
 }
 
 static void rescale(const layer_pair *c) {
@@ -122,8 +119,8 @@ static float surplus(const layer_pair *c, int64_t channel) {
 static tn_status absorb(equalizer *e, const layer_pair *c) {
     if (c->sees_zeros || !c->from->bias || !matrix_can_shift(c->to))
         return TN_OK;
-    double *taken = region_alloc(&e->memory, (size_t)c->channels, sizeof *taken);
-    double *given = region_alloc(&e->memory, (size_t)c->to->outputs, sizeof *given);
+    double *taken = region_alloc(&e->map.memory, (size_t)c->channels, sizeof *taken);
+    double *given = region_alloc(&e->map.memory, (size_t)c->to->outputs, sizeof *given);
     if (!taken || !given)
         return TN_ERROR_MEMORY;
     bool any = false;
@@ -166,7 +163,8 @@ static tn_status require_float(const tn_model *model) {
     return TN_OK;
 }
 
-static tn_status equalize(equalizer *e, refinement *r) {
+static tn_status equalize(equalizer *e) {
+    refinement *r = &e->r;
     bool measured = r->options.samples >= FEWEST_SAMPLES;
     TRY(require_float(e->model));
     TRY(map_open(&e->map, e->model, r->loader));
@@ -174,10 +172,10 @@ static tn_status equalize(equalizer *e, refinement *r) {
     TRY(find_pairs(e, measured));
     refinement_stage(r, 0.9, NULL);
     if (measured && e->count)
-        TRY(measure(e, r));
+        TRY(measure(e));
     for (size_t i = 0; measured && i < e->count; i++)
         TRY(absorb(e, &e->pairs[i]));
-    TRY(balance_pairs(e->pairs, e->count));
+    TRY(balance_pairs(e->pairs, e->count, &e->map.memory));
     for (size_t i = 0; i < e->count; i++)
         rescale(&e->pairs[i]);
     e->changed = count_layers(e);
@@ -188,14 +186,11 @@ static tn_status equalize(equalizer *e, refinement *r) {
 tn_status tn_model_equalize(tn_model *model, tn_loader *loader, const tn_refine_options *options,
                             size_t *layers) {
     REQUIRE_ARGUMENT(model);
-    refinement r;
-    TRY(refinement_begin(&r, model, loader, options));
     equalizer e = {.model = model};
-    tn_status status = equalize(&e, &r);
+    TRY(refinement_begin(&e.r, model, loader, options));
+    tn_status status = equalize(&e);
     if (layers)
         *layers = e.changed;
-    collector_free(e.collector);
-    region_release(&e.memory);
     map_close(&e.map);
     return status;
 }

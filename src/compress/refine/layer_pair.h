@@ -34,6 +34,6 @@ static inline float pair_margin(const layer_pair *c, int64_t channel) {
 }
 
 /* Fills `factor` for pairs in the graph's order, and so for chains of any length. */
-tn_status balance_pairs(layer_pair *all, size_t count);
+tn_status balance_pairs(layer_pair *pairs, size_t count, region *memory);
 
 #endif

@@ -39,32 +39,13 @@ tn_status refinement_report(const refinement *r, double fraction) {
                            "the progress callback");
 }
 
-typedef struct reading {
-    const refinement *r;
-    batch_visitor *visit;
-    void *payload;
-} reading;
-
-static tn_status read_batch(sample_pass *pass, void *payload) {
-    const reading *self = payload;
-    TRY(self->visit(pass->batch, self->payload));
-    return refinement_report(self->r, (double)pass->seen / (double)pass->most_samples);
-}
-
-tn_status refinement_read(const refinement *r, batch_visitor *visit, void *payload) {
-    sample_pass pass = {r->model,
-                        r->loader,
-                        r->options.samples,
-                        .most_at_once = r->one_by_one,
-                        .most_elements = MOST_INPUT_ELEMENTS,
-                        .splits_padded = true};
-    return pass_run(&pass, read_batch, &(reading){r, visit, payload});
+sample_pass refinement_pass(const refinement *r, const tn_model *model) {
+    return (sample_pass){model, r->loader, r->options.samples, .most_elements = MOST_INPUT_ELEMENTS,
+                         .splits_padded = true};
 }
 
 tn_status float_twin_new(tn_model **out, const tn_model *model) {
     TRY(tn_model_clone(out, model));
-    const edge_list *edges = &(*out)->graph->edges;
-    for (size_t i = 0; i < edges->count; i++)
-        TRY(model_set_quantizer(*out, edges->items[i], NULL));
+    model_remove_quantizers(*out);
     return TN_OK;
 }

@@ -109,18 +109,19 @@ static tn_status begin_pass(analyzer *a, const tn_batch *batch) {
     return status;
 }
 
-static tn_status score_batch(const tn_batch *batch, void *payload) {
+static tn_status score_batch(sample_pass *pass, void *payload) {
     analyzer *a = payload;
+    const tn_batch *batch = pass->batch;
     const tn_tensor *scores;
     TRY(a->collector ? TN_OK : begin_pass(a, batch));
     TRY(collector_run(&scores, a->collector, batch));
     TRY(compare(a, scores, batch_samples(a->model, batch)));
-    if (!a->labelled)
-        return TN_OK;
-    tally part;
-    TRY(objective_compute(&a->goal, collector_plan(a->collector), batch, false, &part));
-    tally_add(&a->total, &part);
-    return TN_OK;
+    if (a->labelled) {
+        tally part;
+        TRY(objective_compute(&a->goal, collector_plan(a->collector), batch, false, &part));
+        tally_add(&a->total, &part);
+    }
+    return refinement_report_pass(a->r, pass);
 }
 
 static tn_status run_chosen(analyzer *a, bool inverted) {
@@ -130,7 +131,8 @@ static tn_status run_chosen(analyzer *a, bool inverted) {
         TRY(model_set_quantizer(a->model, a->edges[i], &q));
     }
     a->total = (tally){0};
-    tn_status status = refinement_read(a->r, score_batch, a);
+    sample_pass pass = refinement_pass(a->r, a->model);
+    tn_status status = pass_run(&pass, score_batch, a);
     collector_free(a->collector);
     a->collector = NULL;
     return status;
