@@ -161,7 +161,6 @@ typedef struct choice {
     double *scores; /* This and the rest are by channel. */
     ranked *order;  /* Each group's kept channels, from its first place on. */
     uint8_t *kept;
-    moments *measured;
 } choice;
 
 static size_t next_count(const quota *q, size_t count) {
@@ -213,16 +212,17 @@ static void keep_best(const channel_pruner *t, choice *c) {
             c->kept[c->order[map->groups[i].first + k].channel] = 1;
 }
 
-static tn_status choose(const channel_pruner *t, choice *c) {
+static tn_status choose(const channel_pruner *t, choice *c, region *memory) {
     size_t excess = pool_excess(t, c->due);
     for (size_t i = 0; i < t->map.group_count; i++)
         c->wanted[i] = may_shrink(t, i, c->due, excess);
+    moments *measured = NULL;
     if (t->calibration)
-        TRY(moments_new(&c->measured, &t->map, c->wanted, t->calibration));
-    TRY(c->measured ? score_by_moments(c->scores, c->measured)
-                    : score_by_weights(c->scores, &t->map, c->wanted));
+        TRY(moments_new(&measured, memory, &t->map, c->wanted, t->calibration));
+    TRY(measured ? score_by_moments(c->scores, measured)
+                 : score_by_weights(c->scores, &t->map, c->wanted));
     keep_best(t, c);
-    return c->measured ? moments_refit(c->measured, c->kept) : TN_OK;
+    return measured ? moments_refit(measured, c->kept) : TN_OK;
 }
 
 static tn_status thin(channel_pruner *t, double due, bool only_mask) {
@@ -236,9 +236,9 @@ static tn_status thin(channel_pruner *t, double due, bool only_mask) {
                 region_alloc(&memory, channels, sizeof *c.scores),
                 region_alloc(&memory, channels, sizeof *c.order),
                 region_alloc(&memory, channels, sizeof *c.kept)};
-    tn_status status =
-        c.wanted && c.counts && c.scores && c.order && c.kept ? choose(t, &c) : TN_ERROR_MEMORY;
-    moments_free(c.measured);
+    tn_status status = c.wanted && c.counts && c.scores && c.order && c.kept
+                           ? choose(t, &c, &memory)
+                           : TN_ERROR_MEMORY;
     if (status == TN_OK)
         status = only_mask ? channels_mask(&t->map, c.kept) : channels_remove(&t->map, c.kept);
     region_release(&memory);

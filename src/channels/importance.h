@@ -17,9 +17,9 @@ tn_status score_by_weights(double *scores, const channel_map *map, const bool *w
 /* The second moments of channels, where layers read them. */
 typedef struct moments moments;
 
-/* Runs the loader's first batches. */
-tn_status moments_new(moments **out, const channel_map *map, const bool *wanted, tn_loader *loader);
-void moments_free(moments *measured);
+/* Runs the loader's first batches. The moments last as long as `memory`. */
+tn_status moments_new(moments **out, region *memory, const channel_map *map, const bool *wanted,
+                      tn_loader *loader);
 
 /* What a channel adds to those of higher score, of which it may be nearly a mixture. */
 tn_status score_by_moments(double *scores, const moments *measured);

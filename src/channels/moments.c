@@ -1,10 +1,10 @@
 /* Ranks channels by greedy forward selection on their second moments, and refits the weights that
  * read them by least squares.
  *
- * With S the second moments of a layer's input channels, keeping
- * channel c explains S[j][c]^2 / S[c][c] of each channel j. Picking the best one and taking out
- * what it explains, again and again, ranks them all; the same elimination gives the mixture of the
- * kept ones that best stands in for each other one. */
+ * With S the second moments of a layer's input channels, keeping channel c explains
+ * S[j][c]^2 / S[c][c] of each channel j. Picking the best one and taking out what it explains,
+ * again and again, ranks them all; the same elimination gives the mixture of the kept ones that
+ * best stands in for each other one. */
 #include <math.h>
 #include <string.h>
 
@@ -59,19 +59,13 @@ typedef struct membership {
 } membership;
 
 struct moments {
-    region memory;
+    region *memory;
     const channel_map *map;
     band *bands;
     reader *readers;
     tap *taps; /* For each reader. */
     size_t reader_count;
 };
-
-void moments_free(moments *measured) {
-    if (measured)
-        region_release(&measured->memory);
-    mem_free(measured);
-}
 
 static tn_status add_bands(moments *m, membership *members, const channel_group *group) {
     size_t bands = (size_t)divide_up((int64_t)group->kept, WIDEST_BAND);
@@ -81,7 +75,7 @@ static tn_status add_bands(moments *m, membership *members, const channel_group 
         if (!m->map->kept[channel])
             continue;
         if (!b || b->size == size) {
-            b = region_alloc(&m->memory, 1, sizeof *b);
+            b = region_alloc(m->memory, 1, sizeof *b);
             if (!b)
                 return TN_ERROR_MEMORY;
             b->next = m->bands;
@@ -94,7 +88,7 @@ static tn_status add_bands(moments *m, membership *members, const channel_group 
 }
 
 static tn_status add_reading(moments *m, reader *r, band *b, size_t repeats) {
-    reading *added = region_alloc(&m->memory, 1, sizeof *added);
+    reading *added = region_alloc(m->memory, 1, sizeof *added);
     if (!added)
         return TN_ERROR_MEMORY;
     *added = (reading){b->readings,
@@ -102,9 +96,9 @@ static tn_status add_reading(moments *m, reader *r, band *b, size_t repeats) {
                        b,
                        r->use,
                        repeats,
-                       region_alloc(&m->memory, repeats * b->size, sizeof *added->columns),
-                       region_alloc(&m->memory, b->size * b->size, sizeof *added->sums),
-                       region_alloc(&m->memory, b->size, sizeof *added->weights)};
+                       region_alloc(m->memory, repeats * b->size, sizeof *added->columns),
+                       region_alloc(m->memory, b->size * b->size, sizeof *added->sums),
+                       region_alloc(m->memory, b->size, sizeof *added->weights)};
     b->readings = r->readings = added;
     b->reading_count++;
     return added->columns && added->sums && added->weights ? TN_OK : TN_ERROR_MEMORY;
@@ -152,9 +146,9 @@ static tn_status arrange(moments *m, const bool *wanted) {
     size_t uses = 0;
     for (const channel_use *use = map->uses; use; use = use->next)
         uses++;
-    membership *members = region_alloc(&m->memory, map->channel_count, sizeof *members);
-    m->readers = region_alloc(&m->memory, uses, sizeof *m->readers);
-    m->taps = region_alloc(&m->memory, uses, sizeof *m->taps);
+    membership *members = region_alloc(m->memory, map->channel_count, sizeof *members);
+    m->readers = region_alloc(m->memory, uses, sizeof *m->readers);
+    m->taps = region_alloc(m->memory, uses, sizeof *m->taps);
     if (!members || !m->readers || !m->taps)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < map->group_count; i++)
@@ -228,7 +222,11 @@ static tn_status complete_reader(const moments *m, const reader *layer) {
     return TN_OK;
 }
 
-static tn_status measure(moments *m, const bool *wanted, tn_loader *loader) {
+tn_status moments_new(moments **out, region *memory, const channel_map *map, const bool *wanted,
+                      tn_loader *loader) {
+    moments *m = *out = region_copy(memory, &(moments){memory, map}, 1, sizeof *m);
+    if (!m)
+        return TN_ERROR_MEMORY;
     TRY(arrange(m, wanted));
     if (!m->reader_count)
         return TN_OK;
@@ -237,18 +235,6 @@ static tn_status measure(moments *m, const bool *wanted, tn_loader *loader) {
     for (size_t i = 0; i < m->reader_count; i++)
         TRY(complete_reader(m, &m->readers[i]));
     return TN_OK;
-}
-
-tn_status moments_new(moments **out, const channel_map *map, const bool *wanted,
-                      tn_loader *loader) {
-    moments *m = mem_alloc(1, sizeof *m);
-    if (m)
-        m->map = map;
-    tn_status status = m ? measure(m, wanted, loader) : TN_ERROR_MEMORY;
-    if (status != TN_OK)
-        moments_free(m);
-    *out = status == TN_OK ? m : NULL;
-    return status;
 }
 
 /* One step of Gauss and Jordan. The rows of earlier pivots become the coefficients of the least

@@ -59,10 +59,7 @@ static void tie_broadcast(tracer *t, const edge *operand, const edge *result, in
 }
 
 static void note_length(tracer *t, axis_of counted, int operand, int position) {
-    note_setting(t, counted,
-                 (size_setting){.input = operand,
-                                .position = (size_t)position,
-                                .to = (size_t)length_of(t, counted)});
+    note_range(t, counted, operand, position, 0, length_of(t, counted));
 }
 
 static void note_factor(tracer *t, const edge *operand, use_kind kind) {
@@ -374,16 +371,6 @@ static void trace_concat(tracer *t) {
         tie_part(t, AXIS(part, joined), AXIS(y, joined), start);
         start += length_of(t, AXIS(part, joined));
     }
-}
-
-static void note_range(tracer *t, axis_of counted, int operand, int position, int64_t from,
-                       int64_t to) {
-    note_setting(t, counted,
-                 (size_setting){.input = operand,
-                                .position = (size_t)position,
-                                .whole = node_is(t->node, "Split"),
-                                .from = (size_t)from,
-                                .to = (size_t)to});
 }
 
 static void trace_split(tracer *t) {

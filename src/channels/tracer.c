@@ -79,12 +79,17 @@ void note_use(tracer *t, axis_of weights, channel_use use) {
     append(t, &t->uses, weights)->use = use;
 }
 
-void note_setting(tracer *t, axis_of counted, size_setting setting) {
-    const edge *operand = setting.input < 0 ? NULL : node_input(t->node, setting.input);
-    setting.node = t->node;
-    setting.dtype = operand ? t->tensors[operand->index].dtype : TN_INT64;
-    setting.length = operand ? count_of(t, operand) : (size_t)t->node->output_count;
-    append(t, &t->settings, counted)->setting = setting;
+void note_range(tracer *t, axis_of counted, int input, int position, int64_t from, int64_t to) {
+    const edge *operand = input < 0 ? NULL : node_input(t->node, input);
+    append(t, &t->settings, counted)->setting =
+        (size_setting){.node = t->node,
+                       .input = input,
+                       .position = (size_t)position,
+                       .length = operand ? count_of(t, operand) : (size_t)t->node->output_count,
+                       .dtype = operand ? t->tensors[operand->index].dtype : TN_INT64,
+                       .whole = node_is(t->node, "Split"),
+                       .from = (size_t)from,
+                       .to = (size_t)to};
 }
 
 size_t count_of(const tracer *t, const edge *e) {

@@ -98,9 +98,10 @@ void pin_from(tracer *t, const edge *e, int first, const char *why);
 /* Whether a layer makes any of its indices, as far as the rules have got. */
 bool has_channels(const tracer *t, axis_of a);
 
-/* Both copy the last argument, but for its carrier. A setting is one of the current node's. */
+/* Copies the use, but for its carrier. */
 void note_use(tracer *t, axis_of weights, channel_use use);
-void note_setting(tracer *t, axis_of counted, size_setting setting);
+/* Notes a setting: an element of the current node's input counts the indices [from, to). */
+void note_range(tracer *t, axis_of counted, int input, int position, int64_t from, int64_t to);
 
 /* An element of an operand that is known without data; `fallback` if there is none such. */
 int64_t known_integer(const tracer *t, const edge *e, size_t index, int64_t fallback);

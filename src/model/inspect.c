@@ -126,7 +126,7 @@ static tn_status list_layers(inspection *in, const graph *g, const tn_tensor *ed
     if (!holdings)
         return TN_ERROR_MEMORY;
     FOR_EACH_NODE (n, g) {
-        const edge *output = n->output_count ? n->outputs[0] : NULL;
+        const edge *output = node_first_output(n);
         tn_layer_info layer = {.name = n->name,
                                .op_type = n->op_type,
                                .output = output ? output->name : "",

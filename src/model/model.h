@@ -42,8 +42,6 @@ tn_status model_saved_bytes(const tn_model *model, const tn_save_options *option
 /* Fails unless there is a parameter of that name with `count` elements. */
 tn_status model_find_parameter(parameter **out, const tn_model *model, const char *name,
                                size_t count);
-/* Fails unless a shell pattern matches some parameter. */
-tn_status model_require_match(const tn_model *model, const char *glob);
 /* Pruned elements, and survivors that are exactly zero. */
 size_t parameter_zeros(const parameter *p);
 

@@ -94,7 +94,8 @@ tn_status tn_model_set_mask(tn_model *model, const char *name, const uint8_t *ma
     return status;
 }
 
-tn_status model_require_match(const tn_model *model, const char *glob) {
+/* Fails unless a shell pattern matches some parameter. */
+static tn_status require_match(const tn_model *model, const char *glob) {
     const store *s = &model->store;
     for (size_t i = 0; i < s->count; i++)
         if (parameter_matches(s->items[i], glob))
@@ -111,7 +112,7 @@ tn_status model_require_match(const tn_model *model, const char *glob) {
 tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen) {
     REQUIRE_ARGUMENT(model);
     REQUIRE_ARGUMENT(glob);
-    TRY(model_require_match(model, glob));
+    TRY(require_match(model, glob));
     const parameter *passed_over = NULL;
     bool any = false, any_unlocked = false;
     for (size_t i = 0; i < model->store.count; i++) {
@@ -137,7 +138,7 @@ tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l1, floa
     REQUIRE_ARGUMENT(glob);
     if (!isfinite(l1) || !isfinite(l2) || l1 < 0 || l2 < 0)
         return FAIL(TN_ERROR_ARGUMENT, "the penalties l1 and l2 must be finite and at least 0");
-    TRY(model_require_match(model, glob));
+    TRY(require_match(model, glob));
     for (size_t i = 0; i < model->store.count; i++) {
         parameter *p = model->store.items[i];
         if (p->info.kind == TN_PARAMETER_STATISTIC || !parameter_matches(p, glob))

@@ -1,3 +1,4 @@
+/* Profiles a model: the time that each kernel takes, and its share of the processor's peak. */
 #include <thinnet/profile.h>
 
 #include "backend/timesheet.h"

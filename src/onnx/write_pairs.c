@@ -6,9 +6,6 @@
 #include "onnx/export.h"
 #include "query/grids.h"
 
-/* Half of int32's range, which leaves the rest to the sum of products. */
-static const double LARGEST_BIAS = 0x1p30;
-
 /* What is to be written for an edge. */
 typedef struct site {
     quantizer *quantizer; /* Its own, or the one whose grid it repeats; else NULL. */

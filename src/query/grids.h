@@ -48,6 +48,8 @@ typedef struct integer_layer {
 
 /* A smaller product is raised to this, so that no bias divided by it is infinite. */
 #define FINEST_BIAS_SCALE 1e-30f
+/* In steps: half of int32's range, which leaves the rest to the sum of products. */
+#define LARGEST_BIAS 0x1p30
 
 bool integer_layer_of(integer_layer *out, const node *n);
 

@@ -14,8 +14,6 @@ enum {
     /* All measured tensors of a pass exist at once, so a batch is cut to about this much. */
     TAP_BYTES = 16 << 20
 };
-/* A bias is written in 32 bits, in steps of the input's scale times the weight's. */
-static const double LARGEST_BIAS = 0x1p30;
 
 /* What has been seen of the activations that share one range. */
 typedef struct observer {

@@ -32,9 +32,8 @@ static tn_status put_channels_first(network *net) {
     for (int axis = 1; axis < old.rank; axis++)
         t->shape.dims[axis] = old.dims[order[axis]];
     t->channels_last = false;
-    node *n;
-    TRY(network_append(&n, net, "Transpose", NULL, 0));
-    return node_set_ints(net->graph, n, "perm", order, (size_t)old.rank);
+    TRY(network_append(net, "Transpose", NULL, 0));
+    return node_set_ints(net->graph, network_last_node(net), "perm", order, (size_t)old.rank);
 }
 
 static tn_status unfit(const network *net, const char *need) {
@@ -65,12 +64,11 @@ static tn_status add_flatten(network *net, layer_item *item, const char *op_type
     if (open)
         return unfit(net, "fixed sizes to flatten (put gap before it)");
     *shape = SHAPE(shape->dims[0], shape_product(shape, 1, shape->rank));
-    node *n;
-    return network_append(&n, net, op_type, NULL, 0);
+    return network_append(net, op_type, NULL, 0);
 }
 
 /* Appends the node with a weight and, unless bias=false, a bias. */
-static tn_status add_weighted(node **out, network *net, layer_item *item, const char *op_type,
+static tn_status add_weighted(network *net, layer_item *item, const char *op_type,
                               const tn_shape *weight_shape) {
     const char *method = item_option(item, "init"), *bias = item_option(item, "bias");
     const initializer *chosen = net->initializer;
@@ -92,8 +90,7 @@ static tn_status add_weighted(node **out, network *net, layer_item *item, const 
     p.weight = operands[0];
     net->penalties = region_copy(&net->scratch, &p, 1, sizeof p);
     net->tail.shape.dims[1] = weight_shape->dims[0];
-    return net->penalties ? network_append(out, net, op_type, operands, 1 + biased)
-                          : TN_ERROR_MEMORY;
+    return net->penalties ? network_append(net, op_type, operands, 1 + biased) : TN_ERROR_MEMORY;
 }
 
 static tn_status add_dense(network *net, layer_item *item, const char *op_type) {
@@ -101,9 +98,8 @@ static tn_status add_dense(network *net, layer_item *item, const char *op_type) 
     TRY(item_count_argument(&units, item, "units"));
     TRY(add_flatten(net, item, "Flatten"));
     TRY(require_channels(net));
-    node *n;
-    TRY(add_weighted(&n, net, item, op_type, &SHAPE(units, net->tail.shape.dims[1])));
-    return node_set_int(net->graph, n, "transB", 1);
+    TRY(add_weighted(net, item, op_type, &SHAPE(units, net->tail.shape.dims[1])));
+    return node_set_int(net->graph, network_last_node(net), "transB", 1);
 }
 
 static int64_t span_of(const square_window *w) {
@@ -134,7 +130,8 @@ static tn_status slide_window(square_window *w, network *net, layer_item *item,
     return TN_OK;
 }
 
-static tn_status describe_window(network *net, node *n, const square_window *w) {
+static tn_status describe_window(network *net, const square_window *w) {
+    node *n = network_last_node(net);
     size_t axes = (size_t)net->tail.shape.rank - 2;
     int64_t pads[] = {w->before, axes == 1 ? w->after : w->before, w->after, w->after};
     TRY(node_set_ints(net->graph, n, "kernel_shape", (int64_t[]){w->size, w->size}, axes));
@@ -158,10 +155,9 @@ static tn_status add_conv(network *net, layer_item *item, const char *op_type) {
                     channels);
     TRY(slide_window(&w, net, item, "same"));
     tn_shape kernel_shape = {net->tail.shape.rank, {filters, channels / groups, w.size, w.size}};
-    node *n;
-    TRY(add_weighted(&n, net, item, op_type, &kernel_shape));
-    TRY(node_set_int(net->graph, n, "group", groups));
-    return describe_window(net, n, &w);
+    TRY(add_weighted(net, item, op_type, &kernel_shape));
+    TRY(node_set_int(net->graph, network_last_node(net), "group", groups));
+    return describe_window(net, &w);
 }
 
 static tn_status add_pool(network *net, layer_item *item, const char *op_type) {
@@ -172,9 +168,8 @@ static tn_status add_pool(network *net, layer_item *item, const char *op_type) {
     TRY(slide_window(&w, net, item, "valid"));
     if (w.after >= w.size)
         return FAIL(TN_ERROR_ARGUMENT, "its padding must be less than its size");
-    node *n;
-    TRY(network_append(&n, net, op_type, NULL, 0));
-    return describe_window(net, n, &w);
+    TRY(network_append(net, op_type, NULL, 0));
+    return describe_window(net, &w);
 }
 
 /* A cut before the classifier leaves the network's own pooling, so gap may have nothing to do. */
@@ -182,8 +177,7 @@ static tn_status add_global_pool(network *net, layer_item *item, const char *op_
     if (net->tail.shape.rank == 2 && strcmp(op_type, "GlobalAveragePool") == 0)
         return TN_OK;
     TRY(require_image(net));
-    node *n;
-    TRY(network_append(&n, net, op_type, NULL, 0));
+    TRY(network_append(net, op_type, NULL, 0));
     for (int axis = 2; axis < net->tail.shape.rank; axis++)
         net->tail.shape.dims[axis] = 1;
     return add_flatten(net, item, "Flatten");
@@ -198,8 +192,7 @@ static tn_status add_batch_norm(network *net, layer_item *item, const char *op_t
     for (size_t i = 0; i < COUNT_OF(names); i++)
         TRY(network_add_tensor(&operands[i], net, names[i], &SHAPE(net->tail.shape.dims[1]),
                                fills[i]));
-    node *n;
-    return network_append(&n, net, op_type, operands, COUNT_OF(names));
+    return network_append(net, op_type, operands, COUNT_OF(names));
 }
 
 static tn_status add_dropout(network *net, layer_item *item, const char *op_type) {
@@ -209,14 +202,12 @@ static tn_status add_dropout(network *net, layer_item *item, const char *op_type
         return FAIL(TN_ERROR_ARGUMENT, "its rate must be below 1");
     edge *ratio;
     TRY(network_add_tensor(&ratio, net, "rate", &(tn_shape){0}, rate));
-    node *n;
-    return network_append(&n, net, op_type, &ratio, 1);
+    return network_append(net, op_type, &ratio, 1);
 }
 
 static tn_status add_plain(network *net, layer_item *item, const char *op_type) {
     (void)item;
-    node *n;
-    return network_append(&n, net, op_type, NULL, 0);
+    return network_append(net, op_type, NULL, 0);
 }
 
 static tn_status add_relu6(network *net, layer_item *item, const char *op_type) {
@@ -224,27 +215,25 @@ static tn_status add_relu6(network *net, layer_item *item, const char *op_type) 
     edge *bounds[2];
     TRY(network_add_tensor(&bounds[0], net, "min", &(tn_shape){0}, 0));
     TRY(network_add_tensor(&bounds[1], net, "max", &(tn_shape){0}, 6));
-    node *n;
-    return network_append(&n, net, op_type, bounds, 2);
+    return network_append(net, op_type, bounds, 2);
 }
 
 static tn_status add_leaky_relu(network *net, layer_item *item, const char *op_type) {
     float slope = 0.01f;
     TRY(item_real_argument(&slope, item, "slope"));
     TRY(add_plain(net, item, op_type));
-    return node_set_float(net->graph, net->tail.edge->producer, "alpha", slope);
+    return node_set_float(net->graph, network_last_node(net), "alpha", slope);
 }
 
 static tn_status add_silu(network *net, layer_item *item, const char *op_type) {
     edge *x = net->tail.edge;
     TRY(add_plain(net, item, "Sigmoid"));
-    node *n;
-    return network_append(&n, net, op_type, &x, 1);
+    return network_append(net, op_type, &x, 1);
 }
 
 static tn_status add_softmax(network *net, layer_item *item, const char *op_type) {
     TRY(add_plain(net, item, op_type));
-    return node_set_int(net->graph, net->tail.edge->producer, "axis",
+    return node_set_int(net->graph, network_last_node(net), "axis",
                         net->tail.channels_last ? -1 : 1);
 }
 

@@ -63,15 +63,15 @@ tn_status network_name_layer(network *net, const char *given, const char *stem) 
     return TN_OK;
 }
 
-tn_status network_append(node **out, network *net, const char *op_type, edge *const *operands,
-                         int count) {
+tn_status network_append(network *net, const char *op_type, edge *const *operands, int count) {
     edge *inputs[MOST_OPERANDS] = {net->tail.edge};
     for (int i = 0; i < count; i++)
         inputs[i + 1] = operands[i];
     const char *name = region_format(&net->scratch, "%s/%s", net->name, op_type);
     TRY(name ? graph_add_edge(&net->tail.edge, net->graph, name) : TN_ERROR_MEMORY);
-    return graph_add_node(out, net->graph, NULL, op_type, NULL, inputs, count + 1, &net->tail.edge,
-                          1);
+    node *added;
+    return graph_add_node(&added, net->graph, NULL, op_type, NULL, inputs, count + 1,
+                          &net->tail.edge, 1);
 }
 
 tn_status network_add_tensor(edge **out, network *net, const char *what, const tn_shape *shape,
@@ -105,7 +105,7 @@ static tn_status add_item(network *net, const char *text, size_t length) {
     if (net->tail.edge == before)
         return TN_OK;
     TRY(graph_rename_edge(net->graph, net->tail.edge, net->name));
-    net->tail.edge->producer->name = net->tail.edge->name;
+    network_last_node(net)->name = net->tail.edge->name;
     return TN_OK;
 }
 
@@ -124,10 +124,9 @@ tn_status network_add_layers(network *net, const char *layers) {
 
 tn_status network_end(network *net) {
     graph *g = net->graph;
-    node *copy;
     if (!net->tail.edge->producer) {
         TRY(network_name_layer(net, NULL, "identity"));
-        TRY(network_append(&copy, net, "Identity", NULL, 0));
+        TRY(network_append(net, "Identity", NULL, 0));
     }
     edge *output = net->tail.edge, *namesake = graph_find_edge(g, "output");
     if (namesake && namesake != output && namesake->producer) {

@@ -57,8 +57,12 @@ void network_apply_penalties(const network *net);
 tn_status network_name_layer(network *net, const char *given, const char *stem);
 /* Appends a node that reads the tail and then `operands`. Its output is the new tail, whose
  * shape the caller keeps up. The last node of a layer and its output get the layer's name. */
-tn_status network_append(node **out, network *net, const char *op_type, edge *const *operands,
-                         int count);
+tn_status network_append(network *net, const char *op_type, edge *const *operands, int count);
+
+static inline node *network_last_node(const network *net) {
+    return net->tail.edge->producer;
+}
+
 /* An initializer named LAYER.what, with `fill` in every element. */
 tn_status network_add_tensor(edge **out, network *net, const char *what, const tn_shape *shape,
                              float fill);

@@ -32,8 +32,7 @@ static tn_status add_basic_block(network *net, const char *name, int width, int 
     }
     net->tail = residual;
     net->name = name;
-    node *sum;
-    TRY(network_append(&sum, net, "Add", &shortcut.edge, 1));
+    TRY(network_append(net, "Add", &shortcut.edge, 1));
     return network_add_layers(net, activation);
 }
 
