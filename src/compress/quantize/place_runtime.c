@@ -26,32 +26,32 @@ static void require_input(const placer *p, const edge *e) {
     place_activation(p, e);
 }
 
-static bool has_one_codebook(const parameter *weight) {
-    codebook *book = NULL;
-    bool found = weight && weight->info.clusters &&
-                 codebook_read(&book, weight, WHOLE_TENSOR, weight->info.clusters) == TN_OK && book;
-    codebook_free(book);
-    return found;
-}
-
 /* One step for a whole clustered tensor keeps its few distinct values. */
-static bool wants_channels(const placer *p, const edge *weight) {
-    return !p->options->per_tensor && !has_one_codebook(weight->parameter);
+static tn_status wants_channels(bool *out, const placer *p, const parameter *weight) {
+    codebook *book = NULL;
+    if (weight && weight->info.clusters)
+        TRY(codebook_read(&book, weight, WHOLE_TENSOR, weight->info.clusters));
+    *out = !p->options->per_tensor && !book;
+    codebook_free(book);
+    return TN_OK;
 }
 
-static void place_operand(const placer *p, node *n, int input) {
+static tn_status place_operand(const placer *p, node *n, int input) {
     if (map_from_data(p->map, n->inputs[input])) {
         if (node_is_integer_layer(n))
             require_input(p, n->inputs[input]);
-        return;
+        return TN_OK;
     }
-    site *s = place_weight(p->sites, p->map, n, input, wants_channels(p, n->inputs[input]));
+    bool per_channel;
+    TRY(wants_channels(&per_channel, p, n->inputs[input]->parameter));
+    site *s = place_weight(p->sites, p->map, n, input, per_channel);
     s->settings.bits = p->options->weight_bits;
     /* Kernels take their first operand unsigned. A batch norm that is folded later may mirror the
      * integers. */
     s->settings.symmetry = input == 0 && node_is_integer_layer(n)     ? TN_ASYMMETRIC
                            : layer_result(p->map, n) != n->outputs[0] ? TN_SYMMETRIC_STRICT
                                                                       : TN_SYMMETRIC;
+    return TN_OK;
 }
 
 static bool computes_floats(const placer *p, const node *n) {
@@ -72,17 +72,18 @@ static bool is_embedding(const node *n) {
     return table && table->info.kind == TN_PARAMETER_EMBEDDING;
 }
 
-static void place_layers(const placer *p) {
+static tn_status place_layers(const placer *p) {
     FOR_EACH_NODE (n, p->map->model->graph) {
         if (is_embedding(n) && !is_excluded(p, n))
-            place_operand(p, n, 0);
+            TRY(place_operand(p, n, 0));
         if (!node_is_runtime_layer(n) || !computes_floats(p, n) || is_excluded(p, n))
             continue;
-        place_operand(p, n, 0);
-        place_operand(p, n, 1);
+        TRY(place_operand(p, n, 0));
+        TRY(place_operand(p, n, 1));
         if (layer_needs_integer_result(p->map, n))
             place_activation(p, skip_clamps(p->map, layer_result(p->map, n)));
     }
+    return TN_OK;
 }
 
 static bool reads_only_integers(const placer *p, const node *n) {
@@ -116,11 +117,12 @@ static void narrow_weights(const placer *p) {
     }
 }
 
-void place_for_runtime(site *sites, const graph_map *map, const tn_quantize_options *options) {
+tn_status place_for_runtime(site *sites, const graph_map *map, const tn_quantize_options *options) {
     placer p = {sites, map, options};
-    place_layers(&p);
+    TRY(place_layers(&p));
     place_between_layers(&p);
     apply_overrides(sites, map, options);
     if (!options->full_range)
         narrow_weights(&p);
+    return TN_OK;
 }

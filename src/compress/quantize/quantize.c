@@ -99,7 +99,7 @@ static tn_status place_and_calibrate(graph_map *map, tn_loader *loader, const js
     if (config)
         place_by_config(sites, map, options, config);
     else
-        place_for_runtime(sites, map, options);
+        TRY(place_for_runtime(sites, map, options));
     TRY(calibrate(sites, map, loader, options->calibration));
     return folds_last ? fold_layers(map, false) : TN_OK;
 }

@@ -31,7 +31,7 @@ const edge *site_source(const site *sites, const edge *e);
 site *place_weight(site *sites, const graph_map *map, node *n, int input, bool per_channel);
 
 /* Both fill the sites, with the options' widths. */
-void place_for_runtime(site *sites, const graph_map *map, const tn_quantize_options *options);
+tn_status place_for_runtime(site *sites, const graph_map *map, const tn_quantize_options *options);
 void place_by_config(site *sites, const graph_map *map, const tn_quantize_options *options,
                      const json_t *config);
 

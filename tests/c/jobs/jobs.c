@@ -185,6 +185,13 @@ static tn_status quantize_with(workbench *w, tn_quantize_options options) {
     return tn_model_quantize(w->model, w->validation, &options);
 }
 
+static tn_status quantize_clusters(workbench *w) {
+    TRY(load_with_data(w, "cluster/net.onnx"));
+    OPTIONS(tn_quantize_options, options);
+    TRY(quantize_with(w, options));
+    return save(w, NULL);
+}
+
 static tn_status quantize(workbench *w) {
     TRY(load_with_data(w, "patterns/net.onnx"));
     OPTIONS(tn_quantize_options, options);
@@ -378,6 +385,7 @@ const job JOBS[] = {{"new", make_network},
                     {"patterns", prune_patterns},
                     {"channels", remove_channels},
                     {"cluster", cluster},
+                    {"quantize-clusters", quantize_clusters},
                     {"quantize", quantize},
                     {"integers", run_integers},
                     {"encodings", apply_encodings},
