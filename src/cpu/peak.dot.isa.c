@@ -1,3 +1,4 @@
+/* The loop that measures the peak: multiply-adds on registers alone. */
 #include "cpu/peak.h"
 #include "cpu/vec_dot.h"
 

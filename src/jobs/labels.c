@@ -190,7 +190,7 @@ static bool is_expected_to_fit(const check *c) {
            !(c->job->trains && class_count(survey) < survey->width);
 }
 
-static tn_status judge(check *c) {
+static tn_status weigh_evidence(check *c) {
     data_survey *survey = c->survey;
     tn_job *job = c->job;
     TRY(pass_run(&(sample_pass){job->model, survey->loader}, grade_batch, c));
@@ -253,7 +253,7 @@ static tn_status state_labels(const data_survey *survey) {
 
 tn_status check_labels(data_survey *survey) {
     check c = {survey, survey->job};
-    tn_status status = survey->graded ? judge(&c) : TN_OK;
+    tn_status status = survey->graded ? weigh_evidence(&c) : TN_OK;
     if (!survey->graded && survey->outputs.count && survey->outputs.items->target)
         c.job->is_untrained = survey->drawn.all;
     grades_release(&c.grades);

@@ -1,3 +1,4 @@
+/* The public profile: each kernel's time, and its share of the processor's peak. */
 /* Profiles a model: the time that each kernel takes, and its share of the processor's peak. */
 #include <thinnet/profile.h>
 

@@ -196,7 +196,7 @@ static void update(const solver *s, soft_step_function *step) {
 }
 
 /* Adds `sign` times each output's error, with the values as they are, to its advantage. */
-static tn_status judge(solver *s, int sign) {
+static tn_status add_errors(solver *s, int sign) {
     int64_t outputs = s->layer->outputs;
     size_t stride = (size_t)divide_up((int64_t)s->problem->count, PATCH_BATCH);
     for (size_t first = 0; first < MIN(stride, MOST_JUDGED_BATCHES); first++) {
@@ -220,12 +220,12 @@ static tn_status decide(solver *s, const tn_quantizer *q, float *values) {
     grid g = quantizer_grid(q);
     for (int64_t at = 0; at < s->weight_count; at++)
         w->values[at] = w->low[at] += w->alpha[at] >= 0 ? w->step[at] : 0;
-    TRY(judge(s, -1));
+    TRY(add_errors(s, -1));
     for (size_t i = 0; i < l->weights->info.survivors; i++) {
         encoding e = matrix_encoding(l, q, i);
         w->values[index_of(l, i)] = decode(e, encode(&g, e, l->weights->values[i]));
     }
-    TRY(judge(s, 1));
+    TRY(add_errors(s, 1));
     for (size_t i = 0; i < l->weights->info.survivors; i++) {
         int64_t at = index_of(l, i);
         encoding e = matrix_encoding(l, q, i);

@@ -1,3 +1,4 @@
+/* Packs weights into panels and gradients out of them, by transposing squares of lanes. */
 #include "cpu/direct/panels.h"
 
 #include "base/parallel.h"

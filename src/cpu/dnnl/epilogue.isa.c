@@ -1,3 +1,4 @@
+/* The pass over oneDNN's sums that adds bias and residual, and clamps. */
 #include "cpu/dnnl/epilogue.h"
 
 #include "cpu/vec.h"

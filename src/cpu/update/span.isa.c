@@ -1,3 +1,4 @@
+/* The optimizers' formulas, on vectors of one parameter's elements. */
 #include "base/checked.h"
 #include "cpu/update/update.h"
 #include "cpu/vec.h"
