@@ -76,8 +76,8 @@ TN_API bool tn_model_gives_probabilities(const tn_model *model, size_t output);
 TN_API tn_status tn_model_check(const tn_model *model);
 
 /* Inference. `inputs` needs a tensor for each input, by name; others are ignored. The outputs
- * belong to the model and last until the same thread next runs it, or it is edited. Many threads
- * may run one model at once, as long as none changes it.
+ * belong to the model and last until the same thread next runs it or ends, or the model is edited.
+ * Many threads may run one model at once, as long as none changes it.
  *
  * A model that was exported for one batch size takes any other, and gives what running the file
  * again and again would, joined along the first axis. With a batch of 1 in the file and a larger

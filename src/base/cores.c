@@ -17,8 +17,9 @@ __attribute__((weak)) int omp_get_num_places(void);
 __attribute__((weak)) void omp_get_place_proc_ids(int place, int *cores);
 __attribute__((weak)) int omp_get_place_num_procs(int place);
 
+/* Those of the main thread, since a caller that is pinned must not pin the shared pool. */
 static bool find_cores(cpu_set_t *set) {
-    if (sched_getaffinity(0, sizeof *set, set) != 0)
+    if (sched_getaffinity(getpid(), sizeof *set, set) != 0)
         return false;
     for (int place = 0; omp_get_num_places && place < omp_get_num_places(); place++) {
         int cores[CPU_SETSIZE], count = omp_get_place_num_procs(place);

@@ -15,13 +15,11 @@ static void give_all(void) {
     lock_give(&ring);
 }
 
-static void watch_forks(void) {
+__attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(take_all, give_all, give_all);
 }
 
 void lock_init(lock *self) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     lock_take(&ring);
     *self = (lock){PTHREAD_MUTEX_INITIALIZER, ring.older, &ring};
     self->older->newer = ring.older = self;

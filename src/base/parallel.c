@@ -42,8 +42,7 @@ typedef struct worker {
 static worker workers[MOST_THREADS - 1];
 static atomic_int worker_count;
 static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t set_up_once = PTHREAD_ONCE_INIT;
-static int spare_cores;
+static atomic_int cores; /* 0 until they are counted. */
 static _Thread_local const host_pool *host;
 
 static void relax(void) {
@@ -114,8 +113,7 @@ static void forget_workers(void) {
     pthread_mutex_init(&growing, NULL);
 }
 
-static void set_up(void) {
-    spare_cores = MIN(cores_default_threads(), MOST_THREADS) - 1;
+__attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, forget_workers);
 }
 
@@ -138,8 +136,9 @@ static bool start_worker(worker *w) {
 static bool has_worker(int index, int parts) {
     if (index < worker_count)
         return true;
-    pthread_once(&set_up_once, set_up);
-    if (index >= MAX(spare_cores, MIN(parts, MOST_THREADS) - 1))
+    if (!cores)
+        cores = cores_default_threads();
+    if (index >= MIN(MAX(cores, parts), MOST_THREADS) - 1)
         return false;
     pthread_mutex_lock(&growing);
     if (index == worker_count && start_worker(&workers[index]))

@@ -16,23 +16,13 @@ void baseline_release(baseline *b) {
     *b = (baseline){0};
 }
 
-static tn_status ask_original(baseline *b, size_t index, answers *a, bool *ran) {
-    uint32_t digest = digest_inputs(b->original, a->batch);
-    a->original = batch_cache_find(&b->results, index, digest);
-    *ran = !a->original;
-    if (a->original)
-        return TN_OK;
-    TRY(tn_model_run_as_runtime(b->original, a->batch, &a->original));
-    b->results.most_bytes = REMEMBERED_BYTES;
-    return batch_cache_put(&b->results, index, digest, a->original);
-}
-
 typedef struct pass {
     baseline *baseline;
     tn_model *other;
     batch_observer *observe;
     void *payload;
     tn_batch *inputs, *results; /* The other model's, by its own names and by the original's. */
+    tn_batch *outputs[2];       /* The pass's own, since a custom metric may run either model. */
     region memory;
     void **states;
     size_t *not_finite;
@@ -43,11 +33,24 @@ typedef struct pass {
     bool has_fractions; /* Among the custom scores. */
 } pass;
 
+static tn_status ask_original(pass *p, size_t index, answers *a, bool *ran) {
+    baseline *b = p->baseline;
+    uint32_t digest = digest_inputs(b->original, a->batch);
+    a->original = batch_cache_find(&b->results, index, digest);
+    *ran = !a->original;
+    if (a->original)
+        return TN_OK;
+    TRY(model_run_as_runtime_into(b->original, a->batch, &p->outputs[0]));
+    a->original = p->outputs[0];
+    b->results.most_bytes = REMEMBERED_BYTES;
+    return batch_cache_put(&b->results, index, digest, a->original);
+}
+
 static tn_status ask_other(pass *p, answers *a) {
     const tn_model *original = p->baseline->original;
     TRY(batch_for_model(&p->inputs, p->other, original, a->batch));
-    const tn_batch *given;
-    TRY(tn_model_run_as_runtime(p->other, p->inputs, &given));
+    TRY(model_run_as_runtime_into(p->other, p->inputs, &p->outputs[1]));
+    const tn_batch *given = p->outputs[1];
     for (size_t i = 0; i < tn_model_output_count(original); i++) {
         const char *name = tn_model_output(original, i)->name;
         const tn_tensor *t = tn_batch_get(given, name);
@@ -109,7 +112,7 @@ static tn_status add_custom(pass *p, const answers *a) {
 
 static tn_status add_batch(pass *p, size_t index, answers *a, bool *ran) {
     baseline *b = p->baseline;
-    TRY(ask_original(b, index, a, ran));
+    TRY(ask_original(p, index, a, ran));
     a->other = a->original;
     if (p->other != b->original)
         TRY(ask_other(p, a));
@@ -251,6 +254,8 @@ static void end_pass(pass *p) {
             metric_for(all->items[i].metric)->release(p->states[i]);
     tn_batch_free(p->inputs);
     tn_batch_free(p->results);
+    tn_batch_free(p->outputs[0]);
+    tn_batch_free(p->outputs[1]);
     mem_free(p->scores);
     region_release(&p->memory);
 }

@@ -33,6 +33,9 @@ tn_status model_from_graph(tn_model **out, tn_context *context, graph *g, const 
  * ports and plans are renewed. Unused edges go too, which renumbers the rest. */
 tn_status model_graph_changed(tn_model *model);
 
+/* tn_model_run_as_runtime() into the caller's own batch, which it makes if that is NULL. */
+tn_status model_run_as_runtime_into(tn_model *model, const tn_batch *inputs, tn_batch **outputs);
+
 /* Frees what inference has prepared, which the next run makes again, and the last results. */
 void model_rest(tn_model *model);
 

@@ -113,3 +113,9 @@ tn_status tn_model_run_as_runtime(tn_model *model, const tn_batch *inputs,
                                   const tn_batch **outputs) {
     return run_for_thread(model, inputs, outputs, true);
 }
+
+tn_status model_run_as_runtime_into(tn_model *model, const tn_batch *inputs, tn_batch **outputs) {
+    if (!*outputs)
+        TRY(tn_batch_new(outputs));
+    return run(model, inputs, outputs, true);
+}

@@ -212,7 +212,10 @@ static tn_status submit_variable(const optimizer *o, variables *all, variable *v
     job.values = parameter_edit(p);
     if (o->options.kind != TN_OPTIMIZER_CUSTOM)
         v->measured_version = p->version;
-    return submit(o, all, v, &job, how.rate);
+    tn_status status = submit(o, all, v, &job, how.rate);
+    if (o->options.kind == TN_OPTIMIZER_CUSTOM)
+        parameter_edit(p); /* The callback may have run the model before it wrote the values. */
+    return status;
 }
 
 tn_status optimizer_apply(const optimizer *o, variables *all, double factor, double gradient_norm,

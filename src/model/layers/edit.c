@@ -17,10 +17,15 @@ static tn_status begin_edit(tn_model **copy, const tn_model *model) {
 
 static tn_status end_edit(tn_model *model, tn_model *copy, tn_status status) {
     if (status == TN_OK) {
-        tn_model old = *model;
-        *model = *copy;
-        model->revision = old.revision + 1;
+        model_rest(model);
+        model_rest(copy);
+        tn_model old = *model, edited = *copy;
+        *model = edited;
         *copy = old;
+        model->revision = old.revision + 1;
+        /* The back end stays, since a student's trainer may have plans on it. */
+        model->backend = model->store.backend = old.backend;
+        copy->backend = copy->store.backend = edited.backend;
     }
     tn_model_free(copy);
     return status;

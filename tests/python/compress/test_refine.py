@@ -371,7 +371,8 @@ def test_the_example_fine_tunes_a_simulation_in_another_process(shared, fashion,
     scores = job_5("tune", simulation, data, tuned, 200)
     assert scores["loaded"] == wrapped["saved"]
     assert scores["saved"].loss < scores["loaded"].loss
-    kinds = [info.kind for info in Model(simulation).parameters().values()]
+    model = Model(simulation)
+    kinds = [info.kind for info in model.parameters().values()]
     assert lib.TN_PARAMETER_STATISTIC in kinds
     y = run(tuned, images[:200].reshape(-1, 28, 28, 1).astype(np.float32) / 255)
     assert np.mean(y.argmax(1) == labels[:200]) == pytest.approx(scores["saved"].accuracy, abs=0.01)

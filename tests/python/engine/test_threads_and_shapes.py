@@ -144,8 +144,8 @@ def test_a_fork_may_come_while_other_threads_schedule_and_run():
 
         def keep_busy():
             while going:
-                other = model.copy()
-                for size in range(1, 9):
+                other = tn.new("small-cnn")
+                for size in np.random.randint(1, 64, 4):
                     other(x[:size]), model(x[:size])
 
         threads = [threading.Thread(target=keep_busy) for _ in range(2)]
@@ -156,10 +156,10 @@ def test_a_fork_may_come_while_other_threads_schedule_and_run():
             if (child := os.fork()) == 0:
                 os._exit(model(x[:3]).tobytes() != expected or len(model(x[:20])) != 20)
             statuses.add(os.waitpid(child, 0)[1])
+        print(statuses, all(thread.is_alive() for thread in threads))
         going = False
-        print(statuses)
     """
-    assert python(program) == "{0}"
+    assert python(program) == "{0} True"
 
 
 def test_there_is_one_pool_and_its_idle_threads_sleep():
@@ -180,3 +180,22 @@ def test_there_is_one_pool_and_its_idle_threads_sleep():
         print(len(others()))
     """
     assert python(program, OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="active") == "2"
+
+
+def test_a_pinned_caller_does_not_pin_the_pool():
+    program = """
+        import os, threading, time
+        cores = os.sched_getaffinity(0)
+
+        def pinned():
+            os.sched_setaffinity(0, [min(cores)])
+            trained()
+
+        thread = threading.Thread(target=pinned)
+        thread.start()
+        thread.join()
+        while len(tasks := os.listdir("/proc/self/task")) > 2:
+            time.sleep(0.01)
+        print([os.sched_getaffinity(int(task)) == cores for task in tasks])
+    """
+    assert python(program, OPENBLAS_NUM_THREADS="1") == "[True, True]"

@@ -418,3 +418,34 @@ def test_single_quantizers_channel_groups_and_profiles():
     assert tn.quantizers(model)["input"] == coarse
     tn.set_quantizer(model, "input", None)
     assert "input" not in tn.quantizers(model)
+
+
+def test_a_custom_optimizer_may_run_the_model():
+    model, (x, y) = fresh(), samples(8)
+
+    class Looking(tn.CustomOptimizer):
+        def update(self, update):
+            model(x)
+            update.values -= update.rate * update.gradient
+
+    model.freeze()
+    model.unfreeze("fc1.weight")
+    tn.Trainer(model, Looking(0.5)).step((x, y))
+    np.testing.assert_array_equal(model(x), model.clone()(x))
+
+
+def test_a_custom_metric_may_run_the_models():
+    original, (x, y) = fresh(), samples(64)
+    pruned = original.clone()
+    tn.prune(pruned, 0.5)
+
+    def plain(outputs, originals, _batch):
+        return -np.abs(outputs["output"] - originals["output"]).max(1)
+
+    def looking(*arguments):
+        score = plain(*arguments)
+        pruned(np.tile(x, (3, 1))), original(x[:1])
+        return score
+
+    one, other = (tn.compare(original, pruned, (x, y), metric=f) for f in (plain, looking))
+    assert one.fidelity.drop == other.fidelity.drop > 0
