@@ -17,34 +17,75 @@ typedef struct padded_edge {
     unsigned token_axes; /* A bit for each. */
 } padded_edge;
 
-bool input_is_mask(const edge *input, double *pad) {
-    *pad = strcasestr(input->name, "padding") != NULL; /* As PyTorch's key_padding_mask. */
+static bool runs_along(const tn_tensor *t, size_t tokens) {
+    return t && t->shape.rank >= 2 && (size_t)t->shape.dims[1] == tokens;
+}
+
+bool input_is_mask(const edge *input) {
     return strcasestr(input->name, "mask") != NULL;
 }
 
-const edge *padded_mask(const graph *g, const tn_batch *batch) {
+/* Whether a sample's tokens [first, end) are all the same. */
+static bool repeats(const tn_tensor *t, size_t row, size_t first, size_t end) {
+    size_t tokens = (size_t)t->shape.dims[1],
+           bytes = tensor_bytes(t) / (size_t)t->shape.dims[0] / tokens;
+    const char *start = (const char *)t->data + (row * tokens + first) * bytes;
+    return memcmp(start, start + bytes, (end - first - 1) * bytes) == 0;
+}
+
+/* Padding lies at one end of a sample and repeats one token, which the rest does not. */
+static void vote_on_padding(size_t votes[2], const graph *g, const tn_batch *batch,
+                            const tn_tensor *flags, size_t row) {
+    size_t tokens = (size_t)flags->shape.dims[1], cut = 1;
+    bool first = element_get_real(flags->dtype, flags->data, row * tokens) != 0;
+    while (cut < tokens && repeats(flags, row, cut - 1, cut + 1))
+        cut++;
+    if (cut == tokens) /* No sample is all padding. */
+        votes[!first]++;
+    for (size_t i = 0; cut < tokens && repeats(flags, row, cut, tokens) && i < g->inputs.count;
+         i++) {
+        const tn_tensor *t = tn_batch_get(batch, g->inputs.items[i]->name);
+        if (runs_along(t, tokens) && t->shape.dims[0] == flags->shape.dims[0] && tensor_bytes(t) &&
+            repeats(t, row, 0, cut) != repeats(t, row, cut, tokens))
+            votes[repeats(t, row, 0, cut) ? first : !first]++;
+    }
+}
+
+bool mask_find_padding(bool *pad, const graph *g, const edge *mask, const tn_batch *batch) {
+    const tn_tensor *flags = tn_batch_get(batch, mask->name);
+    *pad = false;
+    if (!flags || flags->shape.rank != 2 || !tensor_bytes(flags))
+        return false;
+    for (size_t i = 0; i < tn_shape_count(&flags->shape); i++) {
+        double flag = element_get_real(flags->dtype, flags->data, i);
+        if (flag != 0 && flag != 1)
+            return false;
+    }
+    if (strcasestr(mask->name, "attention_mask"))
+        return true;
+    size_t votes[2] = {0};
+    for (size_t row = 0; row < (size_t)flags->shape.dims[0]; row++)
+        vote_on_padding(votes, g, batch, flags, row);
+    *pad = votes[1] > votes[0];
+    return votes[0] != votes[1];
+}
+
+const edge *padded_mask(const graph *g, const tn_batch *batch, bool *pad) {
     const edge *mask = NULL;
-    double pad;
     for (size_t i = 0; i < g->inputs.count; i++) {
-        if (!input_is_mask(g->inputs.items[i], &pad))
+        if (!input_is_mask(g->inputs.items[i]))
             continue;
         if (mask)
             return NULL;
         mask = g->inputs.items[i];
     }
-    const tn_tensor *t = mask && input_is_mask(mask, &pad) ? tn_batch_get(batch, mask->name) : NULL;
-    size_t count = t && t->shape.rank == 2 ? tn_shape_count(&t->shape) : 0, padded = 0;
-    for (size_t i = 0; i < count; i++) {
-        double flag = element_get_real(t->dtype, t->data, i);
-        if (flag != 0 && flag != 1)
-            return NULL;
-        padded += flag == pad;
-    }
+    if (!mask || !mask_find_padding(pad, g, mask, batch))
+        return NULL;
+    const tn_tensor *t = tn_batch_get(batch, mask->name);
+    size_t count = tn_shape_count(&t->shape), padded = 0;
+    for (size_t i = 0; i < count; i++)
+        padded += element_get_real(t->dtype, t->data, i) == *pad;
     return padded && padded < count ? mask : NULL;
-}
-
-static bool runs_along(const tn_tensor *t, size_t tokens) {
-    return t && t->shape.rank >= 2 && (size_t)t->shape.dims[1] == tokens;
 }
 
 static tn_status trace_sources(padding_map *map, const tn_batch *batch, const edge *mask) {
@@ -131,7 +172,8 @@ tn_status padding_map_update(bool *has_padding, padding_map *map, const tn_batch
     const edge *first = g->inputs.count ? g->inputs.items[0] : NULL;
     const tn_tensor *given = first ? tn_batch_get(batch, first->name) : NULL;
     size_t samples = given && given->shape.rank > 0 ? (size_t)given->shape.dims[0] : 0;
-    const edge *mask = samples == 1 ? padded_mask(g, batch) : NULL;
+    bool pad = false;
+    const edge *mask = samples == 1 ? padded_mask(g, batch, &pad) : NULL;
     int64_t fixed = samples && first->shape.rank > 0 ? first->shape.dims[0] : 0;
     *has_padding = mask || (fixed > 1 && samples % (size_t)fixed);
     if (!*has_padding)
@@ -143,8 +185,7 @@ tn_status padding_map_update(bool *has_padding, padding_map *map, const tn_batch
         map->tokens = tokens;
         TRY(survey(map, batch, mask));
     }
-    double pad = 0;
-    for (size_t i = 0; i < tokens && input_is_mask(mask, &pad); i++)
+    for (size_t i = 0; flags && i < tokens; i++)
         map->is_real[i] = element_get_real(flags->dtype, flags->data, i) != pad;
     *has_padding = mask || map->filled > samples;
     return TN_OK;

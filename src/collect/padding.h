@@ -7,11 +7,15 @@
 
 #include "graph/graph.h"
 
-/* Whether an input is a mask, by its name. `pad` gets what it holds for a padded token. */
-bool input_is_mask(const edge *input, double *pad);
+/* Whether an input is a mask, by its name. */
+bool input_is_mask(const edge *input);
 
-/* The model's only mask, if that is of 0 and 1 and marks some padding in the batch; else NULL. */
-const edge *padded_mask(const graph *g, const tn_batch *batch);
+/* Finds whether a mask of 0 and 1 holds 1 for a padded token. An "attention_mask" never does. Other
+ * names go both ways, so the samples have to show it; false if they do not. */
+bool mask_find_padding(bool *pad, const graph *g, const edge *mask, const tn_batch *batch);
+
+/* The model's only mask, if that marks some padding in the batch; else NULL. */
+const edge *padded_mask(const graph *g, const tn_batch *batch, bool *pad);
 
 /* Where the padding of one batch lies. Start with only the graph set. */
 typedef struct padding_map {

@@ -6,7 +6,7 @@
 #include "graph/dtype.h"
 
 static size_t samples_at_once(const sample_pass *pass, const tn_batch *batch, size_t samples) {
-    if (pass->splits_padded && padded_mask(pass->model->graph, batch))
+    if (pass->splits_padded && padded_mask(pass->model->graph, batch, &(bool){0}))
         return 1;
     size_t elements = 0, most = pass->most_at_once ? MIN(pass->most_at_once, samples) : samples;
     for (size_t i = 0; pass->most_elements && i < tn_batch_tensor_count(batch); i++)

@@ -66,8 +66,9 @@ void tokens_describe(output *o, const tn_model *model, const tn_batch *batch) {
         const edge *input = g->inputs.items[i];
         if (!runs_along(model, o, tn_batch_get(batch, input->name)))
             continue;
-        double pad;
-        if (input_is_mask(input, &pad)) {
+        if (input_is_mask(input)) {
+            bool pad; /* 0 where the samples do not tell. */
+            (void)mask_find_padding(&pad, g, input, batch);
             o->padding = (padding){input->name, pad};
         } else if (!dtype_is_float(input->dtype)) {
             if (find_pad_token(g, input, &by_token.pad))

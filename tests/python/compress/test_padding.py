@@ -109,6 +109,23 @@ def test_so_are_those_of_a_model_that_takes_one_length(batch):
     assert_ranges_are_of_real_tokens(scales, sentences(11), ["sum", "hidden"])
 
 
+@pytest.mark.parametrize("on_the_left", [False, True])
+@pytest.mark.parametrize("name", ["padding_mask", "mask"])
+@pytest.mark.parametrize("pad", [0, 1])
+def test_the_samples_tell_which_side_of_a_mask_is_padding(pad, name, on_the_left):
+    """PyTorch's key_padding_mask is 1 for padding, and Keras's padding_mask is 0."""
+    source, arrays = encoder(), sentences(11, on_the_left=on_the_left)
+    arrays["ids"][arrays["ids"] > 0] = np.arange(arrays["attention_mask"].sum()) % 29 + 1
+    cast, subtract = source.graph.node[5:7]
+    source.graph.input[1].name = cast.input[0] = name
+    if pad:
+        subtract.CopyFrom(onnx.helper.make_node("Mul", subtract.input, subtract.output))
+    scales = min_max_scales(source, {"ids": arrays["ids"], name: arrays["attention_mask"] ^ pad})
+    expected = min_max_scales(encoder(), arrays)
+    for tensor in ("sum", "hidden"):
+        assert scales[tensor] == pytest.approx(expected[tensor], rel=1e-4)
+
+
 def percentile_ranges(model, loader):
     chosen = options("tn_calibration_options", scheme=lib.TN_SCHEME_PERCENTILE, percentile=90)
     check(lib.tn_model_calibrate(quantize(model, loader).handle, loader, chosen))
