@@ -135,10 +135,8 @@ static tn_status use_new(schedule **out, plan_cache *cache, const tn_batch *inpu
 static tn_status equip(plan *p, const tn_batch *inputs) {
     if (!p->schedule)
         TRY(use_new(&p->schedule, p->cache, inputs));
-    for (size_t i = 0; i < p->cache->spec.tap_count; i++) {
-        const operand *x = &p->schedule->taps[i].operand;
-        p->taps[i] = (tn_tensor){.dtype = x->dtype, .shape = x->shape};
-    }
+    for (size_t i = 0; i < p->cache->spec.tap_count; i++)
+        p->taps[i] = *p->schedule->taps[i].operand.form;
     return mem_reserve(&p->arguments, &p->argument_capacity, (size_t)p->schedule->most_inputs,
                        sizeof *p->arguments);
 }

@@ -1,6 +1,7 @@
 /* Runs a schedule's steps on a plan's arena. */
 #include <string.h>
 
+#include "graph/dtype.h"
 #include "plan/schedule.h"
 
 enum {
@@ -19,10 +20,10 @@ static void *address_of(const plan *p, const location *at) {
 
 /* Up to `padded`, those that the step lacks have no data. */
 static void bind(tn_tensor *to, const plan *p, const operand *from, int count, int padded) {
-    for (int i = 0; i < count; i++)
-        to[i] = (tn_tensor){.dtype = from[i].dtype,
-                            .shape = from[i].shape,
-                            .data = address_of(p, &from[i].location)};
+    for (int i = 0; i < count; i++) {
+        to[i] = *from[i].form;
+        to[i].data = address_of(p, &from[i].location);
+    }
     if (count < padded)
         memset(to + count, 0, (size_t)(padded - count) * sizeof *to);
 }
@@ -101,8 +102,7 @@ tn_status plan_forward(plan *p, const tn_batch *inputs, uint64_t random_key) {
     for (const scheduled_input *in = s->inputs; in < s->inputs + s->input_count; in++) {
         const operand *x = &in->operand;
         p->backend->upload(p->backend, address_of(p, &x->location),
-                           tn_batch_get(inputs, in->name)->data,
-                           tn_shape_count(&x->shape) * tn_dtype_size(x->dtype));
+                           tn_batch_get(inputs, in->name)->data, tensor_bytes(x->form));
     }
     for (size_t i = 0; i < s->spec->tap_count; i++)
         p->taps[i].data = address_of(p, &s->taps[i].operand.location);

@@ -4,7 +4,8 @@
 
 enum {
     /* A smaller constant is copied into each schedule. */
-    SHARED_CONSTANT_BYTES = 256
+    SHARED_CONSTANT_BYTES = 256,
+    RECENT_FORMS = 16
 };
 
 typedef struct scheduler {
@@ -12,6 +13,8 @@ typedef struct scheduler {
     backend *device;
     compilation compilation;
     memory_map map;
+    const tn_tensor *forms[RECENT_FORMS];
+    size_t form_count;
 } scheduler;
 
 static tn_status copy_constant(prepared *out, void *payload) {
@@ -74,20 +77,28 @@ static void choose_kernels(builder *b, const scheduler *job) {
     b->origin = NULL;
 }
 
-static operand operand_of(const scheduler *job, const value *v) {
-    return v ? (operand){v->dtype, v->shape, job->map.locations[v->id]}
-             : (operand){.location = {IN_CONSTANT, .constant = NULL}};
+static const tn_tensor *form_of(builder *b, scheduler *job, const value *v) {
+    for (size_t i = 0; i < MIN(job->form_count, (size_t)RECENT_FORMS); i++)
+        if (job->forms[i]->dtype == v->dtype && shape_equal(&job->forms[i]->shape, &v->shape))
+            return job->forms[i];
+    tn_tensor form = {.dtype = v->dtype, .shape = v->shape};
+    return job->forms[job->form_count++ % RECENT_FORMS] = lasting_copy(b, &form, sizeof form);
 }
 
-static const operand *operands_of(builder *b, const scheduler *job, value *const *values,
-                                  int count) {
+static operand operand_of(builder *b, scheduler *job, const value *v) {
+    static const tn_tensor absent = {0};
+    return v ? (operand){form_of(b, job, v), job->map.locations[v->id]}
+             : (operand){&absent, {IN_CONSTANT, .constant = NULL}};
+}
+
+static const operand *operands_of(builder *b, scheduler *job, value *const *values, int count) {
     operand *all = build_lasting(b, (size_t)count, sizeof *all);
     for (int i = 0; i < count; i++)
-        all[i] = operand_of(job, values[i]);
+        all[i] = operand_of(b, job, values[i]);
     return all;
 }
 
-static void place_operands(builder *b, const scheduler *job) {
+static void place_operands(builder *b, scheduler *job) {
     schedule *s = job->schedule;
     const compilation *c = &job->compilation;
     step *next = s->steps;
@@ -99,11 +110,11 @@ static void place_operands(builder *b, const scheduler *job) {
     s->inputs = build_lasting(b, s->input_count = c->input_count, sizeof *s->inputs);
     for (size_t i = 0; i < c->input_count; i++)
         s->inputs[i] =
-            (scheduled_input){c->inputs[i].edge->name, operand_of(job, c->inputs[i].value)};
+            (scheduled_input){c->inputs[i].edge->name, operand_of(b, job, c->inputs[i].value)};
     s->taps = build_lasting(b, s->spec->tap_count, sizeof *s->taps);
     for (size_t i = 0; i < s->spec->tap_count; i++)
-        s->taps[i] = (scheduled_tap){operand_of(job, c->taps[i].value),
-                                     operand_of(job, c->taps[i].gradient).location};
+        s->taps[i] = (scheduled_tap){operand_of(b, job, c->taps[i].value),
+                                     operand_of(b, job, c->taps[i].gradient).location};
 }
 
 static void explain_gradient(builder *b, schedule *s, const bound_parameter *bound) {
@@ -179,8 +190,8 @@ void schedule_free(schedule *s) {
 bool schedule_fits(const schedule *s, const tn_batch *inputs) {
     for (const scheduled_input *in = s->inputs; in < s->inputs + s->input_count; in++) {
         const tn_tensor *given = tn_batch_get(inputs, in->name);
-        if (!given || given->dtype != in->operand.dtype ||
-            !shape_equal(&given->shape, &in->operand.shape))
+        if (!given || given->dtype != in->operand.form->dtype ||
+            !shape_equal(&given->shape, &in->operand.form->shape))
             return false;
     }
     return true;

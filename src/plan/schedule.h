@@ -9,8 +9,7 @@
 
 /* One that is left out is a constant with no data. */
 typedef struct operand {
-    tn_dtype dtype;
-    tn_shape shape;
+    const tn_tensor *form; /* Its type and shape, which many share. */
     location location;
 } operand;
 

@@ -168,15 +168,17 @@ def kernel_uses(inspection, purpose):
 
 
 class Trainer:
-    def __init__(self, model, optimizer=None, loss=None, **fields):
-        """`optimizer` and `loss` are dictionaries of their options."""
+    def __init__(self, model, optimizer=None, loss=None, keep=(), **fields):
+        """`optimizer` and `loss` are dictionaries of their options. `keep` outlives the trainer."""
         self.model = model
         parts = {
             "optimizer": options("tn_optimizer_options", **(optimizer or {})),
             "loss": options("tn_loss_options", **(loss or {})),
         }
         chosen = options("tn_trainer_options", **parts, **fields)
-        self.handle = create("tn_trainer", lib.tn_trainer_new, model.handle, chosen)
+        self.handle = create(
+            "tn_trainer", lambda *given: lib.tn_trainer_new(*given[:-1]), model.handle, chosen, keep
+        )
 
     def _loss_of(self, call, arrays):
         batch, loss = Batch(arrays), ffi.new("double *")

@@ -155,7 +155,7 @@ class Trainer(binding.Trainer):
     def __init__(self, model, optimizer=None, loss=None, **fields):
         self.keep = keep = []
         super().__init__(
-            model, converted(keep, optimizer), converted(keep, loss), **converted(keep, fields)
+            model, converted(keep, optimizer), converted(keep, loss), keep, **converted(keep, fields)
         )
         self.state = lib.tn_trainer_get_state(self.handle)
 
