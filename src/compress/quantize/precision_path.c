@@ -13,12 +13,20 @@ static const double INTEGER_PRODUCT = 0.3, INTEGER_ELEMENT = 10, FLOAT_ELEMENT =
 /* As a share of the model's cost. No step is free, so that none is taken for nothing. */
 static const double LEAST_COST = 1e-4;
 
+enum {
+    /* A step's worth depends only on tensors that are fewer operations away than this. */
+    REACH = 6
+};
+
 /* One that has a quantizer at the start. */
 typedef struct tensor {
     const edge *edge;
     double distortion; /* At the start. A weight's falls with the square of its grid's step. */
     bool is_weight, is_overridden;
     struct use *uses;
+    const struct operation *source; /* Whose result it is, or NULL. */
+    double worth;                   /* Of its next step, unless it is `stale`. */
+    int stale;                      /* Counts down with the distance from a change. */
 } tensor;
 
 /* A node with quantized operands. */
@@ -156,19 +164,37 @@ static void copy_state(const precision_path *p, state *to, const state *from) {
 
 static const tensor *best_step(precision_path *p) {
     const tensor *best = NULL;
-    double most = 0;
-    for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++) {
-        if (t->is_overridden || !is_quantized(p, &p->now, t))
-            continue;
-        copy_state(p, &p->trial, &p->now);
-        take_step(p, &p->trial, t);
-        double worth = p->trial.distortion_removed / (p->trial.cost + LEAST_COST);
-        if (!best || worth > most) {
-            best = t;
-            most = worth;
+    for (tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++) {
+        bool can_step = !t->is_overridden && is_quantized(p, &p->now, t);
+        if (can_step && t->stale) {
+            copy_state(p, &p->trial, &p->now);
+            take_step(p, &p->trial, t);
+            t->worth = p->trial.distortion_removed / (p->trial.cost + LEAST_COST);
         }
+        t->stale = 0;
+        if (can_step && (!best || t->worth > best->worth))
+            best = t;
     }
     return best;
+}
+
+static void mark_stale(tensor *t, int reach);
+
+static void mark_around(const operation *o, int reach) {
+    mark_stale(o->result, reach);
+    for (const use *u = o->operands; u; u = u->next_operand)
+        mark_stale(u->tensor, reach);
+}
+
+/* Weighing all steps again after each would take cubic time. */
+static void mark_stale(tensor *t, int reach) {
+    if (!t || t->stale >= reach)
+        return;
+    t->stale = reach;
+    if (t->source)
+        mark_around(t->source, reach - 1);
+    for (const use *u = t->uses; u; u = u->next_use)
+        mark_around(u->operation, reach - 1);
 }
 
 static double distortion_of_state(const precision_path *p, const state *s) {
@@ -182,7 +208,11 @@ static void order_steps(precision_path *p) {
     copy_state(p, &p->now, &p->start);
     p->distortion_left[0] = distortion_of_state(p, &p->now);
     for (const tensor *t; (t = best_step(p));) {
+        copy_state(p, &p->trial, &p->now);
         take_step(p, &p->now, t);
+        for (size_t i = 0; i < p->tensor_count; i++)
+            if (memcmp(&p->now.widths[i], &p->trial.widths[i], sizeof(width)) != 0)
+                mark_stale(&p->tensors[i], REACH);
         p->steps[p->length++] = t;
         p->distortion_left[p->length] = distortion_of_state(p, &p->now);
     }
@@ -195,7 +225,7 @@ static void list_tensors(precision_path *p, const double *distortions) {
             continue;
         const tn_quantizer *q = quantizer_of(e);
         tensor *t = p->by_edge[i] = &p->tensors[p->tensor_count++];
-        *t = (tensor){e, distortions[i], edge_is_initializer(e)};
+        *t = (tensor){e, distortions[i], edge_is_initializer(e), .stale = REACH};
         width *own = width_in(p, &p->start, t);
         *own = (width){(uint8_t)q->bits, q->bits == BYTE && q->highest == NARROW_WEIGHT};
         p->whole_bytes += bytes_at(t, *own);
@@ -247,8 +277,10 @@ static tn_status list_operation(precision_path *p, node *n) {
         if (t && (has_kernel || t->is_weight))
             TRY(add_operand(p, o, t));
     }
-    if (o->result)
+    if (o->result) {
         o->result->is_overridden |= given.activation_bits != 0;
+        o->result->source = o;
+    }
     if (is_integer && needs_result)
         TRY(add_operand(p, o, o->result));
 

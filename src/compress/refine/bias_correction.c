@@ -122,8 +122,20 @@ void bias_corrector_free(bias_corrector *c) {
     mem_free(c);
 }
 
+/* All at once, since each edit of the graph takes time in proportion to the whole. */
+static tn_status add_missing_biases(const bias_corrector *c, tn_model *model) {
+    bool any = false;
+    for (const input_sums *sums = c->sums; sums < c->sums + c->count; sums++)
+        if (matrix_quantizer(model, sums->layer) && !matrix_bias(model, sums->layer)) {
+            TRY(matrix_add_bias(model, sums->layer));
+            any = true;
+        }
+    return any ? model_graph_changed(model) : TN_OK;
+}
+
 tn_status bias_corrector_apply(const bias_corrector *c, tn_model *model, size_t *changed) {
     *changed = 0;
+    TRY(add_missing_biases(c, model));
     for (const input_sums *sums = c->sums; sums < c->sums + c->count; sums++) {
         if (!matrix_quantizer(model, sums->layer))
             continue;

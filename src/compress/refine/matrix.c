@@ -5,7 +5,12 @@ bool matrix_can_shift(const weight_layer *l) {
                        l->weight_input == 1 && l->alpha == 1 && l->beta == 1);
 }
 
-static tn_status add_bias(tn_model *model, node *n, const weight_layer *l) {
+static node *node_of(const tn_model *model, const weight_layer *l) {
+    return graph_find_edge(model->graph, l->product->name)->producer;
+}
+
+tn_status matrix_add_bias(tn_model *model, const weight_layer *l) {
+    node *n = node_of(model, l);
     graph *g = model->graph;
     const char *name = region_format(&g->memory, "%s.bias", n->name);
     if (!name)
@@ -14,12 +19,7 @@ static tn_status add_bias(tn_model *model, node *n, const weight_layer *l) {
     TRY(graph_add_initializer(&bias, g, name,
                               &(tn_tensor){.dtype = TN_FLOAT32, .shape = SHAPE(l->outputs)}));
     bias->stored_dtype = graph_find_edge(g, l->weights->info.name)->stored_dtype;
-    TRY(node_set_input(g, n, 2, bias));
-    return model_graph_changed(model);
-}
-
-static node *node_of(const tn_model *model, const weight_layer *l) {
-    return graph_find_edge(model->graph, l->product->name)->producer;
+    return node_set_input(g, n, 2, bias);
 }
 
 parameter *matrix_bias(const tn_model *model, const weight_layer *l) {
@@ -30,8 +30,10 @@ parameter *matrix_bias(const tn_model *model, const weight_layer *l) {
 }
 
 tn_status matrix_shift(tn_model *model, const weight_layer *l, const double *amounts) {
-    if (!matrix_bias(model, l))
-        TRY(add_bias(model, node_of(model, l), l));
+    if (!matrix_bias(model, l)) {
+        TRY(matrix_add_bias(model, l));
+        TRY(model_graph_changed(model));
+    }
     float *bias = parameter_edit(matrix_bias(model, l));
     for (int64_t c = 0; c < l->outputs; c++)
         bias[c] = (float)(bias[c] + amounts[c]);

@@ -21,6 +21,8 @@ static inline bool matrix_has_foreign_terms(const weight_layer *l) {
 bool matrix_can_shift(const weight_layer *l);
 /* The bias that `model` has in the layer's place, or NULL. */
 parameter *matrix_bias(const tn_model *model, const weight_layer *l);
+/* Gives the node one of zeros, which is a parameter after the next model_graph_changed(). */
+tn_status matrix_add_bias(tn_model *model, const weight_layer *l);
 /* Adds to each output channel. `model` may be the one that the layer's is the float twin of. */
 tn_status matrix_shift(tn_model *model, const weight_layer *l, const double *amounts);
 
