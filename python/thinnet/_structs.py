@@ -79,6 +79,12 @@ class Struct:
                 array[i] = self.convert(ctype.item, item, name)
         return array
 
+    def models(self) -> list[Any]:
+        """The handles of those that it names, such as teachers."""
+        own = [each for each in self.kept if isinstance(each, ffi.CData)]
+        inner = [model for each in self.kept if isinstance(each, Struct) for model in each.models()]
+        return [each for each in own if ffi.typeof(each) is ffi.typeof("tn_model *")] + inner
+
     def keep(self, thing: Any) -> Any:
         self.kept.append(thing)
         return thing

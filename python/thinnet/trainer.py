@@ -66,8 +66,11 @@ class Trainer:
             log_every=log_every,
         )
         self.model, self._seed = model, seed
-        self._handle = create("tn_trainer", lib.tn_trainer_new, model._handle, options.pointer)
-        self._kept = [options]  # The callbacks and teachers that the library points to.
+        self._teachers = options.models()  # They must outlive it, also in a cycle of garbage.
+        self._handle = create(
+            "tn_trainer", lib.tn_trainer_new, model._handle, options.pointer, keep=[self._teachers]
+        )
+        self._kept = [options]  # The callbacks that the library points to.
         self._followed: PruningSchedule | None = None
         self._forward_thread = 0  # Of the last forward pass.
         self._awaiting_backward: set[int] = set()  # Threads.
@@ -83,6 +86,7 @@ class Trainer:
 
     def _set(self, function: Any, options: Struct) -> None:
         self._kept.append(options)
+        self._teachers += options.models()
         with changing(self._handle, options.pointer):
             check(function(self._handle, options.pointer))
             keep_using(self._handle, options.pointer)

@@ -63,7 +63,7 @@ static double integer_range_length(value *const *in) {
     int64_t start = element_get_integer(in[0]->dtype, in[0]->data, 0);
     int64_t limit = element_get_integer(in[1]->dtype, in[1]->data, 0);
     int64_t delta = element_get_integer(in[2]->dtype, in[2]->data, 0);
-    if (delta > 0 ? limit <= start : limit >= start)
+    if (delta == 0 || (delta > 0 ? limit <= start : limit >= start))
         return 0;
     uint64_t span = (uint64_t)MAX(start, limit) - (uint64_t)MIN(start, limit);
     uint64_t length = (span - 1) / (delta > 0 ? (uint64_t)delta : 0 - (uint64_t)delta) + 1;

@@ -449,3 +449,24 @@ def test_a_custom_metric_may_run_the_models():
 
     one, other = (tn.compare(original, pruned, (x, y), metric=f) for f in (plain, looking))
     assert one.fidelity.drop == other.fidelity.drop > 0
+
+
+@pytest.mark.parametrize("added_later", [False, True])
+def test_a_teacher_outlives_a_trainer_that_is_collected_in_a_cycle(added_later, monkeypatch):
+    class Recording(dict):
+        def __delitem__(self, out):
+            freed.append(tn._native.ffi.typeof(out).cname)
+            super().__delitem__(out)
+
+    freed = []
+    monkeypatch.setattr(tn._native, "parents", Recording())
+    loss = tn.Loss(teacher=fresh())
+    trainer = tn.Trainer(fresh()) if added_later else tn.Trainer(fresh(), loss=loss)
+    if added_later:
+        trainer.add_loss(loss)
+    trainer.step(samples(8))
+    trainer.cycle = trainer
+    del trainer, loss
+    gc.collect()
+    kinds = [name.split()[0] for name in freed if "model" in name or "trainer" in name]
+    assert kinds == ["tn_trainer", "tn_model", "tn_model"]

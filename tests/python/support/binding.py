@@ -168,17 +168,19 @@ def kernel_uses(inspection, purpose):
 
 
 class Trainer:
-    def __init__(self, model, optimizer=None, loss=None, keep=(), **fields):
-        """`optimizer` and `loss` are dictionaries of their options. `keep` outlives the trainer."""
-        self.model = model
+    def __init__(self, model, optimizer=None, loss=None, **fields):
+        """`optimizer` and `loss` are dictionaries of their options."""
+        self.model, self.teachers = model, []  # Both must outlive the trainer.
         parts = {
             "optimizer": options("tn_optimizer_options", **(optimizer or {})),
             "loss": options("tn_loss_options", **(loss or {})),
         }
         chosen = options("tn_trainer_options", **parts, **fields)
-        self.handle = create(
-            "tn_trainer", lambda *given: lib.tn_trainer_new(*given[:-1]), model.handle, chosen, keep
-        )
+
+        def new(out, model, chosen, _teachers):
+            return lib.tn_trainer_new(out, model, chosen)
+
+        self.handle = create("tn_trainer", new, model.handle, chosen, self.teachers)
 
     def _loss_of(self, call, arrays):
         batch, loss = Batch(arrays), ffi.new("double *")

@@ -155,8 +155,9 @@ class Trainer(binding.Trainer):
     def __init__(self, model, optimizer=None, loss=None, **fields):
         self.keep = keep = []
         super().__init__(
-            model, converted(keep, optimizer), converted(keep, loss), keep, **converted(keep, fields)
+            model, converted(keep, optimizer), converted(keep, loss), **converted(keep, fields)
         )
+        self.teachers.append((loss or {}).get("teacher"))
         self.state = lib.tn_trainer_get_state(self.handle)
 
     def call(self, name, *arguments):
@@ -175,6 +176,7 @@ class Trainer(binding.Trainer):
         self.call("set_gradient", name.encode(), floats(array), array.size)
 
     def add_loss(self, **fields):
+        self.teachers.append(fields.get("teacher"))
         self.call("add_loss", settings("tn_loss_options", self.keep, **fields))
 
     def prune(self, **fields):
