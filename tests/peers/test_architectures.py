@@ -81,7 +81,8 @@ def assert_loads_trains_prunes_and_saves(path, inputs, batch, folder):
     assert losses[-1] < losses[0]
     for name, info in model.parameters().items():
         trains = lib.tn_trainer_has_gradient(trainer.handle, name.encode())
-        assert trains or info.kind == lib.TN_PARAMETER_STATISTIC, name
+        is_ramp = info.frozen and name.startswith("clamp")  # A folded interpolation's weights.
+        assert trains or is_ramp or info.kind == lib.TN_PARAMETER_STATISTIC, name
     model.save(saved)
     onnx.checker.check_model(saved, full_check=True)
     again = Model(saved)
