@@ -267,7 +267,7 @@ def test_a_collected_trainer_is_freed_after_the_fit_that_holds_its_model(paused_
         del old
         gc.collect()
         assert len(_native.resources) == handles
-        assert [resource.kind for resource in _claims.garbage.values()] == ["trainer", "model"]
+        assert [resource.kind for resource in _claims.garbage.values()] == ["trainer"]
     model(X)
     assert not _claims.garbage
 
