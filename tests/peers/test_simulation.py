@@ -21,7 +21,8 @@ def wrap_and_tune(shared, tmp_path):
         second = job_5("tune", simulation, data, tuned, steps)
         print(f"float {first['loaded']}, calibrated {first['saved']}, tuned {second['saved']}")
         assert second["loaded"] == first["saved"]
-        kinds = [info.kind for info in Model(simulation).parameters().values()]
+        wrapped = Model(simulation)
+        kinds = [info.kind for info in wrapped.parameters().values()]
         assert kinds.count(lib.TN_PARAMETER_SCALE) == 53
         assert tuned.stat().st_size < 0.3 * simulation.stat().st_size
         return first["loaded"], first["saved"], second["saved"], tuned
