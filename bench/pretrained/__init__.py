@@ -1,0 +1,1 @@
+"""Pretrained models through thinnet's commands and its peers, judged in stock ONNX Runtime."""
