@@ -24,7 +24,11 @@ typedef enum tn_symmetry {
 typedef enum tn_range {
     TN_RANGE_FIXED = 0,
     TN_RANGE_LEARNED = 1, /* Trains, as parameters of the kind TN_PARAMETER_RANGE. */
-    TN_RANGE_TRACKED = 2  /* For a parameter: always spans its values as they are now. */
+    TN_RANGE_TRACKED = 2, /* For a parameter: always spans its values as they are now. */
+    /* For an activation: 8 asymmetric bits that span it in each call, as DynamicQuantizeLinear's
+     * do. Only a MatMul or Gemm that can then multiply integers reads it rounded: one whose matrix
+     * has at most 8 bits, with one scale in all or for each output. */
+    TN_RANGE_DYNAMIC = 3
 } tn_range;
 
 typedef struct tn_quantizer {
@@ -36,10 +40,16 @@ typedef struct tn_quantizer {
     tn_range range;
     /* The integers in use. When setting, two zeros stand for all that the above allow. */
     int32_t lowest, highest;
-    size_t channels; /* Default 1, for one encoding of the whole tensor; else the size of `axis`. */
+    /* The number of encodings. Default 1, for the whole tensor; else the size of `axis`, or the
+     * number of all blocks. */
+    size_t channels;
     int axis;
-    const float *scale;        /* For each channel. Not read when setting a tracked range. */
+    const float *scale;        /* Not read when setting a tracked or dynamic range. */
     const int32_t *zero_point; /* Likewise. When setting, NULL stands for zeros. */
+    /* For a weight: unless 0, each this many elements along `axis` share an encoding, and the last
+     * block may be short. The encodings then have the weight's shape, with the number of blocks for
+     * the size of `axis`, as in DequantizeLinear. Their range cannot be learned. */
+    size_t block_size;
 } tn_quantizer;
 
 TN_API void tn_quantizer_init(tn_quantizer *settings, size_t size);

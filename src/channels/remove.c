@@ -103,6 +103,22 @@ static tn_status narrow_quantizer(tn_model *model, quantizer *q, sieve by) {
     return q->zero ? narrow_parameter(&model->store, q->zero, 0, by) : TN_OK;
 }
 
+/* Removing indices of the blocked axis regroups the rest, so their encodings are found anew. */
+static tn_status narrow_blocks(graph *g, edge *e, sieve by) {
+    quantizer *q = e->quantizer;
+    int axis = by.carrier->axis;
+    tn_shape blocks = shape_of_blocks(&e->shape, q->settings.axis, q->settings.block_size);
+    if (axis == q->settings.axis || tn_shape_count(&blocks) == 1)
+        return quantizer_span_blocks(g, e);
+    size_t outer = (size_t)shape_product(&blocks, 0, axis), inner = inner_size(&blocks, axis);
+    sift(by, q->scale, outer, inner * sizeof *q->scale);
+    sift(by, q->real_zero_point, outer, inner * sizeof *q->real_zero_point);
+    sift(by, q->zero_point, outer, inner * sizeof *q->zero_point);
+    q->settings.channels = tn_shape_count(&blocks);
+    g->quantizer_version++;
+    return TN_OK;
+}
+
 static tn_status narrow_edge(tn_model *model, sieve by) {
     edge *e = by.carrier->edge;
     int axis = by.carrier->axis;
@@ -120,6 +136,8 @@ static tn_status narrow_edge(tn_model *model, sieve by) {
         a->count = length;
     if (axis < e->shape.rank)
         e->shape.dims[axis] = (int64_t)length;
+    if (e->quantizer && e->quantizer->settings.block_size)
+        return narrow_blocks(model->graph, e, by);
     return narrow_quantizer(model, e->quantizer, by);
 }
 

@@ -18,7 +18,7 @@ grid quantizer_grid(const tn_quantizer *q) {
 }
 
 static void track(quantizer *q, const grid *g, const parameter *p) {
-    channel_indexer map = map_channels(&p->info.shape, q->settings.axis, q->settings.channels);
+    channel_indexer map = quantizer_channels(&q->settings, &p->info.shape);
     map.positions = p->positions;
     span_channels(g, &map, p->values, p->info.survivors, q->scale, q->real_zero_point);
 }
@@ -45,7 +45,7 @@ tn_status quantizer_check_grid(const tn_quantizer *q) {
     if (q->bits < FEWEST_BITS || q->bits > MOST_BITS)
         return FAIL(TN_ERROR_ARGUMENT, "has %d bits, but needs %d to %d", q->bits, FEWEST_BITS,
                     MOST_BITS);
-    if ((unsigned)q->symmetry > TN_SYMMETRIC_UNSIGNED || (unsigned)q->range > TN_RANGE_TRACKED)
+    if ((unsigned)q->symmetry > TN_SYMMETRIC_UNSIGNED || (unsigned)q->range > TN_RANGE_DYNAMIC)
         return FAIL(TN_ERROR_ARGUMENT, "has an unknown symmetry or kind of range");
     grid used = quantizer_grid(q);
     grid all = quantizer_grid(&(tn_quantizer){.bits = q->bits, .symmetry = q->symmetry});
@@ -58,9 +58,39 @@ tn_status quantizer_check_grid(const tn_quantizer *q) {
     return TN_OK;
 }
 
+static tn_status check_blocks(const edge *e, const tn_quantizer *q) {
+    if (!edge_is_initializer(e))
+        return FAIL(TN_ERROR_MISMATCH, "has a block_size, which only a weight's can have");
+    if (q->range == TN_RANGE_LEARNED)
+        return FAIL(TN_ERROR_UNSUPPORTED,
+                    "has a block_size, so its range cannot be learned: fix it or track it");
+    if (q->axis < 0 || q->axis >= e->shape.rank)
+        return FAIL(TN_ERROR_ARGUMENT, "has the axis %d, which the tensor lacks", q->axis);
+    tn_shape blocks = shape_of_blocks(&e->shape, q->axis, q->block_size);
+    if (tn_shape_count(&blocks) != q->channels)
+        return FAIL(TN_ERROR_MISMATCH,
+                    "has %zu channels, but the shape %s has %zu blocks of %zu along axis %d",
+                    q->channels, shape_text(&e->shape).text, tn_shape_count(&blocks), q->block_size,
+                    q->axis);
+    return TN_OK;
+}
+
+static tn_status check_dynamic(const edge *e, const tn_quantizer *q) {
+    if (edge_is_initializer(e))
+        return FAIL(TN_ERROR_MISMATCH,
+                    "has a dynamic range, which only an activation's can have: track it instead");
+    grid g = quantizer_grid(q);
+    if (q->bits != 8 || g.symmetric || g.lowest != 0 || g.highest != UINT8_MAX || q->channels != 1)
+        return FAIL(TN_ERROR_ARGUMENT, "has a dynamic range, so it needs 8 asymmetric bits, all "
+                                       "integers from 0 to 255, and one channel");
+    return TN_OK;
+}
+
 static tn_status check_channels(const edge *e, const tn_quantizer *q) {
     if (q->channels < 1 || q->channels > (size_t)MOST_ELEMENTS)
         return FAIL(TN_ERROR_ARGUMENT, "has %zu channels", q->channels);
+    if (q->block_size)
+        return check_blocks(e, q);
     if (q->channels == 1)
         return TN_OK;
     if (q->axis < 0 || q->axis >= (e->shape.rank < 0 ? TN_MAX_RANK : e->shape.rank))
@@ -93,6 +123,8 @@ static tn_status check(const edge *e, const tn_quantizer *q) {
     TRY(check_channels(e, q));
     if (e->dtype != TN_UNDEFINED && e->dtype != TN_FLOAT32)
         return FAIL(TN_ERROR_MISMATCH, "needs a float tensor, not %s", tn_dtype_name(e->dtype));
+    if (q->range == TN_RANGE_DYNAMIC)
+        return check_dynamic(e, q);
     if (q->range != TN_RANGE_TRACKED)
         return check_encodings(q);
     return e->parameter ? TN_OK
@@ -125,8 +157,9 @@ tn_status quantizer_attach(graph *g, edge *e, const tn_quantizer *q) {
     quantizer *own = make_room(g, e->quantizer, q->channels);
     if (!own)
         return TN_ERROR_MEMORY;
+    bool is_given = q->range != TN_RANGE_TRACKED && q->range != TN_RANGE_DYNAMIC;
     for (size_t c = 0; c < q->channels; c++) {
-        encoding given = q->range == TN_RANGE_TRACKED ? (encoding){1, 0} : quantizer_encoding(q, c);
+        encoding given = is_given ? quantizer_encoding(q, c) : (encoding){1, 0};
         own->scale[c] = given.scale;
         own->zero_point[c] = given.zero_point;
         own->real_zero_point[c] = (float)given.zero_point;
@@ -138,10 +171,32 @@ tn_status quantizer_attach(graph *g, edge *e, const tn_quantizer *q) {
     settings.lowest = used.lowest;
     settings.highest = used.highest;
     settings.axis = q->channels > 1 ? q->axis : 0;
+    settings.block_size = q->channels > 1 ? MIN(q->block_size, (size_t)MOST_ELEMENTS) : 0;
     settings.scale = own->scale;
     settings.zero_point = own->zero_point;
     own->settings = settings;
     e->quantizer = own;
     g->quantizer_version++;
+    return TN_OK;
+}
+
+tn_status quantizer_span_blocks(graph *g, edge *e) {
+    if (!e->quantizer || !e->quantizer->settings.block_size)
+        return TN_OK;
+    tn_quantizer settings = e->quantizer->settings;
+    tn_range range = settings.range;
+    channel_indexer map = quantizer_channels(&settings, &e->shape);
+    settings.channels = map.channels;
+    settings.range = TN_RANGE_TRACKED;
+    TRY(quantizer_attach(g, e, &settings));
+    quantizer *q = e->quantizer;
+    const parameter *p = e->parameter;
+    grid used = quantizer_grid(&settings);
+    map.positions = p ? p->positions : NULL;
+    span_channels(&used, &map, p ? p->values : e->data,
+                  p ? p->info.survivors : tn_shape_count(&e->shape), q->scale, q->real_zero_point);
+    for (size_t c = 0; c < map.channels; c++)
+        q->zero_point[c] = (int32_t)q->real_zero_point[c];
+    q->settings.range = range;
     return TN_OK;
 }

@@ -24,6 +24,10 @@ static inline bool edge_is_quantized(const edge *e) {
     return e && e->quantizer && e->quantizer->settings.enabled;
 }
 
+static inline bool edge_is_dynamic(const edge *e) {
+    return edge_is_quantized(e) && e->quantizer->settings.range == TN_RANGE_DYNAMIC;
+}
+
 /* The edge's quantizer, enabled or not, with its encoding brought up to date; NULL if none. */
 const tn_quantizer *quantizer_of(const edge *e);
 
@@ -34,12 +38,24 @@ tn_status quantizer_check_grid(const tn_quantizer *q);
 /* Hangs a copy of checked settings on the edge, leaving `width` and `zero` to the caller. */
 tn_status quantizer_attach(graph *g, edge *e, const tn_quantizer *q);
 
+/* For a weight in blocks whose shape has changed: gives each of its blocks the encoding that spans
+ * it. Does nothing to other quantizers. */
+tn_status quantizer_span_blocks(graph *g, edge *e);
+
 /* The integers that `q` uses, also where it leaves `lowest` and `highest` at zero. AIMET's offset
  * is `lowest` minus the zero point. */
 grid quantizer_grid(const tn_quantizer *q);
 
 static inline encoding quantizer_encoding(const tn_quantizer *q, size_t channel) {
     return (encoding){q->scale[channel], q->zero_point ? q->zero_point[channel] : 0};
+}
+
+/* Which encoding each element of a tensor has, whether there is one in all, for each channel or for
+ * each block: that of element i is quantizer_encoding(q, channel_of(&map, i)). For a pruned
+ * parameter, set the map's `positions`, and i then counts survivors. */
+static inline channel_indexer quantizer_channels(const tn_quantizer *q, const tn_shape *shape) {
+    return q->block_size ? map_blocks(shape, q->axis, q->block_size)
+                         : map_channels(shape, q->axis, q->channels);
 }
 
 #endif

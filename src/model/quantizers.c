@@ -136,7 +136,7 @@ bool zeros_come_from_rounding(const tn_model *model, const parameter *p) {
     if (!edge_is_quantized(e) || p->positions)
         return false;
     const tn_quantizer *q = quantizer_of(e);
-    channel_indexer map = map_channels(&e->shape, q->axis, q->channels);
+    channel_indexer map = quantizer_channels(q, &e->shape);
     channel_walk walk = {0, map.run};
     size_t at_distance[3] = {0};
     for (size_t i = 0; i < p->info.count; i++) {

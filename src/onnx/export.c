@@ -70,6 +70,9 @@ static tn_status rewrite(graph *g, const graph *original, bool quantized,
         if (!edge_is_quantized(source))
             continue;
         tn_quantizer now = *quantizer_of(source);
+        if (now.block_size || now.range == TN_RANGE_DYNAMIC)
+            return FAIL(TN_ERROR_UNSUPPORTED, "cannot write the blocks or dynamic range of \"%s\"",
+                        source->name);
         now.range = TN_RANGE_FIXED;
         TRY(quantizer_attach(g, e, &now));
         if (options->simulation) {

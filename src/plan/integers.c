@@ -127,8 +127,8 @@ static bool follows_outputs(const instruction *quantizer, const conv_params *con
     const quantize_params *p = quantizer->params;
     channel_indexer map = quantize_channels(&p->survivors, &quantizer->inputs[QUANTIZE_X]->shape,
                                             &quantizer->inputs[QUANTIZE_SCALE]->shape);
-    return map.channels == 1 ||
-           ((int64_t)map.channels == conv->out_channels && (int64_t)map.run == conv->strides.out);
+    return map.channels == 1 || (!map.block && (int64_t)map.channels == conv->out_channels &&
+                                 (int64_t)map.run == conv->strides.out);
 }
 
 static bool is_constant_or_absent(const value *x) {

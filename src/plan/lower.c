@@ -7,7 +7,7 @@
 #include "plan/fixed_batch.h"
 #include "plan/quantizers.h"
 #include "plan/runtime.h"
-#include "query/facts.h"
+#include "query/grids.h"
 
 typedef struct lowerer {
     builder *b;
@@ -111,6 +111,31 @@ static value *lower_range(const lowerer *l, parameter *p) {
     return p ? spread(l->b, p, bind_parameter(l, p)) : NULL;
 }
 
+/* A shape of three axes for the elements of `v`, whose middle one counts the parts that each get a
+ * dynamic range of their own. Those are the runs of a fixed batch. For scores they are the samples,
+ * which then do not depend on their batch. These come first, or second after a sequence's steps. */
+static tn_shape dynamic_parts(const lowerer *l, const value *v) {
+    if (batch_layout_of(&l->batch->trace, v).state == BATCH_APART)
+        return batch_turns(&l->batch->trace, v);
+    const tn_shape *first = l->c->input_count ? &l->c->inputs[0].value->shape : NULL;
+    int64_t samples = l->runtime && first && first->rank > 1 ? first->dims[0] : 1;
+    int64_t count = (int64_t)value_count(v);
+    const int64_t *dims = v->shape.dims;
+    if (samples < 2 || v->shape.rank < 2 || !count)
+        return SHAPE(1, 1, count);
+    if (v->shape.rank > 2 && dims[0] != samples && dims[1] == samples)
+        return SHAPE(dims[0], samples, count / dims[0] / samples);
+    return dims[0] % samples ? SHAPE(1, 1, count) : SHAPE(1, samples, count / samples);
+}
+
+static void define_dynamic(const lowerer *l, const edge *e, value *v, batch_layout layout) {
+    tn_shape parts = dynamic_parts(l, v);
+    value *rounded = lower_dynamic_quantizer(l->b, e, v, &parts);
+    l->quantizers[e->index].rounded = rounded;
+    if (layout.state)
+        batch_layout_set(l->b, &l->batch->trace, rounded, layout);
+}
+
 /* Gives the edge its value, through its quantizer. A pruned weight is quantized as survivors, so
  * that sparse kernels can take it. */
 static void define(const lowerer *l, const edge *e, value *v) {
@@ -118,7 +143,7 @@ static void define(const lowerer *l, const edge *e, value *v) {
     const value *given = v;
     if (l->runtime && !e->producer)
         v = runtime_round_port(l->b, e, v);
-    if (v && edge_is_quantized(e)) {
+    if (v && edge_is_quantized(e) && !edge_is_dynamic(e)) {
         lowered_quantizer *q = &l->quantizers[e->index];
         value *width = lower_range(l, e->quantizer->width);
         v = lower_quantizer(l->b, q, e, v, width, lower_range(l, e->quantizer->zero));
@@ -128,6 +153,8 @@ static void define(const lowerer *l, const edge *e, value *v) {
     layout.pieces = NULL;
     if (layout.state && v != given)
         batch_layout_set(l->b, &l->batch->trace, v, layout);
+    if (v && edge_is_dynamic(e))
+        define_dynamic(l, e, v, layout);
     l->c->edge_values[e->index] = spread(l->b, e->parameter, v);
 }
 
@@ -223,7 +250,9 @@ static void lower_node(const lowerer *l, const node *n) {
         needed[i] = n->outputs[i] && l->needed[n->outputs[i]->index];
     op.needed = needed;
     round_integer_bias(b, &op, l->quantizers);
-    if (l->runtime)
+    if (node_is_dynamic_layer(n))
+        op.in[0] = l->quantizers[n->inputs[0]->index].rounded;
+    else if (l->runtime)
         def = runtime_adapt(b, l->runtime, def, &op);
 
     if (l->declared)

@@ -13,7 +13,7 @@ static void check_fit(builder *b, const edge *e, const value *x) {
     REQUIRE(b, x->dtype == TN_FLOAT32, "has a quantizer on \"%s\", which is %s", e->name,
             tn_dtype_name(x->dtype));
     REQUIRE(b,
-            q->channels == 1 ||
+            q->channels == 1 || q->block_size ||
                 (q->axis < shape->rank && shape->dims[q->axis] == (int64_t)q->channels),
             "has a quantizer with %zu channels on axis %d of \"%s\", whose shape is %s",
             q->channels, q->axis, e->name, shape_text(shape).text);
@@ -30,10 +30,16 @@ value *lower_quantizer(builder *b, lowered_quantizer *out, const edge *e, value 
                          .clamp = NO_CLAMP,
                          .follows = q->range == TN_RANGE_TRACKED};
     tn_shape each = shape_along(x->shape.rank, q->axis, q->channels);
-    if (e->parameter && e->parameter->positions) {
-        p.survivors = map_channels(&e->shape, q->axis, q->channels);
-        p.survivors.positions = e->parameter->positions;
+    const tn_shape shape = x->shape;
+    *out = (lowered_quantizer){.input = x};
+    if (q->block_size || (e->parameter && e->parameter->positions)) {
+        p.survivors = quantizer_channels(q, &e->shape);
+        p.survivors.positions = e->parameter ? e->parameter->positions : NULL;
+        REQUIRE(b, p.survivors.channels == q->channels,
+                "has a quantizer with %zu blocks on \"%s\", whose shape is %s", q->channels,
+                e->name, shape_text(&e->shape).text);
         each = SHAPE((int64_t)q->channels);
+        x = build_flatten(b, x);
     }
     value *scale, *zero_point;
     if (p.follows) {
@@ -53,8 +59,18 @@ value *lower_quantizer(builder *b, lowered_quantizer *out, const edge *e, value 
         zero_point = build_with_number(b, BINARY_MUL, zero, ldexp(1, q->bits));
         zero_point = build_reshape(b, build_clamp(b, zero_point, p.lowest, p.highest), &each);
     }
-    *out = (lowered_quantizer){x, scale};
-    return build_quantize(b, p, x, scale, zero_point);
+    out->scale = scale;
+    return build_reshape(b, build_quantize(b, p, x, scale, zero_point), &shape);
+}
+
+value *lower_dynamic_quantizer(builder *b, const edge *e, value *x, const tn_shape *parts) {
+    check_fit(b, e, x);
+    value *apart = parts->dims[1] > 1 ? build_reshape(b, x, parts) : x;
+    span_params span = {.grid = {0, UINT8_MAX},
+                        .shape = shape_along(apart->shape.rank, 1, (size_t)parts->dims[1])};
+    value *const *range = EMIT_ALL(b, &prim_span, &span, apart)->outputs;
+    quantize_params p = {.highest = UINT8_MAX, .clamp = NO_CLAMP, .follows = true};
+    return build_reshape(b, build_quantize(b, p, apart, range[0], range[1]), &x->shape);
 }
 
 void round_integer_bias(builder *b, lowering *op, const lowered_quantizer *quantizers) {

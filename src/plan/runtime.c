@@ -97,7 +97,7 @@ static fused_layer fuse_layer(const runtime_graph *r, const lowering *op) {
     while (node_is_any(next = plain_reader(r, result), BEFORE_QUANTIZER) &&
            next->inputs[0] == result)
         result = next->outputs[0];
-    layer.quantized = edge_is_quantized(result) ? result : NULL;
+    layer.quantized = edge_is_quantized(result) && !edge_is_dynamic(result) ? result : NULL;
     return layer;
 }
 
@@ -133,7 +133,8 @@ static const tn_quantizer *narrow_weights(const runtime_graph *r, const node *n)
     if (!source || bits_of(source) > 8 || !edge_is_initializer(e) || r->of[e->index].count != 1)
         return NULL;
     const tn_quantizer *q = &source->quantizer->settings;
-    return q->channels == 1 || axis_below(source, q->axis, n->inputs[1]) == 1 ? q : NULL;
+    int axis = q->block_size ? 0 : 1;
+    return q->channels == 1 || axis_below(source, q->axis, n->inputs[1]) == axis ? q : NULL;
 }
 
 /* A Gemm takes a Transpose or a Sum next to it in, and is then no plain product. */

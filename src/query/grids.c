@@ -9,7 +9,7 @@ const edge *kept_from(const edge *e) {
 const edge *grid_source(const edge *e) {
     while (e && !edge_is_quantized(e))
         e = kept_from(e);
-    return e;
+    return edge_is_dynamic(e) ? NULL : e;
 }
 
 const edge *grid_source_above(const edge *e) {
@@ -42,7 +42,26 @@ bool integer_layer_of(integer_layer *out, const node *n) {
         return false;
     const tn_quantizer *q = &out->weight->quantizer->settings;
     int axis = layer_channel_axis(&l);
-    return q->channels == 1 || (axis >= 0 && axis_below(out->weight, q->axis, l.weight) == axis);
+    return q->channels == 1 ||
+           (!q->block_size && axis >= 0 && axis_below(out->weight, q->axis, l.weight) == axis);
+}
+
+bool matrix_layer_of(matrix_layer *out, const node *n) {
+    if (!node_is_any(n, "Gemm MatMul") || !node_is_product(n))
+        return false;
+    edge *e = n->inputs[1];
+    int axis = node_is(n, "Gemm") && node_int(n, "transB", 0);
+    for (; e && !edge_is_initializer(e) && axis >= 0; e = node_input(e->producer, 0)) {
+        if (edge_is_quantized(e) || !e->producer)
+            return false;
+        if (node_is(e->producer, "Transpose"))
+            axis = transposed_from(e->producer, 2, axis);
+        else if (!node_copies_floats(e->producer))
+            return false;
+    }
+    *out = (matrix_layer){e, axis};
+    return axis >= 0 && edge_is_quantized(e) && e->shape.rank == 2 &&
+           e->quantizer->settings.bits <= 8;
 }
 
 /* Whether the Add's input `side` can become an integer layer's bias. Behind a Transpose, that takes

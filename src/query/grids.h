@@ -9,7 +9,7 @@
 const edge *kept_from(const edge *e);
 
 /* The edge whose enabled quantizer last shaped the elements of `e`: `e` itself, or one above it
- * behind nodes that keep the grid. NULL if there is none. */
+ * behind nodes that keep the grid. NULL if there is none, or if its range is dynamic. */
 const edge *grid_source(const edge *e);
 /* The same for what the producer of `e` gives, before any quantizer of `e` itself. */
 const edge *grid_source_above(const edge *e);
@@ -45,6 +45,27 @@ typedef struct integer_layer {
     const node *node;
     const edge *input, *weight; /* The grid_source() of each. */
 } integer_layer;
+
+/* A MatMul or Gemm whose input 1 is a quantized matrix of at most 8 bits, as it is stored or behind
+ * Transposes and copies. */
+typedef struct matrix_layer {
+    edge *weight;   /* The initializer. */
+    int input_axis; /* The weight's axis that is summed over. */
+} matrix_layer;
+
+bool matrix_layer_of(matrix_layer *out, const node *n);
+
+/* Whether the layer's encodings are one in all or for each output. */
+static inline bool scales_outputs(const matrix_layer *l) {
+    const tn_quantizer *q = &l->weight->quantizer->settings;
+    return q->channels == 1 || (!q->block_size && q->axis != l->input_axis);
+}
+
+/* Whether the node reads its input 0 through a dynamic quantizer. */
+static inline bool node_is_dynamic_layer(const node *n) {
+    matrix_layer l;
+    return edge_is_dynamic(node_input(n, 0)) && matrix_layer_of(&l, n) && scales_outputs(&l);
+}
 
 /* A smaller product is raised to this, so that no bias divided by it is infinite. */
 #define FINEST_BIAS_SCALE 1e-30f

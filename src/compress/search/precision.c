@@ -33,7 +33,7 @@ static tn_status place_quantizers(tn_model *model) {
 /* Rounding errors are uniform over a step, so their variance is a twelfth of its square. */
 static double loss_rise_of(const weight_hessian *w, const tn_quantizer *q) {
     const parameter *p = w->weight;
-    channel_indexer map = map_channels(&p->info.shape, q->axis, q->channels);
+    channel_indexer map = quantizer_channels(q, &p->info.shape);
     map.positions = p->positions;
     double sum = 0;
     for (size_t i = 0; i < p->info.survivors; i++)

@@ -16,7 +16,7 @@ enum {
 typedef enum channel_order {
     ONE_CHANNEL,
     CONSECUTIVE,
-    LISTED /* Survivors of a tensor whose channels are its last axis. */
+    LISTED /* Survivors of a tensor whose channels are consecutive. */
 } channel_order;
 
 typedef struct quantize_state {
@@ -39,8 +39,7 @@ static stretch stretch_from(const quantize_state *s, int64_t begin, int64_t end)
     if (s->order == LISTED || begin == end)
         return next;
     size_t position = map->positions ? map->positions[begin] : (size_t)begin;
-    size_t length = s->order == CONSECUTIVE ? map->channels : map->run;
-    size_t limit = (position / length + 1) * length;
+    size_t limit = channel_stretch_end(map, position);
     next.channel = channel_of(map, (size_t)begin);
     next.end = map->positions ? survivors_until(map->positions, begin, next.end, limit)
                               : MIN(next.end, (int64_t)limit);
@@ -280,7 +279,7 @@ static tn_status install(kernel *out, const char *name, job_body *body, const ch
     quantize_state s = {.job = job_plan(body, (int64_t)count, 2 * (int64_t)count, threads),
                         .map = *map,
                         .padded = round_up(map->channels + LANES, CACHE_LINE / sizeof(float))};
-    if (map->run == 1 && map->channels > 1)
+    if (channels_are_consecutive(map))
         s.order = map->positions ? LISTED : CONSECUTIVE;
     size_t listed = s.order == LISTED ? count : 0;
     TRY(job_install(out, name, &s, sizeof s, (listed + LANES) * sizeof *s.listed));

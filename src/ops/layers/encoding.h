@@ -32,10 +32,13 @@ static inline float decode(encoding e, int32_t code) {
     return (float)(code - e.zero_point) * e.scale;
 }
 
-/* Which encoding each element of a flat array has. */
+/* Which encoding, or channel, each element of a flat array has. */
 typedef struct channel_indexer {
     size_t channels, run;      /* In the whole tensor, `run` elements in a row share a channel. */
     const uint32_t *positions; /* Where they lie in it, if they are its survivors; else NULL. */
+    /* Unless `block` is 0, each block of an axis is a channel. The axis has `length` indices, which
+     * lie `run` elements apart. */
+    size_t block, length;
 } channel_indexer;
 
 static inline channel_indexer map_channels(const tn_shape *shape, int axis, size_t channels) {
@@ -43,19 +46,63 @@ static inline channel_indexer map_channels(const tn_shape *shape, int axis, size
     return (channel_indexer){channels, run > 0 ? (size_t)run : 1, NULL};
 }
 
+/* That of the encodings of a tensor's blocks. */
+static inline tn_shape shape_of_blocks(const tn_shape *shape, int axis, size_t block) {
+    tn_shape blocks = *shape;
+    size_t length = (size_t)shape->dims[axis];
+    blocks.dims[axis] = (int64_t)(length / block + (length % block != 0));
+    return blocks;
+}
+
+static inline channel_indexer map_blocks(const tn_shape *shape, int axis, size_t block) {
+    tn_shape blocks = shape_of_blocks(shape, axis, block);
+    size_t length = (size_t)shape->dims[axis];
+    return (channel_indexer){.channels = tn_shape_count(&blocks),
+                             .run = (size_t)shape_product(shape, axis + 1, shape->rank),
+                             .block = block < length ? block : length,
+                             .length = length};
+}
+
 static inline size_t channel_of(const channel_indexer *map, size_t index) {
-    return (map->positions ? map->positions[index] : index) / map->run % map->channels;
+    size_t position = map->positions ? map->positions[index] : index, row = position / map->run;
+    if (!map->block)
+        return row % map->channels;
+    size_t blocks = (map->length + map->block - 1) / map->block;
+    return (row / map->length * blocks + row % map->length / map->block) * map->run +
+           position % map->run;
+}
+
+/* Whether neighbours in the whole tensor have consecutive channels, rather than the same one. */
+static inline bool channels_are_consecutive(const channel_indexer *map) {
+    return map->block ? map->run > 1 : map->run == 1 && map->channels > 1;
+}
+
+/* The position, in the whole tensor, up to which that goes on from `position`. */
+static inline size_t channel_stretch_end(const channel_indexer *map, size_t position) {
+    if (map->block && map->run == 1) {
+        size_t index = position % map->length, end = (index / map->block + 1) * map->block;
+        return position - index + (end < map->length ? end : map->length);
+    }
+    size_t length = !map->block && map->run == 1 ? map->channels : map->run;
+    return (position / length + 1) * length;
 }
 
 /* channel_of() for each element in turn, without the divisions. It starts as {0, map->run}. */
 typedef struct channel_walk {
     size_t channel, left; /* In its run. */
+    size_t end;           /* Of its stretch, for blocks. */
 } channel_walk;
 
 static inline size_t channel_walk_next(channel_walk *walk, const channel_indexer *map,
                                        size_t index) {
     if (map->positions)
         return channel_of(map, index);
+    if (map->block && index < walk->end)
+        return walk->channel += map->run > 1;
+    if (map->block) {
+        walk->end = channel_stretch_end(map, index);
+        return walk->channel = channel_of(map, index);
+    }
     if (!walk->left) {
         walk->channel = walk->channel + 1 < map->channels ? walk->channel + 1 : 0;
         walk->left = map->run;

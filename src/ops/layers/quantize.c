@@ -7,7 +7,7 @@
 channel_indexer quantize_channels(const channel_indexer *survivors, const tn_shape *x,
                                   const tn_shape *each) {
     size_t channels = tn_shape_count(each);
-    if (channels > 1 && survivors->positions)
+    if (channels > 1 && (survivors->positions || survivors->block))
         return *survivors;
     int axis = 0;
     while (channels > 1 && each->dims[axis] == 1)
@@ -27,12 +27,20 @@ typedef struct rule {
     float scale;
 } rule;
 
+/* Adding 2^23 leaves no bits for a fraction. Unlike rintf(), that vectorizes on every processor. */
+static inline float nearest_integer(float x) {
+    float shift = fabsf(x) < 0x1p23f ? 0x1p23f : 0;
+    return copysignf(fabsf(x) + shift - shift, x);
+}
+
+static inline rule make_rule(const quantize_params *p, float scale, float zero_point) {
+    float zero = nearest_integer(zero_point);
+    return (rule){p->clamp, {p->lowest - zero, p->highest - zero}, scale};
+}
+
 static inline rule rule_of(const kernel_call *call, size_t channel) {
-    const quantize_params *p = call->params;
-    float zero = rintf(((const float *)call->in[QUANTIZE_ZERO_POINT].data)[channel]);
-    return (rule){p->clamp,
-                  {p->lowest - zero, p->highest - zero},
-                  ((const float *)call->in[QUANTIZE_SCALE].data)[channel]};
+    return make_rule(call->params, ((const float *)call->in[QUANTIZE_SCALE].data)[channel],
+                     ((const float *)call->in[QUANTIZE_ZERO_POINT].data)[channel]);
 }
 
 /* One element, in units of its scale and counted from its zero point. */
@@ -41,31 +49,46 @@ typedef struct rounding {
     bool in_range, passes;
 } rounding;
 
-/* Adding 2^23 leaves no bits for a fraction. Unlike rintf(), that vectorizes on every processor. */
 static inline rounding round_element(rule by, float x) {
-    float exact = clamp_apply(by.before, x) / by.scale,
-          shift = fabsf(exact) < 0x1p23f ? 0x1p23f : 0;
-    float nearest = copysignf(fabsf(exact) + shift - shift, exact);
+    float exact = clamp_apply(by.before, x) / by.scale, nearest = nearest_integer(exact);
     bool in_range = !(nearest < by.steps.low || nearest > by.steps.high);
     return (rounding){exact, clamp_apply(by.steps, nearest), in_range,
                       in_range && clamp_passes(by.before, x)};
 }
 
-/* Every quantized weight goes through this when a plan is made, so it takes a run at a time. */
+static void round_channel(float *y, const float *x, size_t count, rule by) {
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        y[i] = round_element(by, x[i]).steps * by.scale;
+}
+
+/* The elements have consecutive channels, from `first` on. */
+static void round_channels(float *y, const float *x, size_t count, const kernel_call *call,
+                           size_t first) {
+    const quantize_params p = *(const quantize_params *)call->params;
+    const float *scale = (const float *)call->in[QUANTIZE_SCALE].data + first;
+    const float *zero_point = (const float *)call->in[QUANTIZE_ZERO_POINT].data + first;
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        y[i] = round_element(make_rule(&p, scale[i], zero_point[i]), x[i]).steps * scale[i];
+}
+
+/* Every quantized weight goes through this when a plan is made, so it takes a stretch at a time. */
 static tn_status quantize_reference(const kernel_call *call) {
     channel_indexer map = channels_of(call);
     const float *x = call->in[QUANTIZE_X].data;
     float *y = call->out[0].data;
     uint8_t *marks = call->output_count > 1 ? call->out[1].data : NULL;
-    size_t run = map.positions ? 1 : map.run, count = tn_shape_count(&call->out[0].shape);
-    for (size_t start = 0, c = 0; start < count;
-         start += run, c = c + 1 < map.channels ? c + 1 : 0) {
-        const rule by = rule_of(call, map.positions ? channel_of(&map, start) : c);
-        for (size_t i = start; marks && i < start + run; i++)
-            marks[i] = round_element(by, x[i]).passes;
-#pragma omp simd
-        for (size_t i = start; i < start + run; i++)
-            y[i] = round_element(by, x[i]).steps * by.scale;
+    size_t count = tn_shape_count(&call->out[0].shape);
+    for (size_t start = 0, end; start < count; start = end) {
+        size_t first = channel_of(&map, start), step = channels_are_consecutive(&map);
+        end = map.positions ? start + 1 : channel_stretch_end(&map, start);
+        for (size_t i = start; marks && i < end; i++)
+            marks[i] = round_element(rule_of(call, first + (i - start) * step), x[i]).passes;
+        if (step)
+            round_channels(y + start, x + start, end - start, call, first);
+        else
+            round_channel(y + start, x + start, end - start, rule_of(call, first));
     }
     return TN_OK;
 }
@@ -146,7 +169,8 @@ static void quantize_gradient(builder *b, const gradient_call *call) {
 static void quantize_key(weight_key *key, const void *params) {
     const quantize_params *p = params;
     const float bounds[] = {p->lowest, p->highest, p->clamp.low, p->clamp.high};
-    KEY_ADD(key, p->survivors.channels, p->survivors.run, identity_of_bytes(bounds, sizeof bounds));
+    KEY_ADD(key, p->survivors.channels, p->survivors.run, p->survivors.block, p->survivors.length,
+            identity_of_bytes(bounds, sizeof bounds));
 }
 
 const primitive prim_quantize = {
@@ -177,8 +201,8 @@ const primitive prim_keep_marked = {
 
 static void span_key(weight_key *key, const void *params) {
     const span_params *p = params;
-    KEY_ADD(key, p->survivors.channels, p->survivors.run, p->grid.lowest, p->grid.highest,
-            p->grid.symmetric);
+    KEY_ADD(key, p->survivors.channels, p->survivors.run, p->survivors.block, p->survivors.length,
+            p->grid.lowest, p->grid.highest, p->grid.symmetric);
 }
 
 const primitive prim_span = {

@@ -16,8 +16,8 @@ enum {
 };
 
 typedef struct quantize_params {
-    /* If this has positions, x is a pruned tensor's survivors, and scale and zero point are flat.
-     */
+    /* If this has positions, x is a pruned tensor's survivors. Then, and if it has blocks, all the
+     * operands are flat. */
     channel_indexer survivors;
     float lowest, highest; /* The integers. Infinite for a bias. */
     clamp clamp;           /* An activation that comes first. */

@@ -27,7 +27,7 @@ def quantizers(model):
     found = {}
     for i in range(lib.tn_model_quantizer_count(model.handle)):
         q = lib.tn_model_quantizer(model.handle, i)
-        names = ("bits", "symmetry", "range", "lowest", "highest", "axis")
+        names = ("bits", "symmetry", "range", "lowest", "highest", "axis", "block_size")
         found[text(q.tensor)] = {
             **{name: getattr(q, name) for name in names},
             "scale": list(q.scale[0 : q.channels]),
