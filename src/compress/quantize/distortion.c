@@ -10,9 +10,9 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "compress/quantize/cotangent.h"
 #include "model/quantizers.h"
 #include "query/editor.h"
+#include "solve/cotangent.h"
 
 /* A share of one quantizer's g . e: a parameter's gradient times its error. */
 typedef struct term {

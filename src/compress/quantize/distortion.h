@@ -2,9 +2,9 @@
 #ifndef COMPRESS_QUANTIZE_DISTORTION_H
 #define COMPRESS_QUANTIZE_DISTORTION_H
 
-#include "compress/quantize/map.h"
 #include "compress/refine/bias_correction.h"
 #include "metrics/output.h"
+#include "model/graph_map.h"
 
 /* Fills `distortions`, by edge index, for the quantizers of the map's model. Distortions add up.
  * One that no gradient reaches gets the mean of the others.

@@ -5,7 +5,7 @@
 #include <thinnet/quantize.h>
 
 #include "compress/quantize/json_cursor.h"
-#include "compress/quantize/map.h"
+#include "model/graph_map.h"
 
 /* Under "producer": the integers in use, for tensors that keep to fewer than their bits allow. */
 #define NARROWED_KEY "narrowed"

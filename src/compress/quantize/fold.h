@@ -2,7 +2,7 @@
 #ifndef COMPRESS_QUANTIZE_FOLD_H
 #define COMPRESS_QUANTIZE_FOLD_H
 
-#include "compress/quantize/map.h"
+#include "model/graph_map.h"
 
 /* tn_model_fold_batch_norm() on a map, which it renews. With `keep_batch_norm`, only the tails that
  * do not scale. */

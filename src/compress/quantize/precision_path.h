@@ -5,7 +5,7 @@
 
 #include <thinnet/quantize.h>
 
-#include "compress/quantize/map.h"
+#include "model/graph_map.h"
 
 typedef struct precision_path precision_path;
 

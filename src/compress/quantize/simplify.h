@@ -3,7 +3,7 @@
 #ifndef COMPRESS_QUANTIZE_SIMPLIFY_H
 #define COMPRESS_QUANTIZE_SIMPLIFY_H
 
-#include "compress/quantize/map.h"
+#include "model/graph_map.h"
 
 /* A weight that reaches its one layer through Reshapes and Transposes is stored as it arrives. */
 tn_status settle_weights(graph_map *map);

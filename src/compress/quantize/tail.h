@@ -3,7 +3,7 @@
 #ifndef COMPRESS_QUANTIZE_TAIL_H
 #define COMPRESS_QUANTIZE_TAIL_H
 
-#include "compress/quantize/map.h"
+#include "model/graph_map.h"
 
 /* It may lead through Transposes and copies. */
 typedef struct layer_tail {

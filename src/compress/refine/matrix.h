@@ -3,9 +3,9 @@
 #ifndef COMPRESS_REFINE_MATRIX_H
 #define COMPRESS_REFINE_MATRIX_H
 
-#include "compress/quantize/map.h"
 #include "compress/refine/refinement.h"
 #include "constrain/quantizer.h"
+#include "model/graph_map.h"
 
 static inline bool matrix_is_clustered(const weight_layer *l) {
     return l->weights->info.clusters != 0;

@@ -1,6 +1,9 @@
-#include "compress/quantize/cotangent.h"
+#include "solve/cotangent.h"
+
+#include <string.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/random.h"
 #include "metrics/boxes.h"
 
@@ -17,8 +20,8 @@ typedef struct draw {
     uint64_t key;
 } draw;
 
-static double random_sign(const draw *d, size_t counter) {
-    return random_bits(d->key, counter) & 1 ? 1 : -1;
+static double random_sign(const draw *d, const sample *s, size_t counter) {
+    return random_bits(d->key + s->index, counter) & 1 ? 1 : -1;
 }
 
 /* A sample's rows end with the output's own columns. Ahead of those stand the boxes of another
@@ -43,7 +46,7 @@ static tn_status draw_leads(const sample *s, void *payload) {
     for (size_t row = 0; s->width > 1 && row < s->rows; row++) {
         const float *scores = s->original + row * s->width;
         size_t best = best_of(scores, s->width);
-        double amount = random_sign(d, row) / sqrt(LOGIT_VARIANCE * (double)s->rows);
+        double amount = random_sign(d, s, row) / sqrt(LOGIT_VARIANCE * (double)s->rows);
         add(d, s, row, best, amount);
         add(d, s, row, second_best_of(scores, s->width, best), -amount);
     }
@@ -62,7 +65,7 @@ static tn_status draw_pooled(const sample *s, void *payload) {
     }
     for (size_t row = 0; squares > 0 && row < s->rows; row++)
         for (size_t c = 0; c < s->width; c++)
-            add(d, s, row, c, random_sign(d, c) / sqrt(2 * squares));
+            add(d, s, row, c, random_sign(d, s, c) / sqrt(2 * squares));
     return TN_OK;
 }
 
@@ -76,11 +79,11 @@ static tn_status draw_detections(const sample *s, void *payload) {
         detection found = detection_of(format, s->original + first, s->width, row);
         double size = format->height ? 1 : fmaxf(found.x2 - found.x1, found.y2 - found.y1);
         for (size_t c = 0; size > 0 && c < BOX; c++)
-            add(d, s, row, c, random_sign(d, first + c) * found.score / size / BOX_TOLERANCE);
+            add(d, s, row, c, random_sign(d, s, first + c) * found.score / size / BOX_TOLERANCE);
         size_t best = BOX + (format->class_index ? 0 : format->objectness + found.class);
-        add(d, s, row, best, random_sign(d, first + best) * found.score * slope);
+        add(d, s, row, best, random_sign(d, s, first + best) * found.score * slope);
         if (format->objectness)
-            add(d, s, row, BOX, random_sign(d, first + BOX) * found.score);
+            add(d, s, row, BOX, random_sign(d, s, first + BOX) * found.score);
     }
     return TN_OK;
 }
@@ -93,7 +96,7 @@ static tn_status draw_numbers(const sample *s, void *payload) {
         double weight = c < o->weight_count ? o->weights[c] : 1;
         double size = sqrt(weight / variance / (double)(s->rows * s->width));
         for (size_t row = 0; row < s->rows; row++)
-            add(d, s, row, c, random_sign(d, row * s->width + c) * size);
+            add(d, s, row, c, random_sign(d, s, row * s->width + c) * size);
     }
     return TN_OK;
 }
@@ -120,4 +123,51 @@ tn_status cotangent_draw(float *gradient, float *box_gradient, const output *o, 
         d.box_layout = layout_of(&tn_batch_get(a->original, o->boxes->name)->shape, o->boxes->axis,
                                  a->samples);
     return visit_samples(&unlabelled, a, visitor_for(o->kind), &d);
+}
+
+tn_status directions_init(directions *d, const graph_map *map, const tn_model *model,
+                          const outputs *judged) {
+    *d = (directions){mem_alloc(judged->count, sizeof *d->taps),
+                      mem_alloc(judged->count, sizeof *d->outputs)};
+    if (!d->taps || !d->outputs)
+        return TN_ERROR_MEMORY;
+    for (const output *o = judged->items; o < judged->items + judged->count; o++) {
+        const edge *own = model->graph->outputs.items[o->index], *e = own;
+        while (e && !map_is_float(map, e))
+            e = e->producer ? node_input(e->producer, 0) : NULL;
+        if (!e || o->reconstructs)
+            continue;
+        d->taps[d->count] = (tap){e, .differentiated = true};
+        d->outputs[d->count++] =
+            e == own ? *o : (output){.name = e->name, .variance = LOGIT_VARIANCE};
+    }
+    return tn_batch_new(&d->results);
+}
+
+void directions_release(directions *d) {
+    mem_free(d->taps);
+    mem_free(d->outputs);
+    tn_batch_free(d->results);
+}
+
+static float *box_gradient_of(const directions *d, const plan *pass, const output *o) {
+    for (size_t i = 0; o->boxes && i < d->count; i++)
+        if (d->outputs[i].name == o->boxes->name)
+            return plan_tap_gradient(pass, i);
+    return NULL;
+}
+
+tn_status directions_draw(directions *d, const plan *pass, const tn_batch *batch, size_t samples,
+                          uint64_t key) {
+    for (size_t i = 0; i < d->count; i++) {
+        const tn_tensor *result = plan_tap(pass, i);
+        TRY(tn_batch_set(d->results, d->outputs[i].name, result));
+        memset(plan_tap_gradient(pass, i), 0, tn_shape_count(&result->shape) * sizeof(float));
+    }
+    answers a = {batch, d->results, d->results, samples};
+    for (size_t i = 0; i < d->count; i++)
+        if (!d->outputs[i].is_joined)
+            TRY(cotangent_draw(plan_tap_gradient(pass, i), box_gradient_of(d, pass, &d->outputs[i]),
+                               &d->outputs[i], &a, random_bits(key, i)));
+    return TN_OK;
 }

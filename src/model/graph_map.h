@@ -1,8 +1,8 @@
 /* A model's graph at one size of its inputs: the shape and use of each tensor, the table of its
  * layers, and its primitives. Folding, placing quantizers and refining read it. An edit of the
  * graph outdates it. */
-#ifndef COMPRESS_QUANTIZE_MAP_H
-#define COMPRESS_QUANTIZE_MAP_H
+#ifndef MODEL_GRAPH_MAP_H
+#define MODEL_GRAPH_MAP_H
 
 #include <thinnet/data.h>
 

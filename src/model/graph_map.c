@@ -1,4 +1,4 @@
-#include "compress/quantize/map.h"
+#include "model/graph_map.h"
 
 #include "base/checked.h"
 #include "base/memory.h"
