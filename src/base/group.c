@@ -31,7 +31,8 @@ static const char *const ACTIVITIES[] = {
     [TOPIC_CALLER] = "in tn_context_agree()", [TOPIC_FILE] = "reading or writing a file",
     [TOPIC_BATCH] = "loading a batch",        [TOPIC_FORWARD] = "in a forward pass",
     [TOPIC_MODEL] = "comparing models",       [TOPIC_BACKWARD] = "in a backward pass",
-    [TOPIC_SCORE] = "scoring a model",        [TOPIC_PROGRESS] = "reporting progress"};
+    [TOPIC_SCORE] = "scoring a model",        [TOPIC_PROGRESS] = "reporting progress",
+    [TOPIC_STATISTICS] = "measuring layers",  [TOPIC_SOLUTION] = "solving layers"};
 
 void tn_collectives_init(tn_collectives *table, size_t size) {
     options_write_defaults(table, size, &(tn_collectives){.ranks = 1}, sizeof *table);
@@ -60,8 +61,12 @@ static tn_status broadcast(group *g, void *data, size_t bytes, int root) {
     return account(g, since, bytes, g->table.broadcast(data, bytes, root, g->table.payload));
 }
 
+tn_status group_broadcast_from(const tn_context *context, int rank, void *data, size_t bytes) {
+    return context->group && bytes ? broadcast(context->group, data, bytes, rank) : TN_OK;
+}
+
 tn_status group_broadcast(const tn_context *context, void *data, size_t bytes) {
-    return context->group && bytes ? broadcast(context->group, data, bytes, 0) : TN_OK;
+    return group_broadcast_from(context, 0, data, bytes);
 }
 
 tn_status group_start_sum(const tn_context *context, float *values, size_t count) {

@@ -24,7 +24,9 @@ typedef enum topic {
     TOPIC_MODEL,
     TOPIC_BACKWARD,
     TOPIC_SCORE,
-    TOPIC_PROGRESS
+    TOPIC_PROGRESS,
+    TOPIC_STATISTICS,
+    TOPIC_SOLUTION
 } topic;
 
 /* Gives the context its group, if the options ask for one, and settles its thread count. */
@@ -48,6 +50,7 @@ tn_status group_follow(const tn_context *context, topic about, tn_status status,
 
 /* Only after a meeting that went well. All ranks must then go through with the same ones. */
 tn_status group_broadcast(const tn_context *context, void *data, size_t bytes);
+tn_status group_broadcast_from(const tn_context *context, int rank, void *data, size_t bytes);
 tn_status group_start_sum(const tn_context *context, float *values, size_t count);
 tn_status group_advance(const tn_context *context, bool wait);
 /* For the record of tn_ranks. */

@@ -52,12 +52,11 @@ static tn_status list_crossing(edge_list *kept, const graph *g, const node *cut,
     return TN_OK;
 }
 
-/* A plan cannot start at an inner tensor of a batch that the file does not have. */
-static bool fixes_batch(const graph *g) {
+size_t graph_fixed_batch(const graph *g) {
     for (size_t i = 0; i < g->inputs.count; i++)
         if (g->inputs.items[i]->shape.rank > 0 && g->inputs.items[i]->shape.dims[0] > 0)
-            return true;
-    return false;
+            return (size_t)g->inputs.items[i]->shape.dims[0];
+    return 0;
 }
 
 tn_status activation_cache_begin_pass(activation_cache *c, const graph *g,
@@ -70,7 +69,7 @@ tn_status activation_cache_begin_pass(activation_cache *c, const graph *g,
     edge_usage *usage = graph_usage(g);
     edge_state *edges = mem_alloc(g->edges.count, sizeof *edges);
     tn_status status = usage && edges ? TN_OK : TN_ERROR_MEMORY;
-    if (status == TN_OK && !fixes_batch(g)) {
+    if (status == TN_OK) {
         for (size_t i = 0; i < count; i++)
             edges[changing[i]->index].changes = true;
         size_t last = c->cut;
@@ -101,9 +100,11 @@ static tn_status add_all(tn_batch *to, const tn_batch *from) {
 tn_status activation_cache_recall(const tn_batch **extended, activation_cache *c,
                                   const tn_model *model, const tn_batch *batch) {
     *extended = NULL;
+    size_t fixed = graph_fixed_batch(model->graph);
+    c->can_start = !fixed || fixed == batch_samples(model, batch);
     c->digest = digest_inputs(model, batch);
     const tn_batch *starts = batch_cache_find(&c->batches, c->index, c->digest + c->pass - 1);
-    if (!starts || !c->starts.count)
+    if (!starts || !c->starts.count || !c->can_start)
         return TN_OK;
     TRY(c->inputs ? TN_OK : tn_batch_new(&c->inputs));
     TRY(add_all(c->inputs, batch));
@@ -115,7 +116,7 @@ tn_status activation_cache_keep(activation_cache *c, const plan *p, size_t first
     tn_batch *kept;
     TRY(tn_batch_new(&kept));
     tn_status status = TN_OK;
-    for (size_t i = 0; status == TN_OK && i < c->kept.count; i++)
+    for (size_t i = 0; status == TN_OK && c->can_start && i < c->kept.count; i++)
         status = tn_batch_set(kept, c->kept.items[i]->name, plan_tap(p, first_tap + i));
     if (status == TN_OK)
         status = batch_cache_put(&c->batches, c->index++, c->digest + c->pass, kept);

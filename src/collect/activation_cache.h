@@ -15,8 +15,12 @@ typedef struct activation_cache {
     /* Of the batch that is running. */
     size_t index;
     uint32_t digest;
+    bool can_start;
     tn_batch *inputs;
 } activation_cache;
+
+/* The batch size that the file fixes, or 0. Only a batch of that size can start at a cut. */
+size_t graph_fixed_batch(const graph *g);
 
 /* Cuts ahead of the first node that reads or gives one of `changing`. What lies ahead of the cut
  * must be the same in the next pass. */

@@ -27,7 +27,8 @@ static tn_status list_taps(collector *c, const tap *taps) {
     if (!given || !ordered || !c->tensors)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < all; i++) {
-        ordered[i] = given[i] = i < c->count ? taps[i] : (tap){c->cache->kept.items[i - c->count]};
+        ordered[i] = given[i] =
+            i < c->count ? taps[i] : (tap){c->cache->kept.items[i - c->count], .as_exported = true};
         ordered[i].any_order = false;
     }
     return TN_OK;

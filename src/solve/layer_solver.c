@@ -1,0 +1,137 @@
+#include "solve/layer_solver.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/group.h"
+#include "base/memory.h"
+#include "solve/cholesky.h"
+
+tn_status layer_problem_init(layer_problem *p, const weight_layer *l, const moments *input,
+                             const blas *kernels) {
+    *p = (layer_problem){l, .kernels = kernels};
+    TRY(weight_matrix_read(&p->w, l));
+    if (!(p->hessians = mem_alloc_aligned(covariance_bytes(l), 1)))
+        return TN_ERROR_MEMORY;
+    memcpy(p->hessians, input->covariance, covariance_bytes(l));
+    for (size_t group = 0; group < input->groups; group++) {
+        matrix mean = matrix_of(input->mean + group * input->columns, 1, input->columns);
+        if (!l->bias)
+            matrix_multiply_add(kernels, hessian_of(p, group), 1, matrix_transposed(mean), mean);
+        damp(hessian_of(p, group));
+    }
+    return TN_OK;
+}
+
+void layer_problem_release(layer_problem *p) {
+    weight_matrix_release(&p->w);
+    mem_free(p->hessians);
+    p->hessians = NULL;
+}
+
+void layer_problem_add_means(const layer_problem *p, const moments *input, double sign,
+                             double *shifts) {
+    matrix w = p->w.weights;
+    for (size_t i = 0; i < w.rows; i++) {
+        const float *row = matrix_at(w, i, 0);
+        const float *mean = input->mean + i / (w.rows / input->groups) * w.columns;
+        double sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (size_t j = 0; j < w.columns; j++)
+            sum += (double)row[j] * mean[j];
+        shifts[i] += sign * sum;
+    }
+}
+
+tn_status layer_problem_write(const layer_problem *p, tn_model *model, const double *shifts) {
+    const weight_layer *l = p->layer;
+    /* A weight that is not finite shows in its row's mean. */
+    for (int64_t i = 0; i < l->outputs; i++)
+        if (!isfinite(shifts[i]))
+            return FAIL(TN_ERROR_NUMERIC, "%s: the weights of \"%s\" hold a NaN or an infinity",
+                        model->label, l->node->name);
+    TRY(weight_matrix_write(&p->w, &model->store));
+    float *bias = l->bias ? parameter_edit(l->bias) : NULL;
+    for (int64_t i = 0; bias && i < l->outputs; i++)
+        bias[i] = (float)(bias[i] + shifts[i]);
+    return TN_OK;
+}
+
+typedef struct walk {
+    const graph_map *map;
+    statistics *measured;
+    const layer_solver *solver;
+    blas kernels;
+    const weight_layer **layers;
+    size_t count;
+} walk;
+
+static tn_status solve_one(const walk *w, layer_problem *p, const moments *input) {
+    double *shifts = mem_alloc((size_t)p->layer->outputs, sizeof *shifts);
+    if (!shifts)
+        return TN_ERROR_MEMORY;
+    layer_problem_add_means(p, input, 1, shifts);
+    tn_status status = w->solver->solve(p, w->solver->payload);
+    if (status == TN_OK) {
+        layer_problem_add_means(p, input, -1, shifts);
+        status = layer_problem_write(p, w->map->model, shifts);
+    }
+    mem_free(shifts);
+    return status;
+}
+
+static tn_status solve_own(walk *w) {
+    const tn_context *context = w->map->model->context;
+    for (size_t i = 0; i < w->count; i++) {
+        const moments *input;
+        TRY(statistics_covariance(&input, w->measured, w->layers[i]));
+        layer_problem p = {0};
+        tn_status status = TN_OK;
+        if (is_own_turn(context, i)) {
+            status = layer_problem_init(&p, w->layers[i], input, &w->kernels);
+            status = status == TN_OK ? solve_one(w, &p, input) : status;
+        }
+        layer_problem_release(&p);
+        TRY(status);
+        TRY(sampling_report(statistics_sampling(w->measured), context, i,
+                            (double)(i + 1) / (double)w->count, p.work));
+    }
+    return TN_OK;
+}
+
+static tn_status share_layer(tn_model *model, weight_matrix *w, const weight_layer *l, int rank) {
+    const tn_context *context = model->context;
+    size_t count = l->weights->info.count;
+    TRY(group_agree(context, TOPIC_SOLUTION, weight_matrix_read(w, l)));
+    TRY(group_broadcast_from(context, rank, w->weights.values, count * sizeof(float)));
+    TRY(group_broadcast_from(context, rank, w->kept, count * sizeof(bool)));
+    if (l->bias)
+        TRY(group_broadcast_from(context, rank, parameter_edit(l->bias),
+                                 (size_t)l->outputs * sizeof(float)));
+    return weight_matrix_write(w, &model->store);
+}
+
+static tn_status share_solutions(const walk *w, tn_status status) {
+    tn_model *model = w->map->model;
+    size_t ranks = (size_t)model->context->ranks.count;
+    for (size_t i = 0; ranks > 1 && status == TN_OK && i < w->count; i++) {
+        weight_matrix shared;
+        status = share_layer(model, &shared, w->layers[i], (int)(i % ranks));
+        weight_matrix_release(&shared);
+    }
+    return group_agree(model->context, TOPIC_SOLUTION, status);
+}
+
+tn_status solve_layers(const graph_map *map, statistics *measured, const layer_solver *solver) {
+    walk w = {map, measured, solver, .layers = mem_alloc(map->layer_count, sizeof *w.layers)};
+    for (const weight_layer *l = map->layers; w.layers && l < map->layers + map->layer_count; l++)
+        if (layer_is_solvable(l) && statistics_find(measured, l) &&
+            (!solver->wants || solver->wants(l, solver->payload)))
+            w.layers[w.count++] = l;
+    tn_status status =
+        w.layers ? blas_init(&w.kernels, map->model->context->threads) : TN_ERROR_MEMORY;
+    status = share_solutions(&w, status == TN_OK ? solve_own(&w) : status);
+    blas_release(&w.kernels);
+    mem_free(w.layers);
+    return status;
+}
