@@ -17,7 +17,7 @@ HELD_OUT_EVERY = 3
 
 def read_prompt(path: Path) -> bytes:
     with wave.open(str(path)) as file:
-        return file.readframes(file.getnframes())
+        return bytes(file.readframes(file.getnframes()))
 
 
 def write_features(held_out: bool, out: Path) -> None:

@@ -3,6 +3,7 @@
 
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
+#include "jobs/speed.h"
 #include "jobs/splits.h"
 #include "jobs/summary.h"
 
@@ -83,12 +84,13 @@ static tn_status compare(tn_job *job, const void *method) {
     TABLE_ROW(&rows, "", "Original", "Other");
     add_figure_rows(&rows, job, true);
     buffer_add_table(&job->summary, &rows);
-    if (job->preprocessing || job->labels)
-        buffer_add_gap(&job->summary);
+    buffer_add_gap(&job->summary);
+    SUMMARY_LINE(job, "The other's speed in ONNX Runtime: %s.", speed_describe(job).text);
     summary_add_inputs(job);
 
     json_t *result = json_object();
     put_fidelity(result, job->result.fidelity);
+    put_speed(result, job);
     put_figures(put_object(result, "before"), &job->history.before.figures);
     put_figures(put_object(result, "after"), &job->history.after.figures);
     summary_end(job, result);

@@ -1,5 +1,6 @@
 #include "jobs/gain.h"
 
+#include "jobs/speed.h"
 #include "text/table.h"
 
 /* Less is lost in the noise of a timing, or is a matter of names and metadata. */
@@ -31,8 +32,7 @@ static phrase in_any_runtime(const tn_inspection *before, const tn_inspection *a
         return phrase_format("%s fewer %s%s", as_factor(fewer).text, what,
                              integers ? ", in integers where it has such kernels" : "");
     if (integers)
-        return phrase_format(
-            "integer arithmetic, which speeds up large layers but can slow small ones");
+        return phrase_format("integer arithmetic, where it has such kernels");
     double lighter = before && after ? ratio(before->parameters, after->parameters) : 1;
     if (lighter >= LEAST_FACTOR)
         return phrase_format("%s fewer parameters, but about as many multiply-adds",
@@ -71,8 +71,9 @@ static phrase in_thinnet(const milestone *after) {
 void gain_describe(const tn_job *job, gain gains[GAIN_PLACES]) {
     const milestone *before = &job->history.before, *after = &job->history.after;
     gains[0] = (gain){"In any runtime", in_any_runtime(before->structure, after->structure)};
-    gains[1] = (gain){"In file size", in_file_size(job, &before->figures, &after->figures)};
-    gains[2] = (gain){"Only in thinnet", in_thinnet(after)};
+    gains[1] = (gain){"In ONNX Runtime", speed_describe(job)};
+    gains[2] = (gain){"In file size", in_file_size(job, &before->figures, &after->figures)};
+    gains[3] = (gain){"Only in thinnet", in_thinnet(after)};
 }
 
 void summary_add_gains(tn_job *job) {

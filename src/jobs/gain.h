@@ -1,11 +1,12 @@
-/* Where a change to a model will show: in any runtime, in the file's size, or only in thinnet. */
+/* Where a change to a model will show: in any runtime, in ONNX Runtime, in the file's size, or
+ * only in thinnet. */
 #ifndef JOBS_GAIN_H
 #define JOBS_GAIN_H
 
 #include "jobs/job.h"
 
 enum {
-    GAIN_PLACES = 3
+    GAIN_PLACES = 4
 };
 
 typedef struct gain {

@@ -10,6 +10,7 @@
 void history_release(history *past) {
     tn_inspection_free(past->before.structure);
     tn_inspection_free(past->after.structure);
+    tn_batch_free(past->example);
     mem_free(past->attempts);
 }
 

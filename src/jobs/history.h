@@ -5,6 +5,7 @@
 #include <thinnet/fit.h>
 #include <thinnet/inspect.h>
 
+#include "model/runtime_rates.h"
 #include "text/phrase.h"
 
 enum {
@@ -47,15 +48,25 @@ typedef struct figures {
     uint64_t bytes; /* 0 if it is in no file. */
 } figures;
 
+/* One call in ONNX Runtime, as model/runtime_cost.h prices it. */
+typedef struct priced_call {
+    double seconds; /* 0 if it is not known. */
+    runtime_work work;
+    int64_t batch, tokens;
+    bool decodes, has_vnni;
+} priced_call;
+
 /* The model at one end of the job. */
 typedef struct milestone {
     figures figures;
     tn_inspection *structure; /* NULL if it could not be worked out. */
+    priced_call call;
 } milestone;
 
 typedef struct history {
     double started, working_seconds;
     milestone before, after;
+    tn_batch *example;             /* The shapes of a batch of the data, or NULL. */
     uint64_t steps, resumed_steps; /* The latter are a checkpoint's, and in no curve. */
     curve training, validation;
     attempt *attempts;

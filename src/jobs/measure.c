@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/group.h"
 #include "data/loader.h"
+#include "jobs/speed.h"
 #include "jobs/splits.h"
 #include "metrics/preview.h"
 
@@ -100,6 +101,7 @@ static tn_status watch_batch(const answers *a, bool ran, void *payload) {
     watch *w = payload;
     (void)ran;
     w->seen += (double)a->samples;
+    TRY(speed_note_example(w->job, a->batch));
     TRY(job_advance(w->job, fmin(w->seen / w->samples, 1)));
     return seconds_now() < w->deadline ? TN_OK : TN_END;
 }
@@ -141,7 +143,7 @@ tn_status measure_original(tn_job *job, double seconds) {
     }
     figures before = figures_of(job->model, &job->result.before);
     history_mark(&job->history.before, job->model, job->options.input_shape, &before);
-    return TN_OK;
+    return job->original ? TN_OK : speed_estimate(&job->history.before, job, job->model);
 }
 
 tn_status measure_on_batches(tn_job *job) {
@@ -180,5 +182,8 @@ tn_status measure_result(tn_job *job, tn_model *model) {
     }
     figures after = figures_of(model, &job->result.after);
     history_mark(&job->history.after, model, job->options.input_shape, &after);
-    return TN_OK;
+    /* By now the data has shown any sizes that the model leaves open. */
+    if (job->original && !job->history.before.call.seconds)
+        TRY(speed_estimate(&job->history.before, job, job->original));
+    return speed_estimate(&job->history.after, job, model);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "jobs/gain.h"
+#include "jobs/speed.h"
 #include "jobs/splits.h"
 
 phrase as_drop(const tn_fidelity *f) {
@@ -195,6 +196,7 @@ json_t *summary_begin(tn_job *job) {
     json_t *result = json_object();
     put_text(result, "path", job->options.output);
     put_fidelity(result, job->result.fidelity);
+    put_speed(result, job);
     put_count(result, "steps", (uint64_t)done->steps);
     put_count(result, "epochs", (uint64_t)done->epochs);
     put_count(result, "batch", job->batch);
