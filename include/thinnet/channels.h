@@ -20,6 +20,8 @@ typedef struct tn_channel_group {
     const char *pinned;  /* Why it keeps all its channels; NULL if it can lose some. */
     size_t weight_count; /* The weights that make it. Patterns match these, and their layers. */
     const char *const *weights;
+    size_t
+        heads; /* Of attention, among which the channels are split and with which they go; or 0. */
 } tn_channel_group;
 
 /* As they were when this was made, in the order of their layers. */

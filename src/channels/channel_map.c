@@ -2,30 +2,16 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "channels/sketch.h"
 #include "channels/tracer.h"
 #include "model/survey.h"
-#include "plan/shapes.h"
-
-/* Not 1, so that a Reshape shows where the batch goes. */
-enum {
-    SKETCHED_BATCH = 3
-};
-/* Channels are the same at any size, so open ones only have to fit the model. */
-static const int64_t USUAL_SIZES[] = {224, 64, 32, 28, 299, 16, 8, 1024, 16000};
+#include "query/layers.h"
 
 typedef struct mapper {
     tracer t;
     channel_map *map;
     size_t *group_of; /* By channel. */
 } mapper;
-
-/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared. */
-#define FOR_EACH_TIED_AXIS(a, t)                                                                   \
-    for (size_t edge_ = 0; edge_ < (t)->graph->edges.count; edge_++)                               \
-        for (axis_of a = AXIS((t)->graph->edges.items[edge_], 0); (a).axis < rank_of(t, (a).edge); \
-             (a).axis++)                                                                           \
-            if (traced(t, a)->slots)
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void *require(mapper *m, void *allocated) {
     if (!allocated)
@@ -59,18 +45,10 @@ static void apply_rules(tracer *t) {
     for (t->node = g->first; t->node; t->node = t->node->next)
         if (gives_data(t, t->node))
             trace_node(t);
+    settle_heads(t);
     for (t->node = g->last; t->node; t->node = t->node->previous)
         if (!gives_data(t, t->node))
             trace_node(t);
-}
-
-static void spread_pins(tracer *t) {
-    FOR_EACH_TIED_AXIS (a, t)
-        for (int64_t i = 0; traced(t, a)->pin.why && i < length_of(t, a); i++) {
-            slot *root = slot_root(slot_at(t, a, i));
-            if (!root->pin || (root->pin->node && !traced(t, a)->pin.node))
-                root->pin = &traced(t, a)->pin;
-        }
 }
 
 static bool can_shrink(const tracer *t, axis_of a) {
@@ -119,6 +97,7 @@ static void add_group(mapper *m, const note *writer, int64_t first, size_t ordin
             ordinal > 1 ? require(m, region_format(&map->memory, "%s#%zu", name, ordinal)) : name,
         .first = map->channel_count,
         .width = SIZE_MAX,
+        .is_heads = example->is_head,
         .pinned = explain(m, example->pin)};
     for (int64_t i = first; i < length_of(&m->t, writer->subject); i++) {
         slot *root = slot_root(slot_at(&m->t, writer->subject, i));
@@ -215,6 +194,20 @@ static void add_writer(mapper *m, const channel_use *use) {
     }
 }
 
+/* The last layer that makes or reads them has the say. */
+static void measure_heads(const mapper *m, const carrier *c) {
+    for (size_t i = 0; i < c->length; i++) {
+        channel_group *group = group_led_by(m, c->channels[i]);
+        if (group && group->is_heads)
+            group->width = 0;
+    }
+    for (size_t i = 0; i < c->length; i++) {
+        channel_group *group = group_led_by(m, c->channels[i]);
+        if (group && group->is_heads)
+            group->width++;
+    }
+}
+
 static void keep_uses(mapper *m) {
     channel_use **link = &m->map->uses;
     for (const note *at = m->t.uses.first; at; at = at->next) {
@@ -225,6 +218,8 @@ static void keep_uses(mapper *m) {
         use->weights = traced(&m->t, at->subject)->carrier;
         if (use->kind == USE_WRITES)
             add_writer(m, use);
+        if (use->kind == USE_WRITES || use->kind == USE_READS)
+            measure_heads(m, use->weights);
         link = &use->next;
     }
 }
@@ -271,62 +266,36 @@ static void draw_map(builder *b, void *payload) {
     find_carriers(m);
     keep_uses(m);
     keep_settings(m);
+    FOR_EACH_NODE (n, t->graph)
+        m->map->squeezes_any |=
+            node_is(n, "Squeeze") && gives_data(t, n) && !count_of(t, node_input(n, 1));
 }
 
-static tn_status infer_for_batch(const tn_model *model, int64_t batch, const tn_shape *sample,
-                                 tn_tensor *tensors, region *memory) {
-    tn_batch *inputs;
-    TRY(model_sketch_inputs(&inputs, model, batch, sample));
-    region_release(memory);
-    tn_status status = plan_infer_constants(model->graph, inputs, tensors, memory);
-    tn_batch_free(inputs);
-    return status;
-}
-
-/* Some files leave the batch open, and yet run only single samples. */
-static tn_status infer_at(const tn_model *model, const tn_shape *sample, tn_tensor *tensors,
-                          region *memory) {
-    const edge_list *ports = &model->graph->inputs;
-    bool open_batch = true;
-    for (size_t i = 0; i < ports->count; i++)
-        open_batch &= ports->items[i]->shape.rank < 1 || ports->items[i]->shape.dims[0] < 0;
-    if (open_batch && infer_for_batch(model, SKETCHED_BATCH, sample, tensors, memory) == TN_OK)
-        return TN_OK;
-    return infer_for_batch(model, 0, sample, tensors, memory);
-}
-
-static tn_status infer(const tn_model *model, const tn_shape *sample, tn_tensor *tensors,
-                       region *memory) {
-    tn_status status = infer_at(model, sample, tensors, memory);
-    if (status != TN_END)
-        return status;
-    for (size_t i = 0; !sample && i < COUNT_OF(USUAL_SIZES); i++)
-        for (tn_shape guess = {0}; guess.rank < TN_MAX_RANK - 1;) {
-            guess.dims[guess.rank++] = USUAL_SIZES[i];
-            if (infer_at(model, &guess, tensors, memory) == TN_OK)
-                return TN_OK;
-        }
-    return FAIL(TN_ERROR_MISMATCH,
-                "an input leaves sizes open, and following channels needs its shape");
+static bool has_attention(const graph *g, const edge_usage *usage) {
+    FOR_EACH_NODE (n, g)
+        if (node_is_kind(n, PRODUCT_DENSE) && usage[n->inputs[0]->index].from_data &&
+            usage[n->inputs[1]->index].from_data)
+            return true;
+    return false;
 }
 
 tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sample_shape) {
     *map = (channel_map){.model = model};
     TRY(model_check_operators(model));
     graph *g = model->graph;
-    region constants = {0};
-    program scratch = {0};
-    tn_tensor *tensors = mem_alloc(g->edges.count, sizeof *tensors);
     edge_usage *usage = graph_usage(g);
-    mapper m = {{.graph = g, .tensors = tensors, .usage = usage}, map};
-    tn_status status =
-        tensors && usage ? infer(model, sample_shape, tensors, &constants) : TN_ERROR_MEMORY;
+    if (!usage)
+        return TN_ERROR_MEMORY;
+    sketch shapes;
+    program scratch = {0};
+    tn_status status = sketch_init(&shapes, model, sample_shape, has_attention(g, usage));
+    mapper m = {{.graph = g, .tensors = shapes.tensors, .resized = shapes.resized, .usage = usage},
+                map};
     if (status == TN_OK)
         status = builder_run(&(builder){.program = &scratch}, draw_map, &m);
     region_release(&scratch.memory);
-    region_release(&constants);
+    sketch_release(&shapes);
     mem_free(usage);
-    mem_free(tensors);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", model->label);
 }
 

@@ -30,6 +30,9 @@ typedef struct size_setting {
     size_t position, length; /* Its place in that operand, and the operand's length. */
     tn_dtype dtype;
     bool whole; /* Its neighbours in the list set all the rest of the operand. */
+    /* The axis also has an open size, as in [batch * heads], so the number that the graph computes
+     * is scaled and not replaced. */
+    bool scales;
     const carrier *counted;
     size_t from, to;
     edge *own; /* From the first removal on: a constant with it that no other node reads. */
@@ -59,7 +62,10 @@ typedef struct channel_group {
     const char *name;
     size_t first, count; /* Among the map's channels. */
     size_t kept;
-    size_t width; /* The indices that one of them takes: in a grouped convolution, its groups. */
+    /* The indices that one of them takes: in a grouped convolution its groups, and for a head the
+     * inputs that it gives the next layer. */
+    size_t width;
+    bool is_heads;
     uint64_t parameters;
     const char *pinned; /* The reason, or NULL. */
     parameter **weights;
@@ -75,7 +81,8 @@ typedef struct channel_map {
     channel_use *uses;
     channel_group *groups;
     size_t group_count, channel_count;
-    uint8_t *kept; /* For each channel. */
+    uint8_t *kept;     /* For each channel. */
+    bool squeezes_any; /* A Squeeze names no axes, and so would take any that shrinks to 1. */
 } channel_map;
 
 /* `sample_shape` may be NULL. Release the map whatever the outcome. */

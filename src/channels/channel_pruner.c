@@ -44,9 +44,11 @@ static quota find_quota(const channel_map *map, const channel_group *group,
                .step = 1,
                .target = v.target ? v.target->sparsity : options->sparsity,
                .pooled = !v.target && options->scope == TN_PRUNE_GLOBAL};
-    while (q.step < group->count && q.step * group->width % (size_t)options->channel_multiple)
+    size_t multiple = group->is_heads ? 1 : (size_t)options->channel_multiple;
+    while (q.step < group->count && q.step * group->width % multiple)
         q.step++;
-    q.fewest = MIN(round_up(FEWEST_KEPT, q.step), group->count);
+    size_t fewest = group->is_heads && !map->squeezes_any ? 1 : FEWEST_KEPT;
+    q.fewest = MIN(round_up(fewest, q.step), group->count);
     if (!q.spared && q.fewest == group->count)
         q.spared = "there are too few to remove any";
     return q;

@@ -20,7 +20,8 @@ static const tn_channel_group *describe(region *memory, const channel_group *gro
                               .parameters = group->parameters,
                               .pinned = q->spared ? region_copy_text(memory, q->spared) : NULL,
                               .weight_count = group->weight_count,
-                              .weights = weights};
+                              .weights = weights,
+                              .heads = group->is_heads ? group->count : 0};
     bool complete = weights && entry.name && (entry.pinned || !q->spared);
     for (size_t i = 0; complete && i < group->weight_count; i++) {
         weights[i] = region_copy_text(memory, group->weights[i]->info.name);

@@ -178,9 +178,27 @@ static tn_status splice(edge **list, graph *g, size_setting *s) {
     return add_operation(list, g, s->node, "Concat", pieces, count);
 }
 
+/* Multiplies one element of a list by the setting's own constant, and divides it by `length`. */
+static tn_status rescale(edge **list, graph *g, size_setting *s, size_t length) {
+    edge *product[2] = {node_input(s->node, s->input)}, *quotient[2];
+    TRY(add_list(&product[1], g, s->node, s->dtype, s->length, NULL));
+    TRY(add_list(&quotient[1], g, s->node, s->dtype, s->length, NULL));
+    s->own = product[1];
+    for (size_t i = 0; i < s->length; i++) {
+        element_set_integer(s->dtype, s->own->data, i, 1);
+        element_set_integer(s->dtype, quotient[1]->data, i, i == s->position ? (int64_t)length : 1);
+    }
+    TRY(add_operation(&quotient[0], g, s->node, "Mul", product, 2));
+    return add_operation(list, g, s->node, "Div", quotient, 2);
+}
+
 /* Exporters share constants among nodes, so a setting gets one of its own. */
 static tn_status detach(graph *g, size_setting *s, const size_setting *previous) {
     edge *operand = node_input(s->node, s->input);
+    if (s->scales) {
+        TRY(rescale(&operand, g, s, s->to - s->from));
+        return node_set_input(g, s->node, s->input, operand);
+    }
     if (operand && previous && previous->own == operand) {
         s->own = operand;
         return TN_OK;
@@ -205,16 +223,14 @@ static bool is_in_graph(const graph *g, const edge *e) {
 static tn_status write_settings(const channel_map *map, const uint8_t *kept) {
     graph *g = map->model->graph;
     for (size_setting *s = map->settings, *previous = NULL; s; previous = s, s = s->next) {
+        if (!s->own && s->input != GROUP_ATTRIBUTE)
+            TRY(detach(g, s, previous));
         s->from = staying_before((sieve){s->counted, kept}, s->from);
         s->to = staying_before((sieve){s->counted, kept}, s->to);
         int64_t number = (int64_t)(s->to - s->from);
-        if (s->input == GROUP_ATTRIBUTE) {
+        if (s->input == GROUP_ATTRIBUTE)
             TRY(node_set_int(g, s->node, "group", number));
-            continue;
-        }
-        if (!s->own)
-            TRY(detach(g, s, previous));
-        if (is_in_graph(g, s->own))
+        else if (is_in_graph(g, s->own))
             element_set_integer(s->dtype, s->own->data, s->position, number);
     }
     return TN_OK;

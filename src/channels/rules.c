@@ -34,13 +34,6 @@ static int find_axis(const tracer *t, const edge *axes, int axis, int rank) {
     return -1;
 }
 
-static void pin_operands(tracer *t, const char *why) {
-    for (int i = 0; i < t->node->input_count; i++)
-        pin_from(t, t->node->inputs[i], 0, why);
-    for (int i = 0; i < t->node->output_count; i++)
-        pin_from(t, t->node->outputs[i], 0, why);
-}
-
 static void pin_both(tracer *t, int axis, const char *why) {
     pin_axis(t, AXIS(input(t, 0), axis), why);
     pin_axis(t, AXIS(output(t), axis), why);
@@ -56,10 +49,6 @@ static void tie_broadcast(tracer *t, const edge *operand, const edge *result, in
     for (int axis = MAX(-shift, 0); result && axis < rank - skipped; axis++)
         if (length_of(t, AXIS(operand, axis)) == length_of(t, AXIS(result, axis + shift)))
             tie(t, AXIS(operand, axis), AXIS(result, axis + shift));
-}
-
-static void note_length(tracer *t, axis_of counted, int operand, int position) {
-    note_range(t, counted, operand, position, 0, length_of(t, counted));
 }
 
 static void note_factor(tracer *t, const edge *operand, use_kind kind) {
@@ -177,6 +166,20 @@ static void trace_operand(tracer *t, const weight_layer *l, bool is_weight, bool
     }
 }
 
+/* Attention multiplies a stack of matrices, with one for each sample and head. */
+static void mark_stack(tracer *t, const weight_layer *l) {
+    const edge *operands[] = {l->input, l->weight};
+    const char *labels[] = {l->labels.input, l->labels.weight};
+    for (int i = 0; i < 2; i++)
+        for (int axis = 0; labels[i][axis]; axis++) {
+            axis_of a = AXIS(operands[i], axis);
+            if (strchr(labels[1 - i], labels[i][axis]) &&
+                strchr(l->labels.product, labels[i][axis]) && length_of(t, a) > 1 &&
+                (traced(t, a)->slots || !traced(t, a)->pin.why))
+                slot_root(slot_at(t, a, 0))->stacked = true;
+        }
+}
+
 static void trace_product(tracer *t, const weight_layer *l) {
     bool has_weights = weight_in(l->weight) && is_data(t, l->input);
     if (rank_of(t, l->input) < 2 || rank_of(t, l->weight) < 2) {
@@ -194,6 +197,8 @@ static void trace_product(tracer *t, const weight_layer *l) {
     for (int i = 0; i < 2; i++)
         trace_operand(t, l, i == l->weight_input, has_weights);
     tie_broadcast(t, l->addend, l->product, 0);
+    if (t->resized && is_data(t, l->input) && is_data(t, l->weight))
+        mark_stack(t, l);
     if (!has_weights)
         return;
     tie(t, summed, columns);
@@ -261,102 +266,6 @@ static void trace_reduction(tracer *t) {
 static void trace_transpose(tracer *t) {
     for (int axis = 0, rank = rank_of(t, output(t)); axis < rank; axis++)
         tie(t, AXIS(input(t, 0), transposed_from(t->node, rank, axis)), AXIS(output(t), axis));
-}
-
-/* Neighbouring axes of a tensor, but for those of length 1. */
-typedef struct run {
-    const edge *edge;
-    int count, axes[TN_MAX_RANK];
-    int next; /* The first axis after them. */
-    int64_t size;
-} run;
-
-static bool extend(const tracer *t, run *r) {
-    while (r->next < rank_of(t, r->edge) && length_of(t, AXIS(r->edge, r->next)) == 1)
-        r->next++;
-    if (r->next == rank_of(t, r->edge))
-        return false;
-    r->size *= length_of(t, AXIS(r->edge, r->next));
-    r->axes[r->count++] = r->next++;
-    return true;
-}
-
-/* The index along `factor` of an index into the whole run. */
-static int64_t index_in(const tracer *t, const run *r, int factor, int64_t merged) {
-    for (int i = r->count - 1; i > factor; i--)
-        merged /= length_of(t, AXIS(r->edge, r->axes[i]));
-    return merged % length_of(t, AXIS(r->edge, r->axes[factor]));
-}
-
-/* Whether the merged axis has one channel for each index of the factor, as after a Flatten. */
-static bool repeats_along(tracer *t, const run *r, int factor, axis_of merged) {
-    int64_t length = length_of(t, AXIS(r->edge, r->axes[factor]));
-    const slot **seen = build_alloc(t->b, (size_t)length, sizeof *seen);
-    for (int64_t i = 0; i < r->size; i++) {
-        const slot *root = slot_root(slot_at(t, merged, i)),
-                   **first = &seen[index_in(t, r, factor, i)];
-        if (*first && *first != root && (root->written || (*first)->written))
-            return false;
-        *first = root;
-    }
-    return true;
-}
-
-/* Channels survive among the factors of a merged axis only if all the others stay as they are. */
-static void trace_merge(tracer *t, const run *factors, axis_of merged) {
-    bool of_data = is_data(t, merged.edge);
-    bool may_merge = !of_data || (merged.edge == output(t) && factors->axes[0] > 0);
-    bool shown = may_merge && !of_data && has_channels(t, merged);
-    const char *why = merged.edge == output(t) ? "merges the channels with another axis"
-                                               : "spreads the channels over several axes";
-    int chosen = -1;
-    for (int i = 0; i < factors->count; i++) {
-        axis_of factor = AXIS(factors->edge, factors->axes[i]);
-        if (chosen < 0 && may_merge &&
-            (shown ? repeats_along(t, factors, i, merged) : has_channels(t, factor)))
-            chosen = i;
-        else
-            pin_axis(t, factor, why);
-    }
-    if (chosen < 0)
-        pin_axis(t, merged, why);
-    for (int64_t i = 0; chosen >= 0 && i < factors->size; i++)
-        tie_index(t, AXIS(factors->edge, factors->axes[chosen]), index_in(t, factors, chosen, i),
-                  merged, i);
-}
-
-static void pin_run(tracer *t, const run *r) {
-    for (int i = 0; i < r->count; i++)
-        pin_axis(t, AXIS(r->edge, r->axes[i]), "regroups the channels");
-}
-
-static void trace_reshape(tracer *t) {
-    const edge *x = input(t, 0), *y = output(t);
-    if (!count_of(t, x)) {
-        pin_operands(t, "is empty");
-        return;
-    }
-    for (run from = {x}, to = {y};;) {
-        from.count = to.count = 0;
-        from.size = to.size = 1;
-        if (!extend(t, &from))
-            break;
-        while (from.size != to.size)
-            extend(t, from.size < to.size ? &from : &to);
-        if (from.count == 1 && to.count == 1) {
-            tie(t, AXIS(x, from.axes[0]), AXIS(y, to.axes[0]));
-        } else if (to.count == 1) {
-            trace_merge(t, &from, AXIS(y, to.axes[0]));
-        } else if (from.count == 1) {
-            trace_merge(t, &to, AXIS(x, from.axes[0]));
-        } else {
-            pin_run(t, &from);
-            pin_run(t, &to);
-        }
-    }
-    for (int axis = 0; node_is(t->node, "Reshape") && axis < rank_of(t, y); axis++)
-        if (known_integer(t, input(t, 1), (size_t)axis, 0) != -1)
-            note_length(t, AXIS(y, axis), 1, axis);
 }
 
 static void trace_concat(tracer *t) {
@@ -456,7 +365,9 @@ static void trace_resize(tracer *t) {
 static void trace_tile(tracer *t) {
     for (int axis = 0; axis < rank_of(t, output(t)); axis++) {
         axis_of x = AXIS(input(t, 0), axis);
-        if (has_channels(t, x))
+        if (length_of(t, x) == length_of(t, AXIS(output(t), axis)))
+            tie_through(t, axis);
+        else if (has_channels(t, x))
             tie_repeats(t, AXIS(output(t), axis), x, length_of(t, x));
         else
             pin_both(t, axis, "repeats a tensor along the channels");

@@ -58,7 +58,7 @@ static elements needed_of(const tracer *t, const node *n, int input, elements of
 static elements overwritten(const tracer *t, const note *first, const node *n, int input) {
     elements set = 0;
     for (const note *at = first; at && at->setting.node == n; at = at->next)
-        if (at->setting.input == input)
+        if (at->setting.input == input && !at->setting.scales)
             set |= only((int64_t)at->setting.position);
     size_t count = count_of(t, n->inputs[input]);
     return set && count < MOST_ELEMENTS_TOLD ? set | ALL << count : set;

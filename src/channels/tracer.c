@@ -22,6 +22,9 @@ void tie_index(tracer *t, axis_of a, int64_t in_a, axis_of b, int64_t in_b) {
         return;
     other->parent = root;
     root->written |= other->written;
+    root->stacked |= other->stacked;
+    root->is_head |= other->is_head;
+    root->pin = root->pin ? root->pin : other->pin;
 }
 
 /* Heights, widths and times are pinned before they are tied, and so never take memory. */
@@ -60,6 +63,22 @@ void pin_from(tracer *t, const edge *e, int first, const char *why) {
         pin_axis(t, AXIS(e, axis), why);
 }
 
+void pin_operands(tracer *t, const char *why) {
+    for (int i = 0; i < t->node->input_count; i++)
+        pin_from(t, t->node->inputs[i], 0, why);
+    for (int i = 0; i < t->node->output_count; i++)
+        pin_from(t, t->node->outputs[i], 0, why);
+}
+
+void spread_pins(tracer *t) {
+    FOR_EACH_TIED_AXIS (a, t)
+        for (int64_t i = 0; traced(t, a)->pin.why && i < length_of(t, a); i++) {
+            slot *root = slot_root(slot_at(t, a, i));
+            if (!root->pin || (root->pin->node && !traced(t, a)->pin.node))
+                root->pin = &traced(t, a)->pin;
+        }
+}
+
 bool has_channels(const tracer *t, axis_of a) {
     slot *slots = traced(t, a)->slots;
     for (int64_t i = 0; slots && i < length_of(t, a); i++)
@@ -79,8 +98,17 @@ void note_use(tracer *t, axis_of weights, channel_use use) {
     append(t, &t->uses, weights)->use = use;
 }
 
+static bool is_open(const tracer *t, axis_of a) {
+    return t->resized && t->resized[a.edge->index].shape.dims[a.axis] != length_of(t, a);
+}
+
 void note_range(tracer *t, axis_of counted, int input, int position, int64_t from, int64_t to) {
     const edge *operand = input < 0 ? NULL : node_input(t->node, input);
+    bool open = is_open(t, counted);
+    if (open && !node_is_any(t->node, "Reshape Expand ConstantOfShape")) {
+        pin_axis(t, counted, "counts them together with a size that is open");
+        return;
+    }
     append(t, &t->settings, counted)->setting =
         (size_setting){.node = t->node,
                        .input = input,
@@ -88,6 +116,7 @@ void note_range(tracer *t, axis_of counted, int input, int position, int64_t fro
                        .length = operand ? count_of(t, operand) : (size_t)t->node->output_count,
                        .dtype = operand ? t->tensors[operand->index].dtype : TN_INT64,
                        .whole = node_is(t->node, "Split"),
+                       .scales = open,
                        .from = (size_t)from,
                        .to = (size_t)to};
 }

@@ -21,6 +21,8 @@ typedef struct slot {
     uint64_t signature; /* Of the axes that it is on. */
     int32_t number;     /* Its channel's plus 1, or 0. */
     bool written;       /* A layer makes it. */
+    bool stacked;       /* It may count the matrices in a product of data by data. */
+    bool is_head;       /* A Reshape has made a head of attention of it. */
 } slot;
 
 typedef struct traced_axis {
@@ -52,12 +54,14 @@ typedef struct notes {
 typedef struct tracer {
     builder *b;
     graph *graph;
-    /* These three are by edge index. */
+    /* These four are by edge index. */
     const tn_tensor *tensors;
+    const tn_tensor *resized; /* For inputs of other sizes. NULL unless heads are followed. */
     const edge_usage *usage;
     traced_axis (*axes)[TN_MAX_RANK];
     node *node; /* Whose rule is running. */
     notes uses, settings;
+    struct regrouping *first_waiting, *last_waiting;
 } tracer;
 
 static inline const tn_shape *shape_of(const tracer *t, const edge *e) {
@@ -81,6 +85,14 @@ static inline bool is_data(const tracer *t, const edge *e) {
     return e && t->usage[e->index].from_data;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared. */
+#define FOR_EACH_TIED_AXIS(a, t)                                                                   \
+    for (size_t edge_ = 0; edge_ < (t)->graph->edges.count; edge_++)                               \
+        for (axis_of a = AXIS((t)->graph->edges.items[edge_], 0); (a).axis < rank_of(t, (a).edge); \
+             (a).axis++)                                                                           \
+            if (traced(t, a)->slots)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 slot *slot_root(slot *s);
 slot *slot_at(tracer *t, axis_of a, int64_t index);
 
@@ -94,6 +106,10 @@ void tie_part(tracer *t, axis_of part, axis_of whole, int64_t start);
 void pin_axis(tracer *t, axis_of a, const char *why);
 /* The axes from `first` on. The edge may be NULL. */
 void pin_from(tracer *t, const edge *e, int first, const char *why);
+/* All inputs and outputs of the current node. */
+void pin_operands(tracer *t, const char *why);
+/* Hands the pins of axes to the roots of their slots. */
+void spread_pins(tracer *t);
 
 /* Whether a layer makes any of its indices, as far as the rules have got. */
 bool has_channels(const tracer *t, axis_of a);
@@ -102,6 +118,10 @@ bool has_channels(const tracer *t, axis_of a);
 void note_use(tracer *t, axis_of weights, channel_use use);
 /* Notes a setting: an element of the current node's input counts the indices [from, to). */
 void note_range(tracer *t, axis_of counted, int input, int position, int64_t from, int64_t to);
+
+static inline void note_length(tracer *t, axis_of counted, int input, int position) {
+    note_range(t, counted, input, position, 0, length_of(t, counted));
+}
 
 /* An element of an operand that is known without data; `fallback` if there is none such. */
 int64_t known_integer(const tracer *t, const edge *e, size_t index, int64_t fallback);
@@ -118,6 +138,10 @@ slice_range slice_along(const tracer *t, const node *n, int axis);
 
 /* Applies the rule of the current node. */
 void trace_node(tracer *t);
+/* The rule of Reshape and its like. Where heads may be split off or merged, it waits for the
+ * second call, which comes after the rules of all the data. */
+void trace_reshape(tracer *t);
+void settle_heads(tracer *t);
 /* After the rules: pins the axes whose length is read for anything but a setting. */
 void pin_measured_axes(tracer *t);
 

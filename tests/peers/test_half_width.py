@@ -9,8 +9,8 @@ from test_architectures import EXPORTERS, KERAS_APPLICATIONS, arrays, built, exp
 from torch_exports import ARCHITECTURES
 
 # Halving both sides of every layer leaves a quarter. Where a normalization across the channels
-# pins the main stream, only the feed-forward layers shrink.
-MOST_KEPT = {"convnext": 0.6, "ConvNeXtTiny": 0.6, "vit": 0.85, "distilbert": 0.9, "unet1d": 0.5}
+# pins the main stream, only the feed-forward layers and the heads shrink.
+MOST_KEPT = {"convnext": 0.6, "ConvNeXtTiny": 0.6, "vit": 0.65, "distilbert": 0.75, "unet1d": 0.5}
 
 
 def assert_halves(name, path, inputs, folder):

@@ -43,6 +43,14 @@ def groups(model, **fields):
     return {text(g.name): (g.channels, text(g.pinned)) for g in found.groups[0 : found.count]}
 
 
+def heads(model):
+    """The number in each group that can lose some, by name."""
+    found = create("tn_channel_groups", lib.tn_channel_groups_new, model.handle, ffi.NULL)
+    return {
+        text(g.name): g.heads for g in found.groups[0 : found.count] if g.heads and not g.pinned
+    }
+
+
 def parameter_count(model):
     infos = model.parameters().values()
     return sum(info.count for info in infos if info.kind != lib.TN_PARAMETER_STATISTIC)
