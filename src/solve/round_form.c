@@ -1,0 +1,94 @@
+#include "solve/round_form.h"
+
+#include "solve/round_scales.h"
+
+enum {
+    USUAL_BLOCK = 32,              /* ONNX Runtime has kernels for 16 to 256. */
+    SHORTEST_ROW = 2 * USUAL_BLOCK /* With fewer elements, its scales would take too much room. */
+};
+
+bool map_has_token_layers(const graph_map *map) {
+    for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++)
+        if (!layer_is_convolution(l) && l->rows > 1 && !map_is_fixed_layer(map, l->node))
+            return true;
+    return false;
+}
+
+/* The rows may be fixed ones, as in a table of positions. */
+bool node_reads_table(const node *n) {
+    const parameter *table =
+        node_input_role(n, 0) == ROLE_EMBEDDING ? n->inputs[0]->parameter : NULL;
+    return table && table->info.kind == TN_PARAMETER_EMBEDDING;
+}
+
+static tn_quantizer whole_form(int bits) {
+    return (tn_quantizer){.enabled = true, .bits = bits, .symmetry = TN_SYMMETRIC, .channels = 1};
+}
+
+tn_quantizer matrix_form(const edge *matrix, int input_axis, int bits, size_t block_size) {
+    tn_quantizer q = whole_form(bits);
+    const parameter *p = matrix->parameter;
+    bool is_narrow_table = p && p->info.kind == TN_PARAMETER_EMBEDDING &&
+                           matrix->shape.dims[input_axis] < SHORTEST_ROW;
+    if (block_size) {
+        tn_shape blocks = shape_of_blocks(&matrix->shape, input_axis, block_size);
+        q.symmetry = TN_ASYMMETRIC;
+        q.block_size = block_size;
+        q.axis = input_axis;
+        q.channels = tn_shape_count(&blocks);
+    } else if (!is_narrow_table) {
+        q.axis = 1 - input_axis;
+        q.channels = (size_t)matrix->shape.dims[q.axis];
+    }
+    return q;
+}
+
+/* A pruned weight has too few survivors in a block to pay for its scale. */
+size_t usual_block_size(const edge *matrix, int input_axis, int bits) {
+    const parameter *p = matrix->parameter;
+    bool is_sparse = p && 2 * p->info.survivors < p->info.count;
+    return bits <= MOST_BITS_IN_BLOCKS && matrix->shape.dims[input_axis] >= SHORTEST_ROW &&
+                   !is_sparse
+               ? USUAL_BLOCK
+               : 0;
+}
+
+int table_input_axis(const node *n) {
+    return n->inputs[0]->shape.rank == 2 && node_int(n, "axis", 0) == 0 ? 1 : -1;
+}
+
+int stored_input_axis(const weight_layer *l) {
+    const edge *stored = l->view.stored;
+    if (layer_is_convolution(l) || !stored || stored->shape.rank != 2 || !l->view.has_strides ||
+        l->view.shape.rank != 2 || l->input_axis < 0)
+        return -1;
+    int axis = l->view.strides[l->input_axis] == 1 && stored->shape.dims[1] == l->inputs;
+    return stored->shape.dims[axis] == l->inputs ? axis : -1;
+}
+
+bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, int bits) {
+    const node *n = map->usage[weight->index].consumer;
+    weight_layer l;
+    if (!n || !weight->parameter)
+        return false;
+    bool is_table = node_reads_table(n) && n->inputs[0] == weight;
+    if (!is_table && !(map_layer(&l, map, n) && l.view.stored == weight))
+        return false;
+    *out = whole_form(bits);
+    if (weight->parameter->info.clusters)
+        return true;
+    int axis = !is_table ? stored_input_axis(&l) : table_input_axis(n);
+    if (axis >= 0) {
+        bool has_blocks = is_table || map_has_token_layers(map);
+        *out =
+            matrix_form(weight, axis, bits, has_blocks ? usual_block_size(weight, axis, bits) : 0);
+    } else if (!is_table && l.weight == weight && layer_channel_axis(&l) >= 0) {
+        out->axis = l.output_axis;
+        out->channels = (size_t)l.outputs;
+    }
+    return true;
+}
+
+tn_status weight_form_hang(tn_model *model, const char *weight, const tn_quantizer *form) {
+    return hang_with_searched_scales(model, graph_find_edge(model->graph, weight), form, true);
+}
