@@ -169,6 +169,8 @@ const flag flags[] = {
      .traits = READS_DATA},
     {FLAG_IGNORE, SCORING | PREDICT, "ignore", TEXTS, "COLUMN",
      "Leave this column or array out; may be repeated", .traits = READS_DATA},
+    {FLAG_TOKENIZER, SCORING | PREDICT, "tokenizer", TEXT, "FILE",
+     "For text (default: the tokenizer.json beside or above the model)", .traits = READS_DATA},
     {FLAG_NO_LABELS, SCORING & ~EVAL, "no-labels", SWITCH, NULL,
      "Leave the labels unread, and go by the original's answers", .traits = READS_DATA},
     {FLAG_HELD_OUT, CHANGING, "held-out", NUMBER, "SHARE",

@@ -118,6 +118,7 @@ typedef enum flag_id {
     FLAG_TICKETS,
     FLAG_TIME_LIMIT,
     FLAG_TIME_TRAINING,
+    FLAG_TOKENIZER,
     FLAG_TOP,
     FLAG_TRAIN,
     FLAG_UNFREEZE,

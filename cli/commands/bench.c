@@ -41,18 +41,43 @@ static uint64_t integer_limit(const tn_model *model, const tn_port *input) {
     return limit == UINT64_MAX && tn_dtype_size(input->dtype) > 1 ? 2 : limit;
 }
 
+/* The session frees its tensors' elements, so it gets copies of those that the library supplies. */
+static outcome keep_supplied(session *s, tn_batch *all) {
+    size_t drawn = tn_batch_tensor_count(s->tensors);
+    for (size_t i = 0; i < drawn; i++)
+        CHECK(tn_batch_set(all, tn_batch_name(s->tensors, i), tn_batch_tensor(s->tensors, i)));
+    CHECK(tn_model_supply_inputs(s->model, all));
+    for (size_t i = drawn; i < tn_batch_tensor_count(all); i++) {
+        tn_tensor copy = *tn_batch_tensor(all, i);
+        size_t bytes = tn_shape_count(&copy.shape) * tn_dtype_size(copy.dtype);
+        copy.data = memcpy(allocate(bytes + 1, 1), copy.data, bytes);
+        TRY(session_keep_tensor(s, tn_batch_name(all, i), &copy));
+    }
+    return DONE;
+}
+
+static outcome supply_inputs(session *s) {
+    tn_batch *all;
+    CHECK(tn_batch_new(&all));
+    outcome result = keep_supplied(s, all);
+    tn_batch_free(all);
+    return result;
+}
+
 static outcome draw_inputs(session *s, int64_t batch, uint64_t *seed) {
     tn_shape sample, shape;
     bool has_sample = inputs_open_shape(s->arguments, s->model, &sample);
     for (size_t i = 0; i < tn_model_input_count(s->model); i++) {
         const tn_port *input = tn_model_input(s->model, i);
+        if (tn_model_supplies_input(s->model, i))
+            continue;
         if (!port_shape(input, batch, has_sample ? &sample : NULL, &shape))
             return FAIL("the input \"%s\" is %s, and --input-shape does not settle that",
                         input->name, as_shape(&input->shape).text);
         tn_tensor drawn = elements_draw(input->dtype, &shape, integer_limit(s->model, input), seed);
         TRY(session_keep_tensor(s, input->name, &drawn));
     }
-    return DONE;
+    return supply_inputs(s);
 }
 
 static bool output_shape(const session *s, const tn_port *output, int64_t batch, tn_shape *shape) {

@@ -44,22 +44,55 @@ static size_t most_rows(const prediction *p) {
     return tn_loader_sample_count(p->loader) + gaps;
 }
 
+/* Copies a tensor into one that is at least as long on each axis from `axis` on. */
+static void copy_into(char *to, const tn_shape *room, const char *from, const tn_shape *shape,
+                      int axis, size_t element_bytes) {
+    size_t to_step = element_bytes, from_step = element_bytes;
+    for (int inner = axis + 1; inner < shape->rank; inner++) {
+        to_step *= (size_t)room->dims[inner];
+        from_step *= (size_t)shape->dims[inner];
+    }
+    size_t count = (size_t)shape->dims[axis];
+    if (to_step == from_step)
+        memcpy(to, from, count * from_step);
+    for (size_t i = 0; to_step != from_step && i < count; i++)
+        copy_into(to + i * to_step, room, from + i * from_step, shape, axis + 1, element_bytes);
+}
+
+/* The rows of shorter sequences end in zeros. */
+static outcome lengthen(prediction *p, const char *name, const tn_shape *needed) {
+    tn_tensor kept = *tn_batch_get(p->kept, name), longer = kept;
+    for (int axis = 1; axis < kept.shape.rank; axis++)
+        longer.shape.dims[axis] = MAX(kept.shape.dims[axis], needed->dims[axis]);
+    if (memcmp(&longer.shape, &kept.shape, sizeof kept.shape) == 0)
+        return DONE;
+    longer.data = allocate(most_rows(p), MAX(row_bytes(&longer), 1));
+    copy_into(longer.data, &longer.shape, kept.data, &kept.shape, 0, tn_dtype_size(kept.dtype));
+    free(kept.data);
+    return outcome_of(tn_batch_set(p->kept, name, &longer));
+}
+
 /* Makes room for every sample's output at the first batch. A lone sample's keeps its own shape. */
 static outcome keep(prediction *p, const char *name, const tn_shape *own_shape) {
     const tn_tensor *part = tn_batch_get(p->outputs, name);
     const tn_tensor *earlier = tn_batch_get(p->kept, name);
+    bool pads = tn_loader_has_sequences(p->loader);
+    if (pads && earlier && earlier->shape.rank == part->shape.rank)
+        TRY(lengthen(p, name, &part->shape));
     tn_tensor all = earlier ? *earlier : *part;
     size_t sample_axes = (size_t)all.shape.rank - 1;
     if (part->shape.rank != all.shape.rank ||
-        memcmp(all.shape.dims + 1, part->shape.dims + 1, sample_axes * sizeof(int64_t)) != 0)
+        (!pads &&
+         memcmp(all.shape.dims + 1, part->shape.dims + 1, sample_axes * sizeof(int64_t)) != 0))
         return FAIL("-o %s: the output \"%s\" is %s and then %s, and an array's rows must be "
                     "alike; --json without -o prints rows of any size",
                     p->path, name, as_shape(&all.shape).text, as_shape(&part->shape).text);
-    size_t rows = (size_t)part->shape.dims[0], bytes = row_bytes(part);
+    size_t rows = (size_t)part->shape.dims[0], bytes = row_bytes(&all);
     if (!earlier)
         all.data = allocate(most_rows(p), MAX(bytes, 1));
     if (bytes)
-        memcpy((char *)all.data + p->count * bytes, part->data, rows * bytes);
+        copy_into((char *)all.data + p->count * bytes, &all.shape, part->data, &part->shape, 0,
+                  tn_dtype_size(all.dtype));
     all.shape.dims[0] = (int64_t)(p->count + rows);
     if (most_rows(p) == 1)
         all.shape = *own_shape;
@@ -246,7 +279,7 @@ static outcome run(session *s) {
     const command_line *c = s->arguments;
     TRY(check_output_name(text_or_null(c, FLAG_OUTPUT)));
     TRY(session_load_runnable_model(s, c->operands[0]));
-    tn_dataset_options columns = data_options(c);
+    tn_dataset_options columns = data_options(s);
     CHECK(tn_dataset_open_unlabelled(&s->dataset, s->context, c->operands + 1, c->operand_count - 1,
                                      &columns));
     tn_job_options options;
@@ -267,7 +300,7 @@ const command command_predict = {
     .usage = "MODEL INPUT... [-o OUT.npy]",
     .least_operands = 2,
     .most_operands = SIZE_MAX,
-    .summary = "Run a model on images, tables, or .npy or .npz arrays",
+    .summary = "Run a model on images, tables, text, or .npy or .npz arrays",
     .example = "flowers.onnx rose.jpg tulip.png --top 3",
     .run = run,
 };

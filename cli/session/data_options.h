@@ -5,7 +5,7 @@
 #include "session/session.h"
 
 bool data_is_given(const command_line *c);
-tn_dataset_options data_options(const command_line *c);
+tn_dataset_options data_options(const session *s);
 /* Fills `s->dataset`, if data is given. */
 outcome data_open(session *s);
 

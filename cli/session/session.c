@@ -3,6 +3,7 @@
 #include "session/model_inputs.h"
 #include "session/output_files.h"
 #include "session/ranks.h"
+#include "session/tokenizer.h"
 #include "session/training_options.h"
 #include "terminal/console.h"
 #include <stdlib.h>
@@ -24,6 +25,7 @@ void session_finish(session *s) {
         free(tn_batch_tensor(s->tensors, i)->data);
     tn_batch_free(s->tensors);
     free(s->checkpoint);
+    tokenizer_release();
     tn_job_free(s->job);
     tn_inspection_free(s->inspection);
     tn_trainer_free(s->trainer);

@@ -18,6 +18,20 @@ typedef enum tn_split {
     TN_SPLIT_TEST = 2
 } tn_split;
 
+/* It gains no fields. */
+typedef struct tn_tokens {
+    size_t count;
+    const int32_t *ids, *types;
+} tn_tokens;
+
+/* Fills `results` for `count` texts in UTF-8, by the tokenizer.json at `path`: with its special
+ * tokens, without padding, and truncated to `most_tokens` unless that is 0. `pairs` has the second
+ * text of each, or NULL in its place. The ids must last until the next call, or until the data set
+ * is open. */
+typedef tn_status (*tn_tokenize_function)(const char *path, const char *const *texts,
+                                          const char *const *pairs, size_t count,
+                                          size_t most_tokens, tn_tokens *results, void *payload);
+
 typedef struct tn_dataset_options {
     size_t size;
     /* A path for one split, which takes the place of that split of the main path. */
@@ -29,11 +43,19 @@ typedef struct tn_dataset_options {
      * names without the split. */
     const char *const *ignored_columns;
     size_t ignored_column_count;
+    /* For text, which is tokenized as the set is opened. Words are taken for text if `model` takes
+     * tokens, or if there is a `tokenizer`. The model is not used after that. */
+    const tn_model *model;
+    const char *tokenizer; /* NULL: the tokenizer.json beside the model, or in the folder above. */
+    tn_tokenize_function tokenize;
+    void *tokenize_payload;
+    /* What text is cut to, if the model takes as many. 0 is 512, or 256 for a language model. */
+    size_t most_tokens;
 } tn_dataset_options;
 
 TN_API void tn_dataset_options_init(tn_dataset_options *options, size_t size);
-/* Opens IDX, .npy, .npz, CSV or photos, with or without labels. `path` may be NULL if `options`
- * has one. */
+/* Opens IDX, .npy, .npz, CSV, JSON Lines, text or photos, with or without labels. `path` may be
+ * NULL if `options` has one. */
 TN_API tn_status tn_dataset_open(tn_dataset **out, tn_context *context, const char *path,
                                  const tn_dataset_options *options);
 /* The samples of .npy, .npz and image files, in order and without labels, as the test split. The
@@ -100,6 +122,11 @@ typedef struct tn_loader_options {
     const tn_shape *input_shape;
     bool without_labels;  /* Give only the inputs. The labels then need not fit the model. */
     bool float64_targets; /* Give targets that are not class indices as float64, not float32. */
+    /* Sequences of tokens come in batches of about one length, which may have fewer than `batch`
+     * samples; `drop_last` does not apply to them. This keeps each batch to exactly one length. */
+    bool unpadded;
+    /* Takes arrays with an attention mask for such sequences, without the padding at their ends. */
+    bool trims_padding;
 } tn_loader_options;
 
 TN_API void tn_loader_options_init(tn_loader_options *options, size_t size);
@@ -137,6 +164,13 @@ TN_API tn_status tn_loader_next(tn_loader *loader, const tn_batch **batch);
 /* Where there are several ranks, that gives each its own part of a batch, and this the parts of all
  * in turn, for work that a rank does in full. */
 TN_API tn_status tn_loader_next_whole(tn_loader *loader, const tn_batch **batch);
+
+/* Whether its batches are sequences of tokens, whose length may change from one to the next. */
+TN_API bool tn_loader_has_sequences(const tn_loader *loader);
+/* For a batch of your own that has a model's tokens: adds those of the attention mask, the token
+ * types, the positions and a decoder's empty cache that it lacks, as a loader does. */
+TN_API tn_status tn_model_supply_inputs(const tn_model *model, tn_batch *batch);
+TN_API bool tn_model_supplies_input(const tn_model *model, size_t input);
 
 /* Whether its batches have targets. False for a custom loader, whose batches are not known. */
 TN_API bool tn_loader_has_labels(const tn_loader *loader);

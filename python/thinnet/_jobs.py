@@ -57,7 +57,8 @@ def data_fields(
 ) -> dict[str, Any]:
     """Data sets and loaders, by the fields that take their handles."""
     validation, fields = settings.get("validation"), {}
-    dataset = None if data is None else as_dataset(model, data)
+    reading = settings.get("tokenizer"), settings.get("input_shape")
+    dataset = None if data is None else as_dataset(model, data, *reading)
     if dataset:
         fields["data"] = dataset
     elif data is not None:
@@ -69,7 +70,7 @@ def data_fields(
         )
     if validation is None:
         return fields
-    if dataset and (held_out := as_dataset(model, validation)):
+    if dataset and (held_out := as_dataset(model, validation, *reading)):
         return fields | {"validation_data": held_out}
     return fields | {"validation": validation_loader(model, validation)}
 

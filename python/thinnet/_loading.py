@@ -2,15 +2,16 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ._frames import has_columns
-from ._native import create, lib
+from ._frames import has_columns, is_frame
+from ._native import StrPath, check, create, lib
 from ._structs import Struct
 from ._tensors import Array, NativeBatch, name_parts
+from ._texts import is_texts
 from .data import Dataset, Loader
-from .errors import ArgumentError, MismatchError
+from .errors import ArgumentError, MismatchError, refuse_unused
 from .model import Model
 
 
@@ -33,9 +34,14 @@ class BatchSource:
             first = next(rest)
         except StopIteration:
             raise MismatchError("the data has no batches") from None
-        self.current = model._feed(first)
+        self.current = self.complete(first)
         self.iterator: Iterator[Any] = itertools.chain([first], rest)
         self.place = (0, 0)
+
+    def complete(self, batch: Any) -> NativeBatch:
+        native = self.model._feed(batch)
+        check(lib.tn_model_supply_inputs(self.model._handle, native.handle))
+        return native
 
     def get(self, epoch: int, index: int, out: Any) -> None:
         if (epoch, index + 1) == self.place:  # A job looks at the first batch before it trains.
@@ -44,7 +50,7 @@ class BatchSource:
         if (epoch, index) != self.place and not self.is_stream:
             self.iterator = itertools.islice(self.batches, index, None)
         try:
-            self.current = self.model._feed(next(self.iterator))
+            self.current = self.complete(next(self.iterator))
         except StopIteration:
             raise MismatchError(f"the data ended after {index} batches of an epoch") from None
         self.place = (epoch, index + 1)
@@ -83,15 +89,34 @@ def iterable_loader(model: Model, batches: Iterable[Any], stream_length: int | N
     return Loader(handle, table)
 
 
-def as_dataset(model: Model, data: Any) -> Dataset | None:
+def as_dataset(
+    model: Model,
+    data: Any,
+    tokenizer: StrPath | None = None,
+    input_shape: Sequence[int] | None = None,
+) -> Dataset | None:
     """None for data that comes in batches."""
     if isinstance(data, Dataset):
+        refuse_unused("on a Dataset, which is tokenized already", tokenizer=tokenizer)
         return data
     inputs = [port.name for port in model.inputs]
-    if isinstance(data, tuple) and len(inputs) > 1 and not has_columns(data[0], inputs):
+    samples = data[0] if isinstance(data, tuple) and data else data
+    may_hold_text = is_texts(samples) or (is_frame(samples) and takes_tokens(model))
+    is_parts = isinstance(data, tuple) and len(inputs) > 1 and not may_hold_text
+    if is_parts and not has_columns(samples, inputs):
         data = name_parts(data, inputs)
     is_whole = isinstance(data, str | os.PathLike | tuple | Mapping) or hasattr(data, "__array__")
-    return Dataset(data, context=model.context) if is_whole else None
+    if not is_whole and not may_hold_text:
+        refuse_unused("on data that comes in batches", tokenizer=tokenizer)
+        return None
+    most_tokens = input_shape[0] if input_shape and len(input_shape) == 1 else None
+    return Dataset(
+        data, model=model, tokenizer=tokenizer, most_tokens=most_tokens, context=model.context
+    )
+
+
+def takes_tokens(model: Model) -> bool:
+    return any(lib.tn_model_supplies_input(model._handle, i) for i in range(len(model.inputs)))
 
 
 def as_loader(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ._frames import as_table, holds_words, is_frame, is_named_column, label_heading
 from ._native import (
+    StrPath,
     changing,
     check,
     create,
@@ -19,6 +20,7 @@ from ._native import (
 )
 from ._structs import Struct, enum_number, enum_words
 from ._tensors import TARGET, Array, NativeBatch, as_array, copy_batch, name_parts
+from ._texts import Texts, is_texts, text_options
 from .context import Context, default_context
 from .errors import ArgumentError, BusyError, refuse_unused
 from .model import Model
@@ -43,6 +45,10 @@ class Dataset:
     "y_test" and so on. The other arguments are single splits in the same form. Arrays are not
     copied. x may be a pandas DataFrame, whose columns go by their names, as a CSV's do: `label`
     and `ignore` name some of them. Beside a frame or rows of numbers, y may hold words.
+
+    x may also be a list of strings, or of pairs of them. Text, in files too, goes through the
+    `tokenizer`, a tokenizer.json, which by default is the one beside the `model`. It is cut to
+    what that model takes, or to `most_tokens`.
     """
 
     def __init__(
@@ -54,9 +60,13 @@ class Dataset:
         test: Any = None,
         label: str | int | None = None,
         ignore: Columns | None = None,
+        model: Model | None = None,
+        tokenizer: StrPath | None = None,
+        most_tokens: int | None = None,
         context: Context | None = None,
     ) -> None:
         self.context = context or default_context()
+        reading = column_options(label, ignore) | text_options(model, tokenizer, most_tokens)
         given = [part for part in (source, train, validation, test) if part is not None]
         if all(isinstance(part, str | os.PathLike) for part in given):
             options = Struct(
@@ -64,7 +74,7 @@ class Dataset:
                 train_path=train,
                 validation_path=validation,
                 test_path=test,
-                **column_options(label, ignore),
+                **reading,
             )
             path = ffi.NULL if source is None else encode(source)
             self._handle = create(
@@ -75,9 +85,9 @@ class Dataset:
             refuse_unused("beside the arrays of `train`", source=source)
         splits = [parts_of(s) for s in (source if train is None else train, validation, test)]
         if any(is_frame(parts.get("x")) or is_table_with_words(parts) for parts in splits):
-            self._handle = self._of_tables(splits, column_options(label, ignore))
+            self._handle = self._of_tables(splits, reading)
             return
-        refuse_unused("on arrays", label=label, ignore=ignore)
+        refuse_unused("on arrays", label=label, ignore=ignore, tokenizer=tokenizer)
         self._arrays = [native_batch(parts) for parts in splits]
         handles = (split.handle if split else ffi.NULL for split in self._arrays)
         self._handle = create("tn_dataset", lib.tn_dataset_new, self.context._handle, *handles)
@@ -158,6 +168,11 @@ class Dataset:
 def parts_of(split: Any) -> dict[str, Any]:
     if isinstance(split, str | os.PathLike):
         raise ArgumentError("the splits of a data set must be all paths or all arrays")
+    if is_texts(split):
+        return {"x": Texts(split)}
+    if isinstance(split, tuple) and len(split) == 2 and is_texts(split[0]):
+        labels = split[1]
+        return {"x": Texts(split[0]), TARGET: np.array(labels) if type(labels) is list else labels}
     return {} if split is None else name_parts(split, ["x"])
 
 

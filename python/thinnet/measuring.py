@@ -5,7 +5,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from ._jobs import check_keywords, plain_result, result_fields, run_job
-from ._native import lib
+from ._native import StrPath, lib
 from ._structs import read
 from ._tuning import trainer_options
 from .losses import LossLike
@@ -27,9 +27,11 @@ def evaluate(
     loss: LossLike = None,
     batch: int | None = None,
     metric: str | MetricFunction | None = None,
+    tokenizer: StrPath | None = None,
 ) -> Metrics:
     """Scores one epoch: of a data set's test split, else its validation split, else all of it."""
-    settings, trainer = {"batch": batch, "metric": metric}, trainer_options(None, loss)
+    settings = {"batch": batch, "metric": metric, "tokenizer": tokenizer}
+    trainer = trainer_options(None, loss)
     return run_job(
         lib.tn_job_evaluate, [model._handle], model, data, settings, scores_of, trainer=trainer
     )

@@ -37,6 +37,7 @@ class MeasureSettings(TypedDict, total=False):
     metric: str | MetricFunction
     no_labels: bool
     input_shape: Sequence[int]
+    tokenizer: StrPath  # For text; by default the tokenizer.json beside or above the model.
     report: StrPath  # An HTML page.
 
 

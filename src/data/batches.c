@@ -5,11 +5,15 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "data/columns/table.h"
+#include "data/tokens/sequences.h"
+#include "graph/shape.h"
 
 enum {
     MOST_WORKERS = 16,
     PREFETCH_DISTANCE = 2, /* In rows. */
-    PREFETCHED_BYTES = 1024
+    PREFETCHED_BYTES = 1024,
+    MOST_BATCH_TOKENS = 4096,
+    MOST_BATCH_OUTPUTS = 1 << 24
 };
 
 /* The independent random streams of an epoch. */
@@ -18,8 +22,8 @@ enum {
     STREAM_AUGMENTATION
 };
 
-static size_t row_bytes(const feed *f) {
-    return f->count * tn_dtype_size(f->dtype);
+static size_t row_bytes(const feed *f, size_t length) {
+    return (f->along_tokens ? length : f->count) * tn_dtype_size(f->dtype);
 }
 
 static uint64_t stream_key(const tn_loader *loader, uint64_t epoch, int stream) {
@@ -49,10 +53,17 @@ static void fill_row(void *job, size_t item, size_t worker) {
         prefetch_row(r + PREFETCH_DISTANCE);
     uint64_t key = random_bits(stream_key(loader, s->place.epoch, STREAM_AUGMENTATION),
                                bound->first + r->index);
-    for (size_t i = 0; i < bound->feed_count && r->status == TN_OK; i++)
-        r->status = feed_sample(&bound->feeds[i], bound->source, r->index, &loader->how, key,
-                                &loader->scratch[worker],
-                                s->tensors[i] + item * row_bytes(&bound->feeds[i]));
+    for (size_t i = 0; i < bound->feed_count && r->status == TN_OK; i++) {
+        const feed *f = &bound->feeds[i];
+        feed_scratch *scratch = &loader->scratch[worker];
+        uint8_t *to = s->tensors[i] + item * row_bytes(f, s->length);
+        if (f->along_tokens)
+            r->status = feed_sequence(f, bound, r->index, s->length, scratch, to);
+        else if (f->role == TEXT_CACHE)
+            memset(to, 0, row_bytes(f, 0));
+        else
+            r->status = feed_sample(f, bound->source, r->index, &loader->how, key, scratch, to);
+    }
     if (r->status != TN_OK)
         r->message = mem_copy_text(tn_last_error());
 }
@@ -68,9 +79,14 @@ static size_t stored_number(const tn_loader *loader, size_t rank) {
 }
 
 static void shuffle_for(tn_loader *loader, uint64_t epoch) {
+    uint64_t key = stream_key(loader, epoch, STREAM_ORDER);
+    bool is_by_length = loader->by_length.spans != NULL;
+    if (is_by_length)
+        length_order_shuffle(&loader->by_length, key, loader->order);
     for (size_t i = 0; i < loader->sample_count; i++)
-        loader->order[i] = stored_number(loader, i);
-    shuffle_numbers(loader->order, loader->sample_count, stream_key(loader, epoch, STREAM_ORDER));
+        loader->order[i] = stored_number(loader, is_by_length ? loader->order[i] : i);
+    if (!is_by_length)
+        shuffle_numbers(loader->order, loader->sample_count, key);
     loader->order_epoch = epoch;
 }
 
@@ -87,13 +103,22 @@ batch_row batches_locate(const tn_loader *loader, size_t rank) {
     return locate(loader, stored_number(loader, rank));
 }
 
-static size_t first_of(const tn_loader *loader, position place) {
-    return place.batch * loader->options.batch + place.part * loader->part_size;
+/* The ranks share a batch of sequences evenly. Its count is 0 for a part that is empty. */
+static batch_span part_at(const tn_loader *loader, position place) {
+    size_t each = loader->part_size, ranks = (size_t)loader->context->ranks.count;
+    batch_span whole = {place.batch * loader->options.batch};
+    if (loader->by_length.spans) {
+        whole = length_order_batch(&loader->by_length, place.batch);
+        each = (whole.count + ranks - 1) / ranks;
+    } else {
+        whole.count = MIN(loader->options.batch, loader->sample_count - whole.first);
+    }
+    size_t before = place.part * each;
+    return (batch_span){whole.first + before, MIN(each, whole.count - MIN(before, whole.count))};
 }
 
 static bool is_empty(const tn_loader *loader, position place) {
-    return place.part * loader->part_size >= loader->options.batch ||
-           first_of(loader, place) >= loader->sample_count;
+    return !part_at(loader, place).count;
 }
 
 /* An empty part repeats a sample, for a filler. */
@@ -102,13 +127,16 @@ static void start_filling(tn_loader *loader, position place) {
     clear_slot(s);
     if (loader->order && loader->order_epoch != place.epoch)
         shuffle_for(loader, place.epoch);
-    size_t first = MIN(first_of(loader, place), loader->sample_count - 1);
+    batch_span part = part_at(loader, place);
+    size_t first = MIN(part.first, loader->sample_count - 1);
     s->place = place;
-    s->row_count =
-        is_empty(loader, place) ? 1 : MIN(loader->part_size, loader->sample_count - first);
-    for (size_t i = 0; i < s->row_count; i++)
-        s->rows[i] = locate(loader, loader->order ? loader->order[first + i]
-                                                  : stored_number(loader, first + i));
+    s->row_count = MAX(part.count, 1);
+    s->length = 0;
+    for (size_t i = 0; i < s->row_count; i++) {
+        batch_row r = s->rows[i] = locate(loader, loader->order ? loader->order[first + i]
+                                                                : stored_number(loader, first + i));
+        s->length = r.bound->lengths ? MAX(s->length, r.bound->lengths[r.index]) : 0;
+    }
     loader->ahead = s;
     worker_pool_start(loader->workers, s, s->row_count);
 }
@@ -166,7 +194,7 @@ static tn_status drop_failed_rows(tn_loader *loader, slot *s) {
             continue;
         }
         for (size_t t = 0; kept < i && t < r->bound->feed_count; t++) {
-            size_t bytes = row_bytes(&r->bound->feeds[t]);
+            size_t bytes = row_bytes(&r->bound->feeds[t], s->length);
             memcpy(s->tensors[t] + kept * bytes, s->tensors[t] + i * bytes, bytes);
         }
         s->rows[kept++] = *r;
@@ -178,7 +206,8 @@ static tn_status drop_failed_rows(tn_loader *loader, slot *s) {
 static tn_status publish(tn_batch *batch, const tn_loader *loader, const slot *s, size_t rows) {
     for (size_t i = 0; i < loader->sources->feed_count; i++) {
         const feed *f = &loader->sources->feeds[i];
-        tn_tensor tensor = {f->dtype, TN_DEVICE_CPU, batch_shape_of(&f->fit.shape, (int64_t)rows),
+        tn_shape each = f->along_tokens ? SHAPE((int64_t)s->length) : f->fit.shape;
+        tn_tensor tensor = {f->dtype, TN_DEVICE_CPU, batch_shape_of(&each, (int64_t)rows),
                             s->tensors[i]};
         TRY(tn_batch_set(batch, f->name, &tensor));
     }
@@ -188,7 +217,7 @@ static tn_status publish(tn_batch *batch, const tn_loader *loader, const slot *s
 /* Where no photo of the part could be read, its one row is blank. */
 static tn_status publish_filler(tn_loader *loader, slot *s) {
     for (size_t i = 0; !s->row_count && i < loader->sources->feed_count; i++)
-        memset(s->tensors[i], 0, row_bytes(&loader->sources->feeds[i]));
+        memset(s->tensors[i], 0, row_bytes(&loader->sources->feeds[i], s->length));
     TRY(publish(loader->filler, loader, s, 1));
     return tn_batch_set(loader->filler, TN_FILLER, &(tn_tensor){TN_UINT8, .data = s->tensors[0]});
 }
@@ -245,13 +274,14 @@ tn_status tn_loader_next(tn_loader *loader, const tn_batch **batch) {
 static tn_status make_slot(tn_loader *loader, slot *s) {
     const bound_source *bound = loader->sources;
     s->loader = loader;
+    s->length = loader->longest;
     s->rows = storage_alloc(&loader->store, loader->part_size, sizeof *s->rows);
     s->tensors = storage_alloc(&loader->store, bound->feed_count, sizeof *s->tensors);
     if (!s->rows || !s->tensors)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < bound->feed_count; i++) {
-        s->tensors[i] =
-            storage_alloc(&loader->store, loader->part_size, row_bytes(&bound->feeds[i]));
+        s->tensors[i] = storage_alloc(&loader->store, loader->part_size,
+                                      row_bytes(&bound->feeds[i], loader->longest));
         if (!s->tensors[i])
             return TN_ERROR_MEMORY;
     }
@@ -276,7 +306,39 @@ static tn_status make_workers(tn_loader *loader) {
     return worker_pool_new(&loader->workers, loader->threads, fill_row);
 }
 
+/* A language model's logits take far more room than its tokens. */
+static size_t most_tokens(const token_limits *limits) {
+    return MIN(MOST_BATCH_TOKENS, MOST_BATCH_OUTPUTS / MAX(limits->outputs_per_token, 1));
+}
+
+static tn_status order_by_length(tn_loader *loader) {
+    size_t count = loader->sample_count;
+    uint32_t *lengths = storage_alloc(&loader->store, count, sizeof *lengths);
+    if (!lengths)
+        return TN_ERROR_MEMORY;
+    for (size_t rank = 0; rank < count; rank++) {
+        batch_row r = batches_locate(loader, rank);
+        loader->tokens += lengths[rank] = r.bound->lengths[r.index];
+        loader->longest = MAX(loader->longest, lengths[rank]);
+    }
+    const tn_loader_options *o = &loader->options;
+    batching_rules rules = {loader->part_size,
+                            most_tokens(&loader->limits),
+                            (size_t)loader->context->ranks.count,
+                            loader->limits.has_mask && !o->unpadded,
+                            o->shuffle,
+                            random_bits(o->seed, UINT64_MAX)};
+    if (loader->tokens == count * loader->longest &&
+        loader->part_size * loader->longest <= rules.most_tokens)
+        return TN_OK;
+    TRY(length_order_init(&loader->by_length, &loader->store, lengths, count, &rules));
+    loader->batch_count = loader->by_length.batch_count;
+    return TN_OK;
+}
+
 tn_status batches_start(tn_loader *loader) {
+    if (loader->sources->lengths)
+        TRY(order_by_length(loader));
     if (loader->options.shuffle) {
         loader->order = storage_alloc(&loader->store, loader->sample_count, sizeof *loader->order);
         if (!loader->order)

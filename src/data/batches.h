@@ -4,6 +4,7 @@
 
 #include "data/binding.h"
 #include "data/preprocess.h"
+#include "data/tokens/length_order.h"
 #include "data/worker_pool.h"
 
 typedef struct position {
@@ -25,6 +26,7 @@ typedef struct slot {
     position place;
     batch_row *rows;
     size_t row_count;
+    size_t length;     /* Of its sequences. */
     uint8_t **tensors; /* By feed. */
 } slot;
 
@@ -47,6 +49,11 @@ struct tn_loader {
     size_t *order; /* The sample numbers of `order_epoch`; NULL without shuffling. */
     uint64_t order_epoch;
     position next;
+
+    /* For sequences. Without `spans`, batches are of one size, as for any other data. */
+    token_limits limits;
+    length_order by_length;
+    size_t longest, tokens; /* Of one, and of all. */
 
     worker_pool *workers;
     size_t threads;

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "data/binding.h"
+#include "data/tokens/sequences.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -170,8 +171,11 @@ static tn_status bind_affine(const binder *b, feed *f) {
     return TN_OK;
 }
 
-static tn_status bind_input(const binder *b, const source *s, const tn_port *port,
-                            const feed *earlier, feed *f, size_t *samples) {
+static tn_status bind_input(const binder *b, const bound_source *bound, size_t input,
+                            const feed *earlier, size_t *samples) {
+    const source *s = bound->source;
+    const tn_port *port = tn_model_input(b->model, input);
+    feed *f = &bound->feeds[input];
     bool only = tn_model_input_count(b->model) == 1;
     *f = (feed){region_copy_text(b->memory, port->name), FEED_INPUT, port->dtype};
     if (!f->name)
@@ -179,11 +183,14 @@ static tn_status bind_input(const binder *b, const source *s, const tn_port *por
     if (!tn_dtype_size(port->dtype))
         return FAIL(TN_ERROR_UNSUPPORTED, "the model's input \"%s\" is not a tensor of numbers",
                     port->name);
+    *samples = s->count;
+    tn_status status = b->limits ? bind_sequence_input(b, bound, input, f) : TN_END;
+    if (status != TN_END)
+        return status;
     tn_shape wanted;
     TRY(wanted_shape(b, port, &wanted));
     if (earlier)
         wanted = earlier->fit.shape;
-    *samples = s->count;
     if (s->photos && only) {
         TRY(bind_photos(b, s, &wanted, f));
     } else {
@@ -217,7 +224,7 @@ tn_status join_input_files(const binder *b, split_view *view) {
     bool joins = inputs > 1 && view->source_count == inputs, by_name = true;
     for (size_t i = 0; joins && i < inputs; i++)
         joins = view->sources[i].arrays && !view->sources[i].arrays->next &&
-                !view->sources[i].photos && !view->sources[i].table;
+                !view->sources[i].photos && !view->sources[i].table && !view->sources[i].lines;
     if (!joins)
         return TN_OK;
     source *joined = region_copy(b->memory, view->sources, 1, sizeof *joined);
@@ -248,10 +255,11 @@ tn_status bind_inputs(const binder *b, const source *s, const bound_source *earl
     *bound = (bound_source){s, .feeds = region_alloc(b->memory, room, sizeof(feed)), inputs};
     if (!bound->feeds)
         return TN_ERROR_MEMORY;
+    if (b->limits)
+        TRY(bind_lengths(b, bound));
     for (size_t i = 0; i < inputs; i++) {
         size_t samples;
-        TRY(bind_input(b, s, tn_model_input(b->model, i), earlier ? &earlier->feeds[i] : NULL,
-                       &bound->feeds[i], &samples));
+        TRY(bind_input(b, bound, i, earlier ? &earlier->feeds[i] : NULL, &samples));
         if (i > 0 && samples != bound->count)
             return FAIL(TN_ERROR_MISMATCH, "%s: some arrays have a batch axis and some do not",
                         s->path);

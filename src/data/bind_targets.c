@@ -7,6 +7,7 @@
 #include "data/binding.h"
 #include "data/masks.h"
 #include "data/numbered.h"
+#include "data/tokens/sequences.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -33,6 +34,8 @@ static int64_t width_of(const tn_port *output) {
 int64_t widest_output(const tn_model *model) {
     int64_t widest = UNKNOWN_WIDTH;
     for (size_t i = 0; i < tn_model_output_count(model); i++) {
+        if (output_is_cache(model, i))
+            continue;
         int64_t width = width_of(tn_model_output(model, i));
         if (width == UNKNOWN_WIDTH)
             return UNKNOWN_WIDTH;
@@ -71,7 +74,7 @@ static tn_status check_range(const source *s, const stored_array *array, int64_t
         double label = stored_element(array, i);
         if (label >= 0 && label < (double)limit)
             continue;
-        if (array->table)
+        if (array->table || s->lines)
             return FAIL(TN_ERROR_MISMATCH,
                         "%s: the label %.0f is out of range: the model's classes are numbered from "
                         "0 to %" PRId64 ". If another column is the label, name it with --label",
@@ -182,16 +185,18 @@ tn_status bind_targets(const binder *b, bound_source *bound) {
         labels = unless_input(bound, find_named_array(s, first->name));
     if (!labels && first && !find_named_array(s, first->name))
         labels = find_masks(bound, first);
-    if (labels)
-        TRY(add_target(b, bound, TN_TARGET, labels, first, widest_output(b->model)));
+    tn_status status = labels && b->limits ? bind_sequence_labels(b, bound, labels) : TN_END;
+    if (labels && status == TN_END)
+        status = add_target(b, bound, TN_TARGET, labels, first, widest_output(b->model));
+    TRY(status == TN_END ? TN_OK : status);
     const tn_port *unlabelled = NULL;
     for (size_t i = 0; i < outputs && !s->words.count; i++) {
         const tn_port *output = tn_model_output(b->model, i);
         const stored_array *array = unless_input(bound, find_named_array(s, output->name));
         if (array)
             TRY(add_target(b, bound, output->name, array, output, width_of(output)));
-        else if (!unlabelled && !(labels && output == first))
+        else if (!unlabelled && !(labels && output == first) && !output_is_cache(b->model, i))
             unlabelled = output;
     }
-    return unlabelled ? check_all_used(bound, unlabelled) : TN_OK;
+    return unlabelled && !s->lines ? check_all_used(bound, unlabelled) : TN_OK;
 }

@@ -5,6 +5,7 @@
 #include "data/classes.h"
 #include "data/dataset.h"
 #include "data/feed.h"
+#include "data/tokens/limits.h"
 
 typedef struct binder {
     const tn_dataset *dataset;
@@ -13,7 +14,9 @@ typedef struct binder {
     const tn_shape *input_shape; /* May be NULL. */
     const class_order *classes;
     region *memory;
-    tn_dtype target_dtype; /* Of targets that are not class indices. */
+    tn_dtype target_dtype;      /* Of targets that are not class indices. */
+    const token_limits *limits; /* NULL unless the sources are sequences. */
+    bool trims_padding;
 } binder;
 
 typedef struct bound_source {
@@ -21,6 +24,9 @@ typedef struct bound_source {
     size_t first, count; /* Its samples' numbers in the split. */
     feed *feeds;         /* The model's inputs, in order, and then the targets. */
     size_t feed_count;
+    /* For sequences. The mask may be NULL. */
+    const stored_array *tokens, *mask;
+    uint32_t *lengths;
 } bound_source;
 
 /* Takes files with one array each, as many as the model has inputs, for one source. They go by

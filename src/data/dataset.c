@@ -12,6 +12,7 @@
 #include "data/columns/selection.h"
 #include "data/columns/table.h"
 #include "data/photo/photo.h"
+#include "data/tokens/texts.h"
 
 static const tn_dataset_options DEFAULTS = {.size = sizeof DEFAULTS};
 static const char IN_MEMORY[] = "the data in memory";
@@ -37,7 +38,9 @@ static tn_status begin(tn_dataset **out, reading *r, const tn_context *context,
         return TN_ERROR_MEMORY;
     dataset->context = context;
     *r = (reading){context, &dataset->store, options.label_column,
-                   .paths = {options.train_path, options.validation_path, options.test_path}};
+                   .paths = {options.train_path, options.validation_path, options.test_path},
+                   .text = {options.model, options.tokenizer, options.tokenize,
+                            options.tokenize_payload, options.most_tokens}};
     region *memory = &dataset->store.small;
     if (r->label_column && !(r->label_column = region_copy_text(memory, r->label_column)))
         return TN_ERROR_MEMORY;
@@ -111,10 +114,10 @@ static bool drop_array(source *sources, size_t count, const char *name) {
     return found;
 }
 
-/* For a table, that is left to the loaders. */
+/* For a table, that is left to the loaders. The readers of text have done it. */
 static tn_status apply_options(const reading *r, source *sources, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (sources[i].table)
+        if (sources[i].table || sources[i].lines)
             return TN_OK;
     if (r->label_column)
         return FAIL(TN_ERROR_ARGUMENT,
@@ -257,6 +260,11 @@ static tn_status copy_tables(tn_dataset **out, const tn_context *context,
                         r.label_column);
         TRY(table_copy(&r, &r.found[split], IN_MEMORY, &given));
         TRY(borrow_batch(&r, given.targets, split));
+        tn_status status = reads_text(&r) && table_holds_text(&r, &r.found[split])
+                               ? sequences_from_table(&r, &r.found[split], false)
+                               : TN_OK;
+        if (status != TN_OK)
+            return FAIL_WITHIN(status, "%s", IN_MEMORY);
     }
     return adopt_splits(*out, r.found);
 }

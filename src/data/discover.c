@@ -6,6 +6,8 @@
 #include "data/folder.h"
 #include "data/photo/photo.h"
 #include "data/source.h"
+#include "data/text.h"
+#include "data/tokens/texts.h"
 
 enum {
     SNIFFED_BYTES = 4096
@@ -120,6 +122,40 @@ static tn_status add_photo(reading *r, const char *path) {
     return photos ? TN_OK : TN_ERROR_MEMORY;
 }
 
+/* Beyond those of numbers such as 1e3. */
+static bool has_letters(byte_span text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] >= 'A' && text.data[i] != 'e' && text.data[i] != '|')
+            return true;
+    return false;
+}
+
+/* A model that takes tokens may also be given a table of their ids. */
+static tn_status read_text(const reading *r, source *s, const char *path, byte_span text) {
+    if (is_json_lines(path, text))
+        return json_lines_read(r, s, path, text);
+    if (!reads_text(r))
+        return table_read(r, s, path, text, false);
+    tn_status status = table_read(r, s, path, text, true);
+    if (status == TN_OK && table_holds_text(r, s))
+        return sequences_from_table(r, s, false);
+    TRY(status == TN_END ? TN_OK : status);
+    *s = (source){0};
+    return status == TN_END && has_letters(text) && !has_format(path, "csv tsv")
+               ? plain_text_read(r, s, path, text)
+               : table_read(r, s, path, text, false);
+}
+
+static tn_status text_file_read(reading *r, const char *path, file_part file) {
+    storage scratch = {0};
+    byte_span text;
+    tn_status status = text_load(&scratch, file, &text);
+    if (status == TN_OK)
+        status = read_text(r, &r->found[UNSPLIT], path, text);
+    storage_release(&scratch);
+    return status;
+}
+
 static tn_status read_contents(reading *r, const char *path, file_part file, file_format *format) {
     uint8_t bytes[SNIFFED_BYTES];
     byte_span start = {bytes, MIN(file.size, sizeof bytes)};
@@ -132,7 +168,7 @@ static tn_status read_contents(reading *r, const char *path, file_part file, fil
     name_parts parts = parse_array_name("x");
     return *format == FORMAT_NPZ     ? npz_read(r, path, file)
            : *format == FORMAT_PHOTO ? add_photo(r, path)
-           : *format == FORMAT_TEXT  ? table_read(r, path, file)
+           : *format == FORMAT_TEXT  ? text_file_read(r, path, file)
                                      : add_array(r, path, file, *format, &parts);
 }
 
@@ -220,9 +256,12 @@ static tn_status find_photos_beside(const folder_listing *listing,
 }
 
 /* Among classes, a folder called "train" that holds photos and no folders is of railway trains. */
-static tn_status holds_split(const folder_entry *entry, bool flat_is_split, bool *verdict) {
+static tn_status holds_split(const reading *r, const folder_entry *entry, bool flat_is_split,
+                             bool *verdict) {
     if (!entry->is_folder) {
-        *verdict = has_extension(entry->name, "npz csv tsv");
+        *verdict = has_extension(entry->name, "npz csv tsv") ||
+                   has_format(entry->name, "jsonl ndjson") ||
+                   (reads_text(r) && has_format(entry->name, "txt json"));
         return TN_OK;
     }
     folder_contents contents;
@@ -245,7 +284,7 @@ static tn_status read_named_splits(reading *r, const folder_listing *listing, bo
         int split = parse_file_name(entry->name).split;
         bool is_split = false;
         if (entry->is_folder == folders && split != UNSPLIT)
-            TRY(holds_split(entry, flat_is_split, &is_split));
+            TRY(holds_split(r, entry, flat_is_split, &is_split));
         if (!is_split)
             continue;
         if (r->found[split].path)
@@ -399,7 +438,8 @@ static void drop_unlabelled_splits(reading *r) {
     const source *train = &r->found[TN_SPLIT_TRAIN];
     for (source *s = &r->found[TN_SPLIT_VALIDATION]; s < r->found + SPLIT_COUNT; s++)
         if (s->table && train->table ? lacks_one_column(s->table, train->table)
-                                     : s->photos && !s->words.count && train->words.count) {
+            : s->lines ? source_find_role(train, ROLE_LABEL) && !source_find_role(s, ROLE_LABEL)
+                       : s->photos && !s->words.count && train->words.count) {
             context_log(r->context, TN_LOG_NOTE, "%s is not used: it has no labels", s->path);
             *s = (source){0};
         }

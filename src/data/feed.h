@@ -6,6 +6,7 @@
 #include "data/photo/photo.h"
 #include "data/shape_match.h"
 #include "data/source.h"
+#include "model/text_inputs.h"
 
 typedef enum feed_kind {
     FEED_INPUT,
@@ -28,7 +29,7 @@ typedef struct feed {
     const char *name;
     feed_kind kind;
     tn_dtype dtype;
-    const stored_array *array; /* NULL for photos. */
+    const stored_array *array; /* NULL for photos, and for what is supplied. */
     tn_dtype stored_dtype;
     bool holds_pixels; /* Photos, uint8, or other whole numbers that look like those. */
     shape_match fit;
@@ -37,6 +38,11 @@ typedef struct feed {
     const int64_t *class_of_word;
     const class_order *numbered; /* Set if the labels are names in it. */
     const struct feed *guide;    /* The input that this target is a map of, and moves with. */
+    /* For sequences, where an input without an array is supplied as its role demands. */
+    text_role role;
+    bool along_tokens; /* It has an element for each, and neither a `fit` nor a `count`. */
+    bool is_shifted;   /* Each token gets the next one's element. */
+    double padding;
 } feed;
 
 static inline bool feed_is_preprocessed(const feed *f, const tn_preprocess *p) {

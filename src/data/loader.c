@@ -10,12 +10,17 @@
 #include "data/columns/selection.h"
 #include "data/columns/table.h"
 #include "data/numbered.h"
+#include "data/tokens/sequences.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
 enum {
-    DIGESTED_SAMPLES = 256
+    DIGESTED_SAMPLES = 256,
+    FEWEST_SEQUENCES = 8
 };
+
+/* About half a minute on two cores. */
+static const double MACS_OF_PASS = 1.5e12;
 
 static const tn_loader_options DEFAULTS = {.size = sizeof DEFAULTS, .batch = 32};
 
@@ -83,6 +88,19 @@ static tn_status leave_out_incomplete_rows(tn_loader *loader) {
     return TN_OK;
 }
 
+/* All sources are sequences, or none. A language model's always are, which bounds its batches. */
+static tn_status find_sequences(binder *b, tn_loader *loader, const split_view *view) {
+    bool any = false, all = true;
+    for (size_t i = 0; i < view->source_count; i++) {
+        any |= holds_sequences(b->model, &view->sources[i], loader->options.trims_padding);
+        all &= holds_sequences(b->model, &view->sources[i], true);
+    }
+    TRY(all ? token_limits_find(&loader->limits, b->model) : TN_OK);
+    b->limits = all && (any || loader->limits.is_language_model) ? &loader->limits : NULL;
+    b->trims_padding = loader->options.trims_padding;
+    return TN_OK;
+}
+
 static tn_status bind_sources(tn_loader *loader, const tn_model *model, split_view view) {
     const tn_dataset *dataset = loader->dataset;
     TRY(tn_classes_new(&loader->stored_classes, model));
@@ -96,6 +114,7 @@ static tn_status bind_sources(tn_loader *loader, const tn_model *model, split_vi
                 &loader->store.small,
                 loader->options.float64_targets ? TN_FLOAT64 : TN_FLOAT32};
     TRY(join_input_files(&b, &view));
+    TRY(find_sequences(&b, loader, &view));
     loader->sources = region_alloc(b.memory, view.source_count, sizeof *loader->sources);
     if (!loader->sources)
         return TN_ERROR_MEMORY;
@@ -234,6 +253,22 @@ static const feed *first_target(const tn_loader *loader) {
     return NULL;
 }
 
+bool tn_loader_has_sequences(const tn_loader *loader) {
+    return loader && loader->longest;
+}
+
+size_t loader_affordable_samples(const tn_loader *loader, size_t samples) {
+    double macs =
+        loader->limits.macs_per_token * (double)loader->tokens / (double)loader->sample_count;
+    if (!(macs * (double)MIN(samples, loader->sample_count) > MACS_OF_PASS))
+        return samples;
+    return MIN(samples, MAX((size_t)(MACS_OF_PASS / macs), FEWEST_SEQUENCES));
+}
+
+size_t loader_mean_length(const tn_loader *loader) {
+    return (loader->tokens + loader->sample_count - 1) / loader->sample_count;
+}
+
 bool tn_loader_has_labels(const tn_loader *loader) {
     return loader && first_target(loader);
 }
@@ -288,7 +323,7 @@ const char *tn_loader_source(const tn_loader *loader, size_t row, size_t *index)
     if (!loader || !loader->shown || row >= loader->shown->row_count)
         return NULL;
     const batch_row *r = &loader->shown->rows[row];
-    const stored_array *array = r->bound->feeds[0].array;
+    const stored_array *array = r->bound->tokens ? r->bound->tokens : r->bound->feeds[0].array;
     if (index)
         *index = array ? r->index : 0;
     return array ? array->file : r->bound->source->photos[r->index];
@@ -312,7 +347,7 @@ stored_form loader_stored_form(const tn_loader *loader, size_t input) {
     if (!loader->dataset)
         return STORED_BATCHES;
     const feed *f = &loader->sources->feeds[input];
-    if (!f->array)
+    if (loader->sources->source->photos)
         return STORED_PHOTOS;
     if (loader->sources->source->table)
         return STORED_TABLE;

@@ -15,6 +15,12 @@ const tn_loader_options *loader_options(const tn_loader *loader);
 /* Of the preprocessing and of some samples: their stored bytes, or a photo's file name. */
 uint32_t loader_digest(const tn_loader *loader);
 
+/* For a default that is counted in samples: `samples`, or for long sequences through a large model
+ * as many as one pass gets through in about half a minute on two cores, by counted work. */
+size_t loader_affordable_samples(const tn_loader *loader, size_t samples);
+/* The tokens of a sequence, rounded up; 0 for other data. */
+size_t loader_mean_length(const tn_loader *loader);
+
 typedef enum stored_form {
     STORED_PHOTOS,
     STORED_BYTES,    /* An array of uint8. */

@@ -42,6 +42,13 @@ bool has_extension(const char *path, const char *words) {
     return dot && is_one_of(dot + 1, words);
 }
 
+bool has_format(const char *path, const char *words) {
+    if (!has_extension(path, "gz"))
+        return has_extension(path, words);
+    const char *end = strrchr(path, '.'), *dot = memrchr(path, '.', (size_t)(end - path));
+    return dot && is_among(dot + 1, (size_t)(end - dot - 1), words);
+}
+
 static int split_of(const char *word, size_t length) {
     int split = 0;
     while (split < SPLIT_COUNT && !is_among(word, length, SPLIT_WORDS[split]))
@@ -102,7 +109,7 @@ name_parts parse_array_name(const char *name) {
 name_parts parse_file_name(const char *path) {
     char name[NAME_CAPACITY];
     snprintf(name, sizeof name, "%s", path_name(path));
-    while (has_extension(name, "gz npy npz csv tsv"))
+    while (has_extension(name, "gz npy npz csv tsv jsonl ndjson json txt"))
         *strrchr(name, '.') = '\0';
     return parse_array_name(name);
 }

@@ -12,6 +12,9 @@ enum {
     NAME_CAPACITY = 256
 };
 
+/* What data calls its tokens, where that is not the name of the model's input. */
+#define TOKEN_NAMES "input_ids token_ids ids"
+
 typedef enum array_role {
     ROLE_NONE,
     ROLE_INPUT,
@@ -35,6 +38,9 @@ name_parts parse_file_name(const char *path);
 bool is_among(const char *text, size_t length, const char *words);
 bool is_one_of(const char *text, const char *words);
 bool has_extension(const char *path, const char *words);
+
+/* The same, behind any ".gz". */
+bool has_format(const char *path, const char *words);
 
 /* "training", "validation" or "test". */
 const char *split_name(tn_split split);

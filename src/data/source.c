@@ -1,6 +1,7 @@
 #include "data/source.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "base/digest.h"
@@ -76,7 +77,7 @@ static const stored_array *leading_array(const source *s) {
 }
 
 tn_status source_finish(source *s) {
-    if (!s->arrays || s->photos || s->table)
+    if (!s->arrays || s->photos || s->table || s->lines)
         return TN_OK;
     const stored_array *leader = leading_array(s);
     s->count = (size_t)length_of(leader);
@@ -105,6 +106,31 @@ tn_status stored_take(storage *store, file_part elements, bool may_stay, stored_
     return TN_OK;
 }
 
+void stored_set_rows(stored_array *array, tn_dtype dtype, void *elements, const size_t *starts,
+                     size_t rows) {
+    bool is_even = starts[1] > 0;
+    for (size_t row = 1; is_even && row < rows; row++)
+        is_even = starts[row + 1] - starts[row] == starts[1];
+    array->tensor =
+        (tn_tensor){dtype, TN_DEVICE_CPU, SHAPE((int64_t)rows, (int64_t)starts[1]), elements};
+    array->tensor.shape.rank = is_even ? 2 : 1;
+    array->starts = is_even ? NULL : starts;
+    array->problem = is_even ? NULL : "its rows differ in length, which only a model's tokens may";
+}
+
+void make_integers_if_whole(tn_tensor *labels) {
+    const double *values = labels->data;
+    size_t count = tn_shape_count(&labels->shape);
+    for (size_t i = 0; i < count; i++)
+        if (values[i] != floor(values[i]) || fabs(values[i]) > 0x1p53)
+            return;
+    for (size_t i = 0; i < count; i++) {
+        int64_t whole = (int64_t)values[i];
+        memcpy((uint8_t *)labels->data + i * sizeof whole, &whole, sizeof whole);
+    }
+    labels->dtype = TN_INT64;
+}
+
 tn_status stored_read(const stored_array *array, size_t first, size_t count, void *to) {
     size_t size = tn_dtype_size(array->tensor.dtype);
     if (array->unread.file)
@@ -125,6 +151,9 @@ uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample
     const tn_tensor *stored = &array->tensor;
     size_t count = (size_t)shape_product(&stored->shape, 1, stored->shape.rank);
     size_t bytes = count * tn_dtype_size(stored->dtype);
+    if (array->starts)
+        return digest_bytes(digest, (const uint8_t *)stored->data + array->starts[sample] * bytes,
+                            (array->starts[sample + 1] - array->starts[sample]) * bytes);
     if (array->unread.file) /* What cannot be read counts for nothing; the first batch will tell. */
         return part_digest(digest, part_within(array->unread, sample * bytes, bytes));
     if (stored->data)
@@ -139,7 +168,9 @@ uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample
 message_part sample_place(const source *s, const stored_array *array, size_t sample) {
     message_part place;
     const data_table *t = array ? array->table : NULL;
-    if (s->photos || !array)
+    if (s->lines)
+        snprintf(place.text, sizeof place.text, "%s: line %zu", s->path, s->lines[sample]);
+    else if (s->photos || !array)
         snprintf(place.text, sizeof place.text, "%s", s->photos ? s->photos[sample] : s->path);
     else if (t && array->role == ROLE_LABEL)
         snprintf(place.text, sizeof place.text, "%s: %s", s->path,

@@ -20,6 +20,9 @@ typedef struct stored_array {
     /* The cells that it stands for. If the tensor has no data, they are gathered as float32. */
     const struct data_table *table;
     const size_t *columns;
+    /* Where rows differ in length: the first element of each, and the end. The tensor then has the
+     * elements but only the shape [samples], and the `problem` keeps others from reading it. */
+    const size_t *starts;
 } stored_array;
 
 /* Samples that were stored together. */
@@ -35,7 +38,17 @@ typedef struct source {
     uint32_t *gaps; /* By row: 0 if it is complete, and else 1 + a column that has no value. */
     const struct source *siblings; /* All that were opened together, this one too. */
     size_t sibling_count;
+    const size_t *lines; /* Of each sample, from 1, for JSON Lines and text. */
 } source;
+
+/* As in tn_dataset_options. */
+typedef struct text_options {
+    const tn_model *model;
+    const char *tokenizer;
+    tn_tokenize_function tokenize;
+    void *payload;
+    size_t most_tokens;
+} text_options;
 
 typedef struct reading {
     const tn_context *context;
@@ -46,6 +59,7 @@ typedef struct reading {
     bool unlabelled;                /* Files to predict on. */
     bool classless;                 /* The folders of photos are no classes. */
     source found[SPLIT_COUNT + 1];  /* By split, and then UNSPLIT. */
+    text_options text;
 } reading;
 
 /* Reads a file or folder of any format. What is unsplit ends up as the training split. */
@@ -78,12 +92,19 @@ tn_status idx_read(storage *store, file_part part, stored_array *array);
 bool is_npy(byte_span start);
 tn_status npy_read(storage *store, file_part part, stored_array *array);
 tn_status npz_read(reading *r, const char *path, file_part file);
-tn_status table_read(reading *r, const char *path, file_part file);
+/* With `of_texts`, cells may be prose. It then gives TN_END for a table that is too wide for that,
+ * and for plain text. */
+tn_status table_read(const reading *r, source *s, const char *path, byte_span text, bool of_texts);
 tn_status photo_folder_read(reading *r, const char *path);
 
 /* Gives an array whose type and shape are set its elements. If `may_stay`, a large one leaves
  * them in the file. */
 tn_status stored_take(storage *store, file_part elements, bool may_stay, stored_array *array);
+/* Gives it rows that may differ in length. If they do not, it is an array like any other. */
+void stored_set_rows(stored_array *array, tn_dtype dtype, void *elements, const size_t *starts,
+                     size_t rows);
+/* Turns float64 into int64, in place, if that loses nothing. */
+void make_integers_if_whole(tn_tensor *labels);
 /* Replaces the elements by a copy with the bytes of each reversed. */
 tn_status tensor_swap_bytes(storage *store, tn_tensor *tensor);
 #define HOST_IS_BIG_ENDIAN (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)

@@ -5,6 +5,8 @@
 
 #include "base/checked.h"
 
+#define MOST_TEXT_BYTES ((uint64_t)1 << 32)
+
 enum {
     MOST_GROWTH = 3 /* In bytes of UTF-8 for each byte read. */
 };
@@ -77,4 +79,42 @@ tn_status text_to_utf8(storage *store, byte_span *text) {
     TRY(check_not_binary(*text));
     tn_status status = is_ascii(*text) ? TN_OK : convert(store, "UTF-8", text);
     return status == TN_ERROR_FORMAT ? convert(store, "WINDOWS-1252", text) : status;
+}
+
+static tn_status check_size(size_t size) {
+    return size < MOST_TEXT_BYTES
+               ? TN_OK
+               : FAIL(TN_ERROR_UNSUPPORTED, "the table has 4 GiB of text or more; save it as .npz");
+}
+
+tn_status text_load(storage *store, file_part file, byte_span *text) {
+    TRY(check_size(file.size));
+    TRY(part_load(store, file, text));
+    if (is_gzip(*text))
+        TRY(storage_gunzip(store, *text, (size_t)MOST_TEXT_BYTES, text));
+    TRY(check_size(text->size));
+    return text_to_utf8(store, text);
+}
+
+byte_span text_next_line(byte_span *rest, size_t *line) {
+    const uint8_t *start = rest->data, *end = start, *last = start + rest->size;
+    for (const uint8_t *next = start; start == end && next < last; ++*line) {
+        for (start = end = next; end < last && *end != '\n' && *end != '\r';)
+            end++;
+        next = end + (end < last && *end == '\r');
+        next += next < last && *next == '\n';
+        *rest = (byte_span){next, (size_t)(last - next)};
+        while (start < end && (*start == ' ' || *start == '\t'))
+            start++;
+        while (start < end && (end[-1] == ' ' || end[-1] == '\t'))
+            end--;
+    }
+    return (byte_span){start, (size_t)(end - start)};
+}
+
+size_t text_count_lines(byte_span text) {
+    size_t count = 0;
+    for (size_t line = 0; text_next_line(&text, &line).size;)
+        count++;
+    return count;
 }

@@ -3,6 +3,7 @@
 #include "data/configuration.h"
 #include "data/preprocess.h"
 #include "jobs/labels.h"
+#include "jobs/padding_check.h"
 #include "jobs/preprocessing.h"
 #include "jobs/splits.h"
 
@@ -15,6 +16,9 @@ static tn_status look_at_data(data_survey *survey, tn_job *job, const char *conf
     tn_split checked = job_only_runs(job) ? tn_dataset_eval_split(&job->data) : choices;
     TRY(data_survey_take(survey, job, checked));
     TRY(settle_preprocessing(survey, configuration, choices));
+    TRY(check_padding(survey));
+    if (job->trims_padding)
+        TRY(data_survey_reload(survey, NULL));
     return check_labels(survey);
 }
 

@@ -61,6 +61,7 @@ struct tn_job {
 
     /* What is known of the model and its data. See inputs.h. */
     bool is_untrained;
+    bool trims_padding; /* The model's answers do not depend on the padding in its arrays. */
     drawn_layers drawn;
     double settling_deadline;           /* For a job with a time limit; else 0. */
     const char *preprocessing, *labels; /* For the summary; may be NULL. */

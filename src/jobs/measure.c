@@ -13,6 +13,7 @@ enum {
     PREVIEW_SAMPLES = 256,
     PREVIEW_BATCHES = 4,
     MOST_CHECKED = 2000,
+    PASSES_OF_A_RUN = 4,
     TRAINED_PER_MEASURED = 8 /* So that measuring adds little to a short run. */
 };
 
@@ -57,6 +58,18 @@ void reference_release(reference *r) {
     outputs_release(&r->outputs);
 }
 
+/* A job that only measures has all its time for that. */
+static size_t affordable_to_score(const tn_job *job, const tn_loader *loader, size_t samples) {
+    size_t most = loader_affordable_samples(loader, SIZE_MAX);
+    if (most == SIZE_MAX || !job_only_runs(job))
+        return MIN(samples, most);
+    most *= PASSES_OF_A_RUN;
+    if (most < tn_loader_sample_count(loader))
+        JOB_NOTE(job, "scoring a random %zu of the %zu samples, as all would take long", most,
+                 tn_loader_sample_count(loader));
+    return MIN(samples, most);
+}
+
 /* The order does not depend on the seed, so that every job gives a model the same figures. */
 static tn_status reference_open(reference *r, tn_job *job, tn_split split, size_t samples,
                                 bool without_labels) {
@@ -71,6 +84,7 @@ static tn_status reference_open(reference *r, tn_job *job, tn_split split, size_
     } else {
         TRY(job_load_samples(&loader, job, split, 0));
     }
+    samples = affordable_to_score(job, loader, samples);
     r->baseline = (baseline){
         job->original, &r->outputs, loader, samples, {o->metric_function, o->metric_payload}};
     return describe_outputs(&r->outputs, job, loader, false);

@@ -76,7 +76,8 @@ tn_loader_options loading_for(const tn_job *job, tn_split split, tn_shape *shape
     tn_loader_options options;
     tn_loader_options_init(&options, sizeof options);
     options.split = split;
-    options.shuffle = true;
+    options.shuffle = options.unpadded = true;
+    options.trims_padding = job->trims_padding;
     options.without_labels = o->without_labels;
     options.batch = affordable_batch(job, INFERENCE_BATCH);
     /* A training batch that is too large is the trainer's to refuse, as it knows one that fits. */
@@ -121,7 +122,7 @@ tn_status job_load_for_training(tn_job *job, size_t batch) {
     }
     tn_shape shape;
     tn_loader_options options = loading_for(job, TN_SPLIT_VALIDATION, &shape);
-    options.shuffle = false;
+    options.shuffle = options.unpadded = false;
     if (!o->validation && split_size(job, TN_SPLIT_VALIDATION))
         TRY(job_load(&job->validation, job, &options));
     options.split = TN_SPLIT_TRAIN;

@@ -8,6 +8,7 @@
 #include "collect/pass.h"
 #include "metrics/losses.h"
 #include "metrics/margin.h"
+#include "model/text_inputs.h"
 
 static const size_t REMEMBERED_BYTES = (size_t)256 << 20;
 
@@ -52,6 +53,8 @@ static tn_status ask_other(pass *p, answers *a) {
     TRY(model_run_as_runtime_into(p->other, p->inputs, &p->outputs[1]));
     const tn_batch *given = p->outputs[1];
     for (size_t i = 0; i < tn_model_output_count(original); i++) {
+        if (output_is_cache(original, i))
+            continue;
         const char *name = tn_model_output(original, i)->name;
         const tn_tensor *t = tn_batch_get(given, name);
         if (!t && tn_batch_tensor_count(given) == tn_model_output_count(original))

@@ -13,6 +13,7 @@
 #include "metrics/scale.h"
 #include "metrics/signature.h"
 #include "metrics/tokens.h"
+#include "model/text_inputs.h"
 #include "query/facts.h"
 
 enum {
@@ -206,7 +207,11 @@ static tn_metric usual_metric(const survey *s, const output *o) {
     row_layout l = layout_of(&o->shape, o->axis, s->answers.samples);
     bool is_map = o->shape.rank > 3 && l.rows > 1;
     switch (o->kind) {
-    case OUTPUT_CLASSES: return is_map ? TN_METRIC_IOU : TN_METRIC_AUTO;
+    case OUTPUT_CLASSES:
+        /* The positions that answer questions are no classes to be balanced. */
+        return is_map                             ? TN_METRIC_IOU
+               : o->padding.input && o->axis == 1 ? TN_METRIC_ACCURACY
+                                                  : TN_METRIC_AUTO;
     case OUTPUT_TAGS: return is_map ? TN_METRIC_IOU : TN_METRIC_F1;
     case OUTPUT_INDICES: return o->shape.rank > 2 ? TN_METRIC_IOU : TN_METRIC_AUTO;
     case OUTPUT_EMBEDDING: return TN_METRIC_COSINE;
@@ -337,6 +342,8 @@ static tn_status list_outputs(const survey *s) {
         return TN_ERROR_MEMORY;
     for (size_t turn = 0; turn < edges->count; turn++) {
         size_t index = (s->model->main_output + turn) % edges->count;
+        if (output_is_cache(s->model, index))
+            continue;
         const char *name = edges->items[index]->name;
         const tn_tensor *t = tn_batch_get(s->answers.original, name);
         output o = {region_copy_text(&all->memory, name), index, t->dtype, t->shape};

@@ -138,14 +138,28 @@ static double score_targets(const scoring *job, const criterion *rule, double we
     return scale * loss;
 }
 
+static bool is_padding(const scoring *job, size_t index) {
+    size_t each = job->mask ? job->targets.rows / tn_shape_count(&job->mask->shape) : 0;
+    return each && tensor_element(job->mask, index / each) == job->pad;
+}
+
+/* What the teacher's loss is the mean of. */
+static double taught_terms(const scoring *job, const criterion *rule) {
+    size_t rows = 0;
+    for (size_t i = 0; i < job->targets.rows; i++)
+        rows += !is_padding(job, i);
+    return (double)(rule->mean_over_classes ? rows * job->targets.classes : rows);
+}
+
 /* Hinton's T^2 * KL(teacher, student) at temperature T: the student's loss on the teacher's
  * probabilities, less the teacher's own. */
 static double score_teacher(const scoring *job, const criterion *rule, double weight) {
     const targets *t = &job->targets;
     double temperature = rule->activate ? job->options->temperature : 1;
-    double scale = weight / (double)(rule->mean_over_classes ? t->rows * t->classes : t->rows);
-    double loss = 0;
+    double scale = weight / taught_terms(job, rule), loss = 0;
     for (size_t i = 0; i < t->rows; i++) {
+        if (is_padding(job, i))
+            continue;
         row r = row_at(job, i);
         gather(&r, job->teacher, (float)(1 / temperature), rule->activate ? r.spare : r.wanted);
         if (rule->activate) {
@@ -164,9 +178,10 @@ static double score_teacher(const scoring *job, const criterion *rule, double we
  * squared error, diag(p (1 - p)) behind a sigmoid, and diag(p) - p p' behind a softmax. */
 static void probe_hessian(const scoring *job, const criterion *rule) {
     const targets *t = &job->targets;
-    size_t terms = t->rows * (rule->mean_over_classes ? t->classes : 1);
-    float scale = (float)sqrt(job->probe_ranks * job->options->weight / (double)terms);
+    float scale = (float)sqrt(job->probe_ranks * job->options->weight / taught_terms(job, rule));
     for (size_t i = 0; i < t->rows; i++) {
+        if (is_padding(job, i))
+            continue;
         row r = row_at(job, i);
         float *p = r.spare, sum = 0;
         gather(&r, job->scores, (float)(1 / job->options->temperature), r.scores);

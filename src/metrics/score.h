@@ -36,6 +36,9 @@ typedef struct scoring {
      * the Hessian of the teacher's loss. So is the mean of `probe_ranks` such vectors. */
     uint64_t probe_key;
     int probe_ranks;
+    /* [samples, tokens], if the rows lie along those. A teacher has no say where it holds `pad`. */
+    const tn_tensor *mask;
+    bool pad;
 } scoring;
 
 /* Gives the weighted loss. Adds to all of `counts` but its samples and loss. */

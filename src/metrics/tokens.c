@@ -4,13 +4,8 @@
 
 #include "collect/padding.h"
 #include "graph/dtype.h"
+#include "model/text_inputs.h"
 #include "query/facts.h"
-
-enum {
-    SMALLEST_VOCABULARY = 20,
-    /* A vocabulary is often padded to a multiple of this in the output alone. */
-    VOCABULARY_STEP = 128
-};
 
 /* A row of classes that is as long as the text by chance must not be taken for positions. */
 static bool runs_along(const tn_model *model, const output *o, const tn_tensor *input) {
@@ -23,37 +18,12 @@ static bool runs_along(const tn_model *model, const output *o, const tn_tensor *
            strcasestr(o->name, "start") || strcasestr(o->name, "end");
 }
 
-static const edge *source_of(const edge *e) {
-    while (node_is_any(e->producer, "Cast Identity Reshape Squeeze Unsqueeze") &&
-           node_input(e->producer, 0))
-        e = e->producer->inputs[0];
-    return e;
-}
-
-/* A model without a mask finds its padding by comparing the tokens with one number. */
-static bool find_pad_token(const graph *g, const edge *tokens, double *pad) {
-    FOR_EACH_NODE (n, g) {
-        tn_tensor constant;
-        if (node_is_any(n, "Equal Greater") && node_input(n, 0) && node_input(n, 1) &&
-            source_of(n->inputs[0]) == tokens && edge_constant(n->inputs[1], &constant) &&
-            tn_shape_count(&constant.shape) == 1) {
-            *pad = element_get_real(constant.dtype, constant.data, 0);
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool looks_up_vocabulary(const graph *g, const edge *tokens, int64_t size) {
     FOR_EACH_NODE (n, g) {
         if (!node_is(n, "Gather") || !node_input(n, 0) || !node_input(n, 1) ||
-            source_of(n->inputs[1]) != tokens)
+            edge_behind_views(n->inputs[1]) != tokens)
             continue;
-        const tn_shape *table = &source_of(n->inputs[0])->shape;
-        int64_t spare = size - table->dims[0];
-        /* Features as wide as the table are hidden states, whatever the vocabulary. */
-        if (table->rank == 2 && size >= SMALLEST_VOCABULARY && size != table->dims[1] &&
-            (spare == 0 || (spare > 0 && spare < VOCABULARY_STEP && size % 8 == 0)))
+        if (is_vocabulary_width(size, &table_behind(n->inputs[0])->shape))
             return true;
     }
     return false;
@@ -79,4 +49,14 @@ void tokens_describe(output *o, const tn_model *model, const tn_batch *batch) {
     }
     if (!o->padding.input)
         o->padding = by_token;
+}
+
+void tokens_mask_scoring(scoring *job, const tn_model *model, const tn_batch *batch,
+                         const tn_shape *scores) {
+    const edge *input = scores->rank > 2 ? padded_mask(model->graph, batch, &job->pad) : NULL;
+    const tn_tensor *mask = input ? tn_batch_get(batch, input->name) : NULL;
+    if (mask && mask->shape.dims[0] == scores->dims[0] && mask->shape.dims[1] == scores->dims[1] &&
+        job->targets.classes * job->targets.stride <=
+            (size_t)shape_product(scores, 2, scores->rank))
+        job->mask = mask;
 }

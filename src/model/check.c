@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "model/survey.h"
+#include "model/text_inputs.h"
 #include "ops/operator.h"
 #include "plan/shapes.h"
 
@@ -40,11 +41,13 @@ tn_status model_check_operators(const tn_model *model) {
     return status;
 }
 
-static tn_status sketch_input(tn_batch *batch, const edge *input, int64_t batch_size,
-                              const tn_shape *sample) {
+static tn_status sketch_input(tn_batch *batch, const graph *g, const edge *input,
+                              int64_t batch_size, const tn_shape *sample) {
     static const char nothing = 0;
     tn_tensor sketch = {.dtype = input->dtype, .shape = input->shape, .data = (void *)&nothing};
     tn_shape *shape = &sketch.shape;
+    if (text_role_of(g, input) == TEXT_CACHE)
+        *shape = empty_cache_shape(input, shape->dims[0]);
     bool sample_fits = sample && sample->rank < TN_MAX_RANK &&
                        (shape->rank < 0 || shape->rank == sample->rank + 1);
     if (shape->rank < 0 && sample_fits)
@@ -68,7 +71,7 @@ tn_status model_sketch_inputs(tn_batch **out, const tn_model *model, int64_t bat
     const edge_list *inputs = &model->graph->inputs;
     tn_status status = tn_batch_new(out);
     for (size_t i = 0; i < inputs->count && status == TN_OK; i++)
-        status = sketch_input(*out, inputs->items[i], batch_size, sample_shape);
+        status = sketch_input(*out, model->graph, inputs->items[i], batch_size, sample_shape);
     if (status != TN_OK) {
         tn_batch_free(*out);
         *out = NULL;

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "graph/batch.h"
 #include "model/survey.h"
+#include "model/text_inputs.h"
 
 /* `mode` is a spec without its graph and taps. */
 static tn_status plan_outputs(plan_cache **out, tn_model *model, plan_spec mode) {
@@ -65,13 +66,15 @@ static tn_status find_own_outputs(tn_batch **out, tn_model *model) {
     return TN_OK;
 }
 
-static tn_status forward(const graph *g, plan_cache *plans, const tn_batch *inputs,
-                         tn_batch *outputs) {
+static tn_status forward(const tn_model *model, plan_cache *plans, const tn_batch *inputs,
+                         tn_batch *outputs, bool only_answers) {
+    const graph *g = model->graph;
     plan *p;
     TRY(plan_cache_borrow(&p, plans, inputs));
     tn_status status = plan_forward(p, inputs, 0);
     for (size_t i = 0; i < g->outputs.count && status == TN_OK; i++)
-        status = batch_set_copy(outputs, g->outputs.items[i]->name, plan_tap(p, i));
+        if (!only_answers || !output_is_cache(model, i))
+            status = batch_set_copy(outputs, g->outputs.items[i]->name, plan_tap(p, i));
     plan_give_back(p);
     return status;
 }
@@ -80,6 +83,7 @@ static tn_status forward(const graph *g, plan_cache *plans, const tn_batch *inpu
 static tn_status run(tn_model *model, const tn_batch *inputs, tn_batch **outputs, bool as_runtime) {
     REQUIRE_ARGUMENT(model);
     REQUIRE_ARGUMENT(inputs);
+    bool only_answers = as_runtime && *outputs; /* See model_run_as_runtime_into(). */
     plan_cache **plans = as_runtime ? &model->as_runtime : &model->inference;
     lock_take(&model->backend->bookkeeping);
     tn_status status = *outputs ? TN_OK : find_own_outputs(outputs, model);
@@ -87,7 +91,7 @@ static tn_status run(tn_model *model, const tn_batch *inputs, tn_batch **outputs
         status = plan_outputs(plans, model, (plan_spec){.as_runtime = as_runtime});
     lock_give(&model->backend->bookkeeping);
     TRY(status);
-    status = forward(model->graph, *plans, inputs, *outputs);
+    status = forward(model, *plans, inputs, *outputs, only_answers);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", model->label);
 }
 
@@ -114,6 +118,7 @@ tn_status tn_model_run_as_runtime(tn_model *model, const tn_batch *inputs,
     return run_for_thread(model, inputs, outputs, true);
 }
 
+/* This is for judging, so it leaves a decoder's cache out. */
 tn_status model_run_as_runtime_into(tn_model *model, const tn_batch *inputs, tn_batch **outputs) {
     if (!*outputs)
         TRY(tn_batch_new(outputs));

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "collect/pass.h"
 #include "metrics/output.h"
+#include "model/text_inputs.h"
 
 tn_status objective_init(objective *goal, tn_model *model, const tn_loss_options *first) {
     *goal = (objective){.model = model};
@@ -103,7 +104,8 @@ tn_status objective_settle(objective *goal, const tn_batch *batch) {
     for (size_t i = 0; i < all->count; i++) {
         const edge *e = all->items[i];
         bool has_targets = tn_batch_get(batch, e->name);
-        if (has_term(goal, e) || !(has_targets || (teaches_all && e->dtype == TN_FLOAT32)))
+        if (has_term(goal, e) || !(has_targets || (teaches_all && e->dtype == TN_FLOAT32 &&
+                                                   !output_is_cache(goal->model, i))))
             continue;
         TRY(imply_term(goal, e));
         /* Without labels, scores cannot be told from boxes, and squared error suits both. */

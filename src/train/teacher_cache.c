@@ -22,7 +22,7 @@ void teacher_cache_release(teacher_cache *c) {
 }
 
 static uint64_t hash_bytes(uint64_t key, const char *bytes, size_t count) {
-    uint64_t lanes[LANES] = {0}, words[LANES];
+    uint64_t lanes[LANES] = {count}, words[LANES];
     for (size_t at = 0; at < count; at += sizeof words) {
         if (count - at >= sizeof words) {
             memcpy(words, bytes + at, sizeof words);

@@ -10,6 +10,7 @@
 #include "graph/dtype.h"
 #include "metrics/criterion.h"
 #include "metrics/sample.h"
+#include "metrics/tokens.h"
 
 void tn_loss_options_init(tn_loss_options *options, size_t size) {
     options_write_defaults(options, size, &LOSS_DEFAULTS, sizeof LOSS_DEFAULTS);
@@ -243,6 +244,7 @@ static tn_status compute(term *t, const tn_tensor *scores, const tn_batch *batch
     TRY(find_targets(t, &scores->shape, batch, &given));
     TRY(targets_match(&job.targets, &scores->shape, given, t->class_axis));
     TRY(check_targets(t, &job.targets));
+    tokens_mask_scoring(&job, t->model, batch, &scores->shape);
     if (t->teacher && !t->probe_key && (gradient || !given))
         TRY(teacher_scores(&job.teacher, t->teacher, t->teacher_tensor, t->model, batch,
                            &scores->shape));

@@ -128,20 +128,6 @@ static tn_status keep_words(const selector *z, source *s, const tn_classes *word
     return TN_OK;
 }
 
-/* In place. */
-static void make_integers_if_whole(tn_tensor *labels) {
-    const double *values = labels->data;
-    size_t count = tn_shape_count(&labels->shape);
-    for (size_t i = 0; i < count; i++)
-        if (values[i] != floor(values[i]) || fabs(values[i]) > 0x1p53)
-            return;
-    for (size_t i = 0; i < count; i++) {
-        int64_t whole = (int64_t)values[i];
-        memcpy((uint8_t *)labels->data + i * sizeof whole, &whole, sizeof whole);
-    }
-    labels->dtype = TN_INT64;
-}
-
 /* A row without a label gets 0, which fits any model, and is never read. */
 static tn_status add_labels(const selector *z, source *s, size_t column) {
     const data_table *t = s->table;

@@ -3,8 +3,10 @@
 #include "data/source.h"
 #include "data/text.h"
 
-tn_status table_read(reading *r, const char *path, file_part file) {
-    (void)r, (void)path, (void)file;
+tn_status table_read(const reading *r, source *s, const char *path, byte_span text, bool of_texts) {
+    (void)r, (void)s, (void)text;
+    if (of_texts && has_format(path, "txt"))
+        return TN_END;
     return FAIL(TN_ERROR_UNSUPPORTED,
                 "it has no arrays, and this build of thinnet reads no CSV (THINNET_CSV is off)");
 }

@@ -9,9 +9,6 @@
 #include "data/columns/table.h"
 #include "data/table/cell.h"
 #include "data/table/layout.h"
-#include "data/text.h"
-
-#define MOST_TEXT_BYTES ((uint64_t)1 << 32)
 
 enum {
     MOST_CELLS_PER_BYTE = 8 /* More only come of rows that are far shorter than the header. */
@@ -35,6 +32,7 @@ typedef struct column_reader {
 
 typedef struct csv_reader {
     const reading *reading;
+    bool of_texts;
     table_layout layout;
     column_reader *columns;
     size_t row_count;
@@ -74,7 +72,8 @@ static tn_status survey_row(const table_row *row, void *payload) {
     if (row->width > width)
         return FAIL(TN_ERROR_FORMAT, "line %zu has %zu cells, and the table has %zu columns",
                     row->line, row->width, width);
-    bool is_footer = r->row_count && (is_note(r, row) || (!r->has_seen_totals && says_total(row)));
+    bool is_footer = r->row_count && !r->of_texts &&
+                     (is_note(r, row) || (!r->has_seen_totals && says_total(row)));
     size_t rows = 1 + empty_samples_above(r, row);
     r->row_count += rows;
     r->footer_rows = is_footer ? r->footer_rows + rows : 0;
@@ -108,6 +107,8 @@ static void classify_column(const csv_reader *r, column_reader *from, table_colu
     from->has_words = text > r->row_count / 20 + (numbers > 1) || (text && !values);
     from->has_truths = kinds[CELL_TRUTH] && !numbers && !from->has_words;
     to->is_text = kinds[CELL_TEXT] > numbers + kinds[CELL_QUANTITY] && from->has_words;
+    if (r->of_texts)
+        to->is_text = from->has_words = text > values;
     to->is_blank = !*to->heading && !text && !values && !kinds[CELL_MISSING] && !kinds[CELL_ERROR];
 }
 
@@ -225,7 +226,7 @@ static tn_status convert(csv_reader *r, source *s, const char *path, byte_span t
         return TN_ERROR_MEMORY;
     t->has_names = r->layout.has_names;
     classify_columns(r);
-    TRY(rows_walk(text, r->layout.dialect.delimiter, convert_row, r));
+    TRY(rows_walk(text, &r->layout.dialect, convert_row, r));
     for (size_t i = 0; i < width; i++) {
         tn_classes *words = &t->columns[i].words;
         if (words->count && !(words->names = region_copy(&store->small, r->columns[i].words,
@@ -235,33 +236,20 @@ static tn_status convert(csv_reader *r, source *s, const char *path, byte_span t
     return TN_OK;
 }
 
-static tn_status too_long(void) {
-    return FAIL(TN_ERROR_UNSUPPORTED, "the table has 4 GiB of text or more; save it as .npz");
-}
-
-static tn_status read_text(csv_reader *r, source *s, const char *path, file_part file,
+static tn_status read_text(csv_reader *r, source *s, const char *path, byte_span text,
                            storage *scratch) {
-    byte_span text;
-    if (file.size >= MOST_TEXT_BYTES)
-        return too_long();
-    TRY(part_load(scratch, file, &text));
-    if (is_gzip(text))
-        TRY(storage_gunzip(scratch, text, (size_t)MOST_TEXT_BYTES, &text));
-    if (text.size >= MOST_TEXT_BYTES)
-        return too_long();
-    TRY(text_to_utf8(scratch, &text));
-    TRY(table_find_layout(r->reading, path, text, &r->layout));
+    TRY((r->of_texts ? text_find_layout : table_find_layout)(r->reading, path, text, &r->layout));
     if (!(r->columns = region_alloc(&scratch->small, r->layout.dialect.width, sizeof *r->columns)))
         return TN_ERROR_MEMORY;
-    TRY(rows_walk(text, r->layout.dialect.delimiter, survey_row, r));
+    TRY(rows_walk(text, &r->layout.dialect, survey_row, r));
     r->row_count -= r->footer_rows;
     return convert(r, s, path, text);
 }
 
-tn_status table_read(reading *r, const char *path, file_part file) {
-    csv_reader csv = {r};
+tn_status table_read(const reading *r, source *s, const char *path, byte_span text, bool of_texts) {
+    csv_reader csv = {r, of_texts};
     storage scratch = {0};
-    tn_status status = read_text(&csv, &r->found[UNSPLIT], path, file, &scratch);
+    tn_status status = read_text(&csv, s, path, text, &scratch);
     for (size_t i = 0; csv.columns && i < csv.layout.dialect.width; i++) {
         name_map_release(&csv.columns[i].word_numbers);
         mem_free(csv.columns[i].words);

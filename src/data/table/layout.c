@@ -150,10 +150,10 @@ static tn_status find_start(const table_row *row, void *payload) {
 }
 
 static tn_status find_rows(search *s, byte_span text) {
-    char delimiter = s->layout->dialect.delimiter;
-    tn_status status = rows_walk(text, delimiter, sample_row, s);
+    const table_dialect *dialect = &s->layout->dialect;
+    tn_status status = rows_walk(text, dialect, sample_row, s);
     if (status == TN_OK || status == TN_END)
-        status = rows_walk(text, delimiter, find_start, s);
+        status = rows_walk(text, dialect, find_start, s);
     if (status == TN_OK)
         return FAIL(TN_ERROR_FORMAT,
                     "the file is not IDX, .npy or .npz, and as CSV it has no rows of numbers");

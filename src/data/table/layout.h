@@ -14,5 +14,8 @@ typedef struct table_layout {
 
 tn_status table_find_layout(const reading *r, const char *path, byte_span text,
                             table_layout *layout);
+/* For cells that may be prose. Gives TN_END where table_read() does. */
+tn_status text_find_layout(const reading *r, const char *path, byte_span text,
+                           table_layout *layout);
 
 #endif

@@ -105,12 +105,15 @@ static tn_status parse_lines(struct csv_parser *parser, byte_span text, walk *w)
     return w->status;
 }
 
-tn_status rows_walk(byte_span text, char delimiter, row_visitor *visit, void *payload) {
+tn_status rows_walk(byte_span text, const table_dialect *dialect, row_visitor *visit,
+                    void *payload) {
     struct csv_parser parser;
     csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI);
-    csv_set_delim(&parser, (unsigned char)delimiter);
+    csv_set_delim(&parser, (unsigned char)dialect->delimiter);
+    if (dialect->has_no_quoting)
+        csv_set_quote(&parser, '\0'); /* Text has no NUL. */
     csv_set_blk_size(&parser, PARSER_BLOCK);
-    walk w = {visit, payload, delimiter};
+    walk w = {visit, payload, dialect->delimiter};
     tn_status status = parse_lines(&parser, text, &w);
     csv_free(&parser);
     mem_free(w.text.data);
@@ -145,7 +148,7 @@ tn_status rows_guess_dialect(byte_span text, table_dialect *dialect) {
     size_t best = 0;
     for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
         row_sample sample = {0};
-        if (rows_walk(text, *delimiter, sample_row, &sample) == TN_ERROR_MEMORY)
+        if (rows_walk(text, &(table_dialect){*delimiter}, sample_row, &sample) == TN_ERROR_MEMORY)
             return TN_ERROR_MEMORY;
         for (size_t i = 0; i < sample.count; i++) {
             size_t numbers = numbers_at_width(&sample, sample.widths[i]);
