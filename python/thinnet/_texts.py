@@ -40,7 +40,7 @@ def text_options(
 
 def is_texts(thing: Any) -> bool:
     """Whether it is a list, an array or a column of strings, or of pairs of them."""
-    if not (isinstance(thing, list) or getattr(thing, "ndim", 0)) or hasattr(thing, "columns"):
+    if not (isinstance(thing, list) or getattr(thing, "shape", None)) or hasattr(thing, "columns"):
         return False
     if hasattr(thing, "dtype") and getattr(thing.dtype, "kind", "") not in ("O", "U", "T"):
         return False

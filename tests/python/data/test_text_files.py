@@ -104,6 +104,7 @@ def test_long_text_is_cut_to_the_table_of_positions(model):
     (row,), _ = read(model, ["good " * 99])
     assert row == ids_of("good " * (POSITIONS - 2))
     assert read(model, ["good " * 99], most_tokens=6)[0] == [ids_of("good " * 4)]
+    assert tn.predict(model, ["good " * 99, ""]).shape == (2, 2)
 
 
 def test_rows_without_text_are_skipped_but_keep_their_place_in_a_prediction(model, tmp_path):
