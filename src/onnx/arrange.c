@@ -135,7 +135,7 @@ static tn_status for_each_node(graph *g, void (*visit)(arranger *a, node *n)) {
 }
 
 static void lift_output_quantizer(arranger *a, node *n) {
-    if (edge_is_quantized(node_first_output(n)))
+    if (edge_is_quantized(node_first_output(n)) && !edge_is_dynamic(n->outputs[0]))
         lift_quantizer(a, n->outputs[0]);
 }
 

@@ -70,10 +70,7 @@ static tn_status rewrite(graph *g, const graph *original, bool quantized,
         if (!edge_is_quantized(source))
             continue;
         tn_quantizer now = *quantizer_of(source);
-        if (now.block_size || now.range == TN_RANGE_DYNAMIC)
-            return FAIL(TN_ERROR_UNSUPPORTED, "cannot write the blocks or dynamic range of \"%s\"",
-                        source->name);
-        now.range = TN_RANGE_FIXED;
+        now.range = edge_is_dynamic(source) ? TN_RANGE_DYNAMIC : TN_RANGE_FIXED;
         TRY(quantizer_attach(g, e, &now));
         if (options->simulation) {
             e->quantizer->settings.range = source->quantizer->settings.range;
@@ -84,6 +81,7 @@ static tn_status rewrite(graph *g, const graph *original, bool quantized,
         TRY(widen_halves(g));
         if (!options->simulation)
             TRY(export_arrange(g));
+        TRY(export_layers(g, options));
         TRY(export_pairs(g, options));
     }
     if (options->packed) {

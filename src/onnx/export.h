@@ -13,7 +13,10 @@ tn_status onnx_export(graph **out, const graph *g, const tn_save_options *option
 /* Rearranges the graph, without changing any result, into the shapes that runtimes turn into
  * integer kernels. */
 tn_status export_arrange(graph *g);
-/* Spells quantizers out as Q/DQ pairs. Afterwards an edge has one only if it needs a note. */
+/* Writes the dynamic quantizers, and the weights that only matrix layers and lookups read. */
+tn_status export_layers(graph *g, const tn_save_options *options);
+/* Spells the other quantizers out as Q/DQ pairs. Afterwards an edge has one only if it needs a
+ * note. */
 tn_status export_pairs(graph *g, const tn_save_options *options);
 /* Replaces initializers by the nodes that rebuild them, wherever that is smaller. */
 tn_status export_pack(graph *g);

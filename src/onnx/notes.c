@@ -12,7 +12,7 @@ enum {
 
 /* In the order of tn_symmetry and tn_range. The first of each is left out of a file. */
 static const char *const symmetries[] = {"asymmetric", "symmetric", "strict", "unsigned", NULL};
-static const char *const ranges[] = {"fixed", "learned", "tracked", NULL};
+static const char *const ranges[] = {"fixed", "learned", "tracked", "dynamic", NULL};
 
 static json_t *real_zero_points(const quantizer *q) {
     json_t *list = json_array();

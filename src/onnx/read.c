@@ -240,6 +240,7 @@ static tn_status complete_outputs(graph *g) {
 static tn_status interpret(graph *g) {
     TRY(complete_outputs(g));
     TRY(read_packed(g));
+    TRY(read_layers(g));
     TRY(read_pairs(g));
     TRY(names_restore(g));
     return undo_exporters_habits(g);

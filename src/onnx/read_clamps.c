@@ -24,7 +24,8 @@ static bool may_give_negatives(const node *n, const bool *never_negative) {
 }
 
 static bool starts_at_zero(const edge *x) {
-    const tn_quantizer *q = edge_is_quantized(x) ? &x->quantizer->settings : NULL;
+    const tn_quantizer *q =
+        edge_is_quantized(x) && !edge_is_dynamic(x) ? &x->quantizer->settings : NULL;
     return q && q->channels == 1 && q->zero_point[0] == quantizer_grid(q).lowest;
 }
 

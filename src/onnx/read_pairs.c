@@ -17,12 +17,12 @@ enum {
 
 /* By its address, this also tells the copies made here from the file's own. */
 static const char COPY[] = "Identity";
-static const char QUANTIZED[] = "_quantized";
 
 typedef struct pair_reader {
     editor edit;
     name_map notes;
     size_t edge_count; /* At the start; the arrays by edge index cover these. */
+    const size_t *uses;
     tn_dtype *dtypes;
     edge **floats; /* For a tensor of integers, the one of floats that now stands for it. */
 } pair_reader;
@@ -53,28 +53,6 @@ static void unround_bias(node *n) {
         become_copy(n, bias);
 }
 
-/* A noted weight that is a Cast of integers times their scales becomes a DequantizeLinear. */
-static void respell_product(pair_reader *r, node *n) {
-    edge *codes = input_of(node_input(n, 0), "Cast");
-    const edge *scale = node_input(n, 1);
-    if (!codes || !codes->data || codes->dtype != TN_INT8 || !scale || !scale->data ||
-        edge_file_dtype(scale) != TN_FLOAT32 || !node_first_output(n) ||
-        !name_map_get(&r->notes, n->outputs[0]->name))
-        return;
-    size_t channels = tn_shape_count(&scale->shape);
-    tn_shape expected = shape_along(codes->shape.rank, 0, channels);
-    if (!expected.rank || !shape_equal(&scale->shape, &expected))
-        return;
-    r->edit.stem = n->outputs[0]->name;
-    tn_tensor list = {TN_FLOAT32, .shape = SHAPE((int64_t)channels), scale->data};
-    edge *scales = edit_constant(&r->edit, "scales", &list);
-    if (!edit_attribute(&r->edit, n->outputs[0], "axis", 0))
-        return;
-    n->op_type = "DequantizeLinear";
-    n->inputs[0] = codes;
-    n->inputs[1] = scales;
-}
-
 /* Exporters spell scales, zero points and integers with Constant, Cast, Identity and more. */
 static tn_status fold_operands(graph *g) {
     bool *wanted = mem_alloc(g->edges.count, sizeof *wanted);
@@ -94,14 +72,30 @@ static tn_status fold_operands(graph *g) {
     return status;
 }
 
+/* Whether a stored tensor has a scale for each of its blocks. */
+static bool fits_blocks(const edge *x, const edge *scale, int64_t axis, int64_t block) {
+    if (!x->data || axis >= x->shape.rank || block < 0)
+        return false;
+    tn_shape blocks = shape_of_blocks(&x->shape, (int)axis, (size_t)block);
+    return shape_equal(&scale->shape, &blocks);
+}
+
+/* The tensor that a converter's blocks lie in: for a pair, the one that goes into it. */
+static const edge *blocked_tensor(const node *n) {
+    const edge *x = n->inputs[0];
+    while (node_is_any(x->producer, "Cast Clip QuantizeLinear") && node_input(x->producer, 0))
+        x = x->producer->inputs[0];
+    return x;
+}
+
 /* The scales, zero points and axis of a converter between `floats` and `integers`, and the range of
  * the type. The symmetry is left to settle(). */
 static bool read_encodings(pair_reader *r, tn_quantizer *q, const node *n, const edge *integers) {
     const edge *scale = n->inputs[1], *zero_point = node_input(n, 2);
     integer_type type = integer_type_of(r->dtypes[integers->index]);
+    int64_t block = node_int(n, "block_size", 0);
     if (!type.bits || !scale->data || edge_file_dtype(scale) != TN_FLOAT32 ||
-        scale->shape.rank > 1 || node_int(n, "block_size", 0) ||
-        node_int(n, "precision", TN_FLOAT32) != TN_FLOAT32 ||
+        (scale->shape.rank > 1 && !block) || node_int(n, "precision", TN_FLOAT32) != TN_FLOAT32 ||
         r->dtypes[n->outputs[0]->index] == TN_FLOAT16 ||
         r->dtypes[n->inputs[0]->index] == TN_FLOAT16)
         return false;
@@ -109,11 +103,13 @@ static bool read_encodings(pair_reader *r, tn_quantizer *q, const node *n, const
     if (!channels ||
         (zero_point && (!zero_point->data || tn_shape_count(&zero_point->shape) != channels)))
         return false;
-    const tn_shape *shape = &n->inputs[0]->shape;
+    const tn_shape *shape = block ? &scale->shape : &n->inputs[0]->shape;
+    block = channels > 1 ? block : 0;
     int64_t axis = node_int(n, "axis", 1);
     axis = channels == 1 ? 0 : axis < 0 && shape->rank > 0 ? axis + shape->rank : axis;
     int32_t *zero_points = edit_alloc(&r->edit, channels, sizeof *zero_points);
-    if (!zero_points || axis < 0 || axis >= TN_MAX_RANK || type.most > INT32_MAX)
+    if (!zero_points || axis < 0 || axis >= TN_MAX_RANK || type.most > INT32_MAX ||
+        (block && !fits_blocks(blocked_tensor(n), scale, axis, block)))
         return false;
     if (zero_point)
         elements_convert(TN_INT32, zero_points, zero_point->dtype, zero_point->data, channels);
@@ -124,7 +120,8 @@ static bool read_encodings(pair_reader *r, tn_quantizer *q, const node *n, const
                         .channels = channels,
                         .axis = (int)axis,
                         .scale = scale->data,
-                        .zero_point = zero_points};
+                        .zero_point = zero_points,
+                        .block_size = (size_t)block};
     return true;
 }
 
@@ -132,7 +129,7 @@ static bool same_encodings(const tn_quantizer *a, const tn_quantizer *b) {
     for (size_t c = 0; a->channels == b->channels && c < a->channels; c++)
         if (a->scale[c] != b->scale[c] || a->zero_point[c] != b->zero_point[c])
             return false;
-    return a->channels == b->channels && a->axis == b->axis;
+    return a->channels == b->channels && a->axis == b->axis && a->block_size == b->block_size;
 }
 
 /* Takes what the file's note says, if the tensor bears that out: another tool may have changed it.
@@ -182,7 +179,10 @@ static bool settle(pair_reader *r, tn_quantizer *q, const note **n, const edge *
 static void attach(pair_reader *r, edge *e, const tn_quantizer *q, const note *n) {
     if (!edit_ok(&r->edit, quantizer_attach(r->edit.graph, e, q)) || !n)
         return;
-    e->quantizer->settings.range = n->settings.range; /* The model gives it its parameters. */
+    /* The model gives a learned one its parameters. */
+    if (n->settings.range == TN_RANGE_TRACKED ||
+        (n->settings.range == TN_RANGE_LEARNED && !q->block_size))
+        e->quantizer->settings.range = n->settings.range;
     grid g = quantizer_grid(q);
     for (size_t c = 0; n->settings.range == TN_RANGE_LEARNED &&
                        n->zero_point_count == q->channels && c < q->channels;
@@ -191,11 +191,10 @@ static void attach(pair_reader *r, edge *e, const tn_quantizer *q, const note *n
             e->quantizer->real_zero_point[c] = n->zero_points[c];
 }
 
-/* ONNX Runtime's tools and ours name the integers after the weight. */
 static void restore_name(pair_reader *r, edge *weight, const char *stored) {
     graph *g = r->edit.graph;
-    size_t length = strlen(stored), suffix = sizeof QUANTIZED - 1;
-    if (length <= suffix || strcmp(stored + length - suffix, QUANTIZED) != 0 ||
+    size_t length = strlen(stored), suffix = sizeof QUANTIZED_SUFFIX - 1;
+    if (length <= suffix || strcmp(stored + length - suffix, QUANTIZED_SUFFIX) != 0 ||
         graph_has_output(g, weight))
         return;
     const char *name = region_format(&r->edit.scratch, "%.*s", (int)(length - suffix), stored);
@@ -204,7 +203,7 @@ static void restore_name(pair_reader *r, edge *weight, const char *stored) {
 
 /* Gives the lowest and the highest of the integers. */
 static grid dequantize(float *values, const edge *codes, const tn_quantizer *q) {
-    const channel_indexer map = map_channels(&codes->shape, q->axis, q->channels);
+    const channel_indexer map = quantizer_channels(q, &codes->shape);
     const int8_t *bytes = codes->dtype == TN_INT8 ? codes->data : NULL; /* As most weights are. */
     channel_walk walk = {0, map.run};
     int64_t lowest = INT32_MAX, highest = INT32_MIN;
@@ -222,7 +221,7 @@ static grid dequantize(float *values, const edge *codes, const tn_quantizer *q) 
 static void read_weight(pair_reader *r, node *n, tn_quantizer *q) {
     const edge *codes = n->inputs[0];
     edge *weight = n->outputs[0];
-    if (q->channels > 1 &&
+    if (q->channels > 1 && !q->block_size &&
         (q->axis >= codes->shape.rank || codes->shape.dims[q->axis] != (int64_t)q->channels))
         return;
     float *values = mem_alloc_pages(tn_shape_count(&codes->shape) * sizeof *values);
@@ -279,7 +278,7 @@ static node *find_quantize(pair_reader *r, tn_quantizer *q, const edge *codes,
 static bool is_repeat(const edge *x, const tn_quantizer *q) {
     const edge *source = grid_source(x);
     const tn_quantizer *above = source ? &source->quantizer->settings : NULL;
-    if (!above || above->channels != q->channels ||
+    if (!above || above->channels != q->channels || above->block_size || q->block_size ||
         (q->channels > 1 && axis_below(source, above->axis, x) != q->axis))
         return false;
     for (size_t c = 0; c < q->channels; c++) {
@@ -322,6 +321,8 @@ static bool read_pair(pair_reader *r, node *n, const tn_quantizer *encodings) {
     if (!quantize || !settle(r, &q, &noted, quantize->inputs[0], (grid){q.lowest, q.highest}, true))
         return false;
     edge **floats = &r->floats[codes->index], *x = quantize->inputs[0];
+    if (q.block_size && r->uses[x->index] != 1) /* The quantizer could not move to the weight. */
+        return false;
     if (!*floats && !noted && is_repeat(x, &q)) {
         *floats = x;
     } else if (!*floats) {
@@ -356,39 +357,13 @@ static void read_dequantize(pair_reader *r, node *n) {
         attach(r, n->outputs[0], &q, NULL);
 }
 
-/* Removes what was needed at the start and is no longer. */
-static tn_status sweep(pair_reader *r, const size_t *used_before) {
-    graph *g = r->edit.graph;
-    size_t *uses = graph_count_uses(g);
-    if (!uses)
-        return TN_ERROR_MEMORY;
-    FOR_EACH_NODE_REVERSED (n, g) {
-        const edge *e = n->output_count == 1 ? n->outputs[0] : NULL;
-        if (!e || e->index >= r->edge_count || uses[e->index] || !used_before[e->index])
-            continue;
-        graph_remove_node(g, n);
-        for (int i = 0; i < n->input_count; i++)
-            if (n->inputs[i])
-                uses[n->inputs[i]->index]--;
-    }
-    for (size_t i = 0; i < r->edge_count; i++)
-        if (!uses[i] && used_before[i]) {
-            mem_free(g->edges.items[i]->data);
-            g->edges.items[i]->data = NULL;
-        }
-    mem_free(uses);
-    return TN_OK;
-}
-
 static tn_status read_with(pair_reader *r, const size_t *uses) {
     graph *g = r->edit.graph;
+    r->uses = uses;
     TRY(notes_read(&r->notes, &r->edit.scratch, g));
     for (node *n = g->first; n && graph_metadata(g, QUANTIZERS_KEY); n = n->next)
         if (is_converter(n, "DequantizeLinear"))
             unround_bias(n);
-        else if (node_is(n, "Mul"))
-            respell_product(r, n);
-    TRY(r->edit.status);
     TRY(fold_operands(g));
     r->floats = edit_alloc(&r->edit, r->edge_count, sizeof *r->floats);
     r->dtypes = graph_file_dtypes(g);
@@ -398,7 +373,7 @@ static tn_status read_with(pair_reader *r, const size_t *uses) {
         if (is_converter(n, "DequantizeLinear"))
             read_dequantize(r, n);
     TRY(r->edit.status);
-    TRY(sweep(r, uses));
+    TRY(graph_sweep(g, uses, r->edge_count));
     TRY(graph_drop_copies(g, is_copy));
     for (size_t i = 0; i < g->edges.count; i++)
         if (g->edges.items[i]->quantizer)

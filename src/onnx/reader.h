@@ -51,6 +51,13 @@ tn_status read_nodes(reader *r, const Onnx__ModelProto *model);
 /* Rebuilds the tensors of a packed file, and takes its entry out of the metadata. */
 tn_status read_packed(graph *g);
 
+/* ONNX Runtime's tools and ours name a weight's integers after it, with this. */
+#define QUANTIZED_SUFFIX "_quantized"
+
+/* Respells integer products, lookups of integers and weights in plain arithmetic as float nodes
+ * that read a DequantizeLinear. Hangs the dynamic quantizers. */
+tn_status read_layers(graph *g);
+
 /* Puts quantizers in the place of Q/DQ pairs. Learned ranges have no parameters yet. */
 tn_status read_pairs(graph *g);
 

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "graph/nibbles.h"
 #include "onnx/export.h"
-#include "query/grids.h"
+#include "onnx/write_weights.h"
 
 /* What is to be written for an edge. */
 typedef struct site {
@@ -13,7 +13,7 @@ typedef struct site {
     int axis;
     bool unfusable; /* An integer kernel would take its encodings and get them wrong. */
     bool fusable;   /* It is the weight of an integer layer. */
-    bool foldable;  /* It is the weight of a Conv whose input is floats, and of nothing else. */
+    bool foldable;  /* It is the weight of a layer whose input is floats. */
     bool noted;
 } site;
 
@@ -35,22 +35,10 @@ typedef struct pair_writer {
     size_t bias_count;
 } pair_writer;
 
-/* A dense copy for mem_free(). */
-static float *values_of(editor *e, const edge *initializer) {
-    size_t count = tn_shape_count(&initializer->shape);
-    float *values = mem_alloc(count, sizeof *values);
-    if (values && initializer->parameter)
-        parameter_spread(initializer->parameter, initializer->parameter->values, values);
-    else if (values)
-        memcpy(values, initializer->data, count * sizeof *values);
-    edit_ok(e, values ? TN_OK : TN_ERROR_MEMORY);
-    return values;
-}
-
 /* Where a channel's weights are tiny beside its bias, the bias would not fit. Their scale grows
  * until it does, which moves the output by a negligible part of that bias. */
 static void guard_bias(editor *e, const edge *bias, float input_scale, quantizer *weight) {
-    float *values = values_of(e, bias);
+    float *values = initializer_values(e, bias);
     for (size_t i = 0; values && i < tn_shape_count(&bias->shape); i++) {
         double finest = fmax(fabsf(values[i]) / LARGEST_BIAS, FINEST_BIAS_SCALE);
         float *scale = &weight->scale[i % weight->settings.channels];
@@ -71,9 +59,7 @@ static bool zero_points_differ(const tn_quantizer *q) {
  * of output channels, and its convolution refuses zero points that differ. */
 static void survey_layer(pair_writer *w, const node *n) {
     const edge *input = grid_source(node_input(n, 0)), *weight = grid_source(node_input(n, 1));
-    if (weight && !input && node_is_kind(n, PRODUCT_CONVOLUTION) && weight == n->inputs[1])
-        w->sites[weight->index].foldable = w->uses[weight->index] == 1;
-    if (!input || !weight)
+    if (!input || !weight || weight->quantizer->settings.block_size)
         return;
     const tn_quantizer *q = &weight->quantizer->settings;
     integer_layer layer;
@@ -84,6 +70,12 @@ static void survey_layer(pair_writer *w, const node *n) {
     w->sites[input->index].unfusable |= input->quantizer->settings.channels > 1;
 }
 
+static void survey_product(pair_writer *w, const node *n) {
+    for (int side = 0; side < 2; side++)
+        if (edge_is_initializer(n->inputs[side]) && !grid_source(n->inputs[!side]))
+            w->sites[n->inputs[side]->index].foldable = true;
+}
+
 static void survey_edge(pair_writer *w, const edge *e) {
     /* Only a simulation still has its idle Casts, and runtimes drop them. */
     bool is_idle = !e->quantizer && node_is(e->producer, "Cast");
@@ -91,6 +83,8 @@ static void survey_edge(pair_writer *w, const edge *e) {
     if (!source || !w->uses[e->index] || e->stored_dtype == TN_FLOAT16)
         return;
     const tn_quantizer *q = &source->quantizer->settings;
+    if (q->block_size && source != e)
+        return;
     site *s = &w->sites[e->index];
     s->axis = q->channels > 1 ? axis_below(source, q->axis, e) : 0;
     s->source = source;
@@ -105,6 +99,8 @@ static void survey(pair_writer *w) {
     for (size_t i = 0; i < w->edge_count; i++)
         survey_edge(w, g->edges.items[i]);
     FOR_EACH_NODE (n, g) {
+        if (node_is_product(n))
+            survey_product(w, n);
         if (node_is_runtime_layer(n))
             survey_layer(w, n);
         integer_layer layer;
@@ -122,6 +118,7 @@ static void survey(pair_writer *w) {
 typedef struct operands {
     edge *scale, *zero_point;
     int axis;
+    size_t block_size;
 } operands;
 
 static tn_shape list_or_scalar(size_t channels) {
@@ -135,8 +132,10 @@ static edge *scale_of(editor *e, const float *scale, size_t channels) {
 
 static operands operands_of(editor *e, const site *s, tn_dtype storage, bool with_zero_point) {
     const tn_quantizer *q = &s->quantizer->settings;
-    tn_shape shape = list_or_scalar(q->channels);
-    operands with = {scale_of(e, q->scale, q->channels), .axis = q->channels > 1 ? s->axis : -1};
+    tn_shape shape = shape_of_encodings(q, &s->source->shape);
+    tn_tensor scales = {TN_FLOAT32, .shape = shape, (void *)q->scale};
+    operands with = {edit_constant(e, "scale", &scales), .axis = q->channels > 1 ? s->axis : -1,
+                     .block_size = q->block_size};
     if (with_zero_point)
         with.zero_point = edit_integers(e, "zero_point", storage, &shape, q->zero_point);
     return with;
@@ -144,6 +143,8 @@ static operands operands_of(editor *e, const site *s, tn_dtype storage, bool wit
 
 static edge *convert(editor *e, edge *output, const char *op_type, edge *x, operands with) {
     output = EDIT(e, output, op_type, x, with.scale, with.zero_point);
+    if (with.block_size)
+        edit_attribute(e, output, "block_size", (int64_t)with.block_size);
     return with.axis < 0 ? output : edit_attribute(e, output, "axis", with.axis);
 }
 
@@ -201,74 +202,50 @@ static void write_pair(pair_writer *w, edge *x) {
         leave_note(s, result, storage);
 }
 
-/* Turns the array into integers where it lies. */
-static int32_t *encode_all(float *values, const edge *x, const tn_quantizer *q,
-                           bool from_zero_point) {
-    grid g = quantizer_grid(q);
-    channel_indexer map = map_channels(&x->shape, q->axis, q->channels);
-    channel_walk walk = {0, map.run};
-    for (size_t i = 0, count = tn_shape_count(&x->shape); i < count; i++) {
-        encoding step = quantizer_encoding(q, channel_walk_next(&walk, &map, i));
-        int32_t code = encode(&g, step, values[i]) - (from_zero_point ? step.zero_point : 0);
-        memcpy(&values[i], &code, sizeof code);
-    }
-    return (int32_t *)(void *)values;
-}
-
-/* ONNX Runtime computes a DequantizeLinear in every run, and then takes its slowest convolution. It
- * folds a Cast and a Mul when it loads the file. The note tells the reader what they are. */
-static void write_product(editor *e, edge *x, edge *codes, const site *s) {
-    const tn_quantizer *q = &s->quantizer->settings;
-    tn_tensor scale = {TN_FLOAT32, .shape = shape_along(x->shape.rank, 0, q->channels),
-                       (void *)q->scale};
-    edge *floats = edit_cast(e, codes, TN_FLOAT32);
-    if (EDIT(e, x, "Mul", floats, edit_constant(e, "scale", &scale)))
-        x->quantizer = s->quantizer;
+static void write_folded_weight(pair_writer *w, edge *x, edge *codes) {
+    editor *e = &w->edit;
+    const quantizer *own = w->sites[x->index].quantizer;
+    const tn_quantizer *q = &own->settings;
+    tn_shape shape = x->shape, each = q->block_size ? shape_of_encodings(q, &shape)
+                                                    : shape_along(shape.rank, q->axis, q->channels);
+    weight_parts parts = {codes, write_scales(e, q, &each)};
+    parts.zero_points = write_zero_points(e, q, &each, w->options->packed);
+    write_note(e, write_product(e, x, parts, q, &shape), own);
 }
 
 static void write_weight(pair_writer *w, edge *x) {
     editor *e = &w->edit;
     const site *s = &w->sites[x->index];
     const tn_quantizer *q = &s->quantizer->settings;
-    float *values = values_of(e, x);
-    if (!values)
-        return;
+    bool packed = w->options->packed;
     e->stem = x->name;
-    tn_dtype stored = plain_storage(q), storage = storage_of(w, s);
-    if (q->bits == 4 && !w->options->packed && storage == stored)
-        stored = storage = stored == TN_INT8 ? FILE_INT4 : FILE_UINT4;
-    /* Packing skips zeros, so a pruned weight must be one. */
-    bool offset = w->options->packed && q->symmetry == TN_ASYMMETRIC && x->parameter &&
-                  x->parameter->positions;
-    edge *codes = edit_integers(e, "quantized", offset ? TN_INT32 : stored, &x->shape,
-                                encode_all(values, x, q, offset));
-    mem_free(values);
-    if (s->foldable && storage == TN_INT8 && q->axis == 0 && !w->options->packed) {
-        write_product(e, x, codes, s);
+    edge *codes = write_codes(e, x, q, packed);
+    if (q->block_size || (s->foldable && !s->fusable && !packed)) {
+        write_folded_weight(w, x, codes);
         return;
     }
-    if (offset) {
-        tn_shape shape = shape_along(x->shape.rank, q->axis, q->channels);
-        codes = EDIT(e, NULL, "Add", codes,
-                     edit_integers(e, "offset", TN_INT32, &shape, q->zero_point));
-    }
-    if (offset || storage != stored)
+    /* Integer kernels take bytes, and runtimes fold the Cast. */
+    tn_dtype stored = narrow_storage(q, packed);
+    tn_dtype storage = s->fusable || s->unfusable ? storage_of(w, s) : stored;
+    if (storage != stored)
         codes = edit_cast(e, codes, storage);
-    bool with_zero_point = q->symmetry == TN_ASYMMETRIC || s->fusable || !w->options->packed;
+    bool with_zero_point = q->symmetry == TN_ASYMMETRIC || s->fusable || !packed;
     convert(e, x, "DequantizeLinear", codes, operands_of(e, s, storage, with_zero_point));
     leave_note(s, x, storage);
 }
 
 /* What the layer adds now: through the bias's own quantizer, if it has one. */
 static edge *rounded_bias(pair_writer *w, const edge *bias, const float *scale, size_t channels) {
-    float *values = values_of(&w->edit, bias);
+    float *values = initializer_values(&w->edit, bias);
     size_t count = tn_shape_count(&bias->shape);
     const quantizer *own = w->sites[bias->index].quantizer;
+    channel_indexer map =
+        own ? quantizer_channels(&own->settings, &bias->shape) : (channel_indexer){0};
     for (size_t i = 0; values && channels && i < count; i++) {
         float x = values[i];
         if (own) {
             grid g = quantizer_grid(&own->settings);
-            encoding step = quantizer_encoding(&own->settings, i % own->settings.channels);
+            encoding step = quantizer_encoding(&own->settings, channel_of(&map, i));
             x = decode(step, encode(&g, step, x));
         }
         const grid all = {-INT32_MAX, INT32_MAX - 127}; /* The most that a float holds. */
@@ -320,7 +297,8 @@ static void write_all(pair_writer *w) {
     graph *g = w->edit.graph;
     survey(w);
     for (size_t i = 0; i < w->edge_count; i++)
-        g->edges.items[i]->quantizer = NULL;
+        if (edge_is_quantized(g->edges.items[i]))
+            g->edges.items[i]->quantizer = NULL;
     node *first = w->edit.before = g->first;
     for (size_t i = 0; i < w->edge_count; i++) {
         edge *e = g->edges.items[i];

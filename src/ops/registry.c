@@ -32,6 +32,7 @@
     X(op_dequantize_linear)                                                                        \
     X(op_div)                                                                                      \
     X(op_dropout)                                                                                  \
+    X(op_dynamic_quantize_linear)                                                                  \
     X(op_einsum)                                                                                   \
     X(op_elu)                                                                                      \
     X(op_equal)                                                                                    \

@@ -12,8 +12,13 @@
 #define BEFORE_QUANTIZER                                                                           \
     "Cast Clip Dropout Identity MaxPool Relu Reshape Slice Squeeze Transpose Unsqueeze"
 
+enum {
+    DEFAULT_NBITS_BLOCK = 32,
+    LARGEST_NBITS_BLOCK = 256
+};
+
 typedef struct readers {
-    size_t count; /* Being an output is one. */
+    size_t count; /* Being an output is one, and a lookup in it is none. */
     const node *last;
 } readers;
 
@@ -26,7 +31,7 @@ const runtime_graph *runtime_survey(builder *b, const graph *g) {
     runtime_graph *r = build_alloc(b, 1, sizeof *r);
     r->of = build_alloc(b, g->edges.count, sizeof *r->of);
     FOR_EACH_NODE (n, g)
-        for (int i = 0; i < n->input_count; i++)
+        for (int i = node_is_lookup(n); i < n->input_count; i++)
             if (n->inputs[i])
                 r->of[n->inputs[i]->index] = (readers){r->of[n->inputs[i]->index].count + 1, n};
     for (size_t i = 0; i < g->outputs.count; i++)
@@ -124,8 +129,8 @@ static void quantize_weights(builder *b, lowering *op) {
     op->in[2] = build_round_to(b, op->in[2], step);
 }
 
-/* The quantizer of a matrix of at most 8 bits that only this layer reads, with one scale in all or
- * for each column. Else NULL. */
+/* The quantizer of a matrix of at most 8 bits that only this layer reads, with one scale in all,
+ * for each column or for each block of a column. Else NULL. */
 static const tn_quantizer *narrow_weights(const runtime_graph *r, const node *n) {
     const edge *source = grid_source(n->inputs[1]), *e = n->inputs[1];
     while (r->of[e->index].count == 1 && node_is_any(e->producer, "Cast Identity Transpose"))
@@ -133,16 +138,20 @@ static const tn_quantizer *narrow_weights(const runtime_graph *r, const node *n)
     if (!source || bits_of(source) > 8 || !edge_is_initializer(e) || r->of[e->index].count != 1)
         return NULL;
     const tn_quantizer *q = &source->quantizer->settings;
-    int axis = q->block_size ? 0 : 1;
-    return q->channels == 1 || axis_below(source, q->axis, n->inputs[1]) == axis ? q : NULL;
+    if (node_is_narrow_layer(n))
+        return q;
+    bool by_column = !q->block_size && axis_below(source, q->axis, n->inputs[1]) == 1;
+    return q->channels == 1 || by_column ? q : NULL;
 }
 
-/* A Gemm takes a Transpose or a Sum next to it in, and is then no plain product. */
+/* A Gemm takes a Transpose or a Sum next to it in, and is then no plain product. A narrow layer is
+ * written without transB. */
 static bool is_plain_gemm(const runtime_graph *r, const node *n) {
     const edge *x = n->inputs[0];
     const node *next = plain_reader(r, n->outputs[0]);
     bool transposed = node_is(x->producer, "Transpose") && plain_reader(r, x) && !grid_source(x);
-    return transposed == (node_int(n, "transA", 0) != 0) && !node_int(n, "transB", 0) &&
+    return transposed == (node_int(n, "transA", 0) != 0) &&
+           (!node_int(n, "transB", 0) || node_is_narrow_layer(n)) &&
            node_float(n, "alpha", 1) == 1 && !node_is(next, "Transpose") &&
            (node_input(n, 2) ? node_float(n, "beta", 1) == 1 : !node_is(next, "Sum"));
 }
@@ -163,13 +172,17 @@ static value *product_of_rounded(builder *b, lowering *op, value *x, value *w) {
     return op->out[0];
 }
 
+/* In the weights' blocks. */
 static value *rounded_input(builder *b, const lowering *op) {
     lower_require_float(b, op->in[0]);
+    const edge *weight = grid_source(op->node->inputs[1]);
+    size_t block = weight ? weight->quantizer->settings.block_size : 0;
+    round_blocks_params p = {block ? MIN(block, LARGEST_NBITS_BLOCK) : DEFAULT_NBITS_BLOCK};
     if (!node_int(op->node, "transA", 0) || op->in[0]->shape.rank != 2)
-        return EMIT(b, &prim_round_blocks, NULL, op->in[0]);
+        return EMIT(b, &prim_round_blocks, &p, op->in[0]);
     const int swap[] = {1, 0};
-    return build_transpose(
-        b, EMIT(b, &prim_round_blocks, NULL, build_transpose(b, op->in[0], swap)), swap);
+    return build_transpose(b, EMIT(b, &prim_round_blocks, &p, build_transpose(b, op->in[0], swap)),
+                           swap);
 }
 
 static void lower_nbits(builder *b, lowering *op) {
@@ -190,7 +203,7 @@ static void lower_shifted_nbits(builder *b, lowering *op) {
 static bool gives_exact_zeros(const lowering *op, const tn_quantizer *q) {
     const parameter *p = initializer_behind(op->node->inputs[1])->parameter;
     if (!p || plain_storage(q) != TN_INT8 || op->in[0]->shape.rank < 1 ||
-        node_int(op->node, "transA", 0))
+        node_int(op->node, "transA", 0) || node_int(op->node, "transB", 0))
         return false;
     for (size_t i = 0; i < p->info.survivors; i++)
         if (p->values[i] < 0)

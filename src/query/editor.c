@@ -48,6 +48,16 @@ edge *edit_edge(editor *e, const char *suffix) {
     return name && edit_ok(e, graph_add_edge(&added, e->graph, name)) ? added : NULL;
 }
 
+void edit_swap_names(editor *e, edge *a, edge *b) {
+    if (!a || !b)
+        return;
+    const char *name = a->name;
+    a->name = b->name;
+    b->name = name;
+    edit_ok(e, name_map_put(&e->graph->edges_by_name, a->name, a));
+    edit_ok(e, name_map_put(&e->graph->edges_by_name, b->name, b));
+}
+
 static const char *key_of(editor *e, const tn_tensor *contents, tn_dtype file_dtype) {
     uint64_t hash = 0;
     for (size_t i = 0, bytes = tensor_bytes(contents); i < bytes; i++)

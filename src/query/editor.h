@@ -27,6 +27,8 @@ bool edit_ok(editor *e, tn_status status);
 void *edit_alloc(editor *e, size_t count, size_t size);
 
 edge *edit_edge(editor *e, const char *suffix);
+/* Either may be NULL after a failure. */
+void edit_swap_names(editor *e, edge *a, edge *b);
 /* An initializer. A small one is shared with any equal one that this editor made. */
 edge *edit_constant(editor *e, const char *suffix, const tn_tensor *contents);
 /* The same, with the numbers converted to `dtype`, which may have 4 bits. */

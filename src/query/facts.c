@@ -115,6 +115,8 @@ static tn_dtype output_dtype(const node *n, int position, const tn_dtype *dtypes
         const attribute *fill = node_attribute(n, "value", ATTRIBUTE_TENSOR);
         return fill ? fill->tensor.dtype : TN_FLOAT32;
     }
+    if (node_is(n, "DynamicQuantizeLinear"))
+        return position == 1 ? TN_FLOAT32 : TN_UINT8;
     if (node_is(n, "QuantizeLinear"))
         return node_input(n, 2) ? input_dtype(n, 2, dtypes) : TN_UINT8;
     if (node_is_any(n, "Shape Size ArgMax ArgMin NonZero NonMaxSuppression") ||
@@ -162,6 +164,34 @@ tn_status graph_remove_dead_nodes(graph *g) {
                 uses[n->inputs[i]->index]--;
         graph_remove_node(g, n);
     }
+    mem_free(uses);
+    return TN_OK;
+}
+
+static bool was_needed(const node *n, const size_t *used_before, size_t edge_count) {
+    for (int i = 0; i < n->output_count; i++)
+        if (n->outputs[i] && n->outputs[i]->index < edge_count && used_before[n->outputs[i]->index])
+            return true;
+    return false;
+}
+
+tn_status graph_sweep(graph *g, const size_t *used_before, size_t edge_count) {
+    size_t *uses = graph_count_uses(g);
+    if (!uses)
+        return TN_ERROR_MEMORY;
+    FOR_EACH_NODE_REVERSED (n, g) {
+        if (is_needed(n, uses) || !was_needed(n, used_before, edge_count))
+            continue;
+        graph_remove_node(g, n);
+        for (int i = 0; i < n->input_count; i++)
+            if (n->inputs[i])
+                uses[n->inputs[i]->index]--;
+    }
+    for (size_t i = 0; i < edge_count; i++)
+        if (!uses[i] && used_before[i]) {
+            mem_free(g->edges.items[i]->data);
+            g->edges.items[i]->data = NULL;
+        }
     mem_free(uses);
     return TN_OK;
 }

@@ -47,6 +47,9 @@ void node_replace_output(edge *old, edge *with);
 void node_replace_inputs(node *n, edge *const *replacements);
 /* Removes the nodes that lead to no output. */
 tn_status graph_remove_dead_nodes(graph *g);
+/* After a rewrite: removes the nodes, and frees the data, that were used before it and are no
+ * longer. `used_before` is what graph_count_uses() gave for the `edge_count` edges of then. */
+tn_status graph_sweep(graph *g, const size_t *used_before, size_t edge_count);
 
 /* Both give an array by edge index for mem_free(), or NULL if memory runs out. */
 

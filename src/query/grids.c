@@ -6,14 +6,31 @@ const edge *kept_from(const edge *e) {
     return node_keeps_grid(n) && (e == n->outputs[0] || node_is(n, "Split")) ? n->inputs[0] : NULL;
 }
 
+bool node_is_lookup(const node *n) {
+    const edge *table = node_is(n, "Gather") ? node_input(n, 0) : NULL;
+    if (!edge_is_quantized(table) || !edge_is_initializer(table) || table->shape.rank != 2 ||
+        !node_input(n, 1) || !node_first_output(n))
+        return false;
+    int64_t axis = node_int(n, "axis", 0);
+    const tn_quantizer *q = &table->quantizer->settings;
+    return (axis == 0 || axis == -2) && (!q->block_size || q->axis == 1);
+}
+
+static bool is_uneven_lookup(const node *n) {
+    return node_is_lookup(n) && n->inputs[0]->quantizer->settings.channels > 1;
+}
+
 const edge *grid_source(const edge *e) {
-    while (e && !edge_is_quantized(e))
+    while (e && !edge_is_quantized(e)) {
+        if (is_uneven_lookup(e->producer))
+            return NULL;
         e = kept_from(e);
+    }
     return edge_is_dynamic(e) ? NULL : e;
 }
 
 const edge *grid_source_above(const edge *e) {
-    return grid_source(kept_from(e));
+    return is_uneven_lookup(e->producer) ? NULL : grid_source(kept_from(e));
 }
 
 int axis_below(const edge *source, int axis, const edge *e) {
@@ -62,6 +79,18 @@ bool matrix_layer_of(matrix_layer *out, const node *n) {
     *out = (matrix_layer){e, axis};
     return axis >= 0 && edge_is_quantized(e) && e->shape.rank == 2 &&
            e->quantizer->settings.bits <= 8;
+}
+
+bool node_is_narrow_layer(const node *n) {
+    matrix_layer l;
+    if (!matrix_layer_of(&l, n) || node_float(n, "alpha", 1) != 1 ||
+        (node_input(n, 2) && node_float(n, "beta", 1) != 1))
+        return false;
+    const tn_quantizer *q = &l.weight->quantizer->settings;
+    size_t block = q->block_size;
+    if (!block)
+        return scales_outputs(&l) && !edge_is_dynamic(n->inputs[0]) && !grid_source(n->inputs[0]);
+    return q->axis == l.input_axis && block >= 16 && (block & (block - 1)) == 0;
 }
 
 /* Whether the Add's input `side` can become an integer layer's bias. Behind a Transpose, that takes

@@ -9,7 +9,8 @@
 const edge *kept_from(const edge *e);
 
 /* The edge whose enabled quantizer last shaped the elements of `e`: `e` itself, or one above it
- * behind nodes that keep the grid. NULL if there is none, or if its range is dynamic. */
+ * behind nodes that keep the grid. NULL if there is none, if its range is dynamic, or if `e` has
+ * some rows of a table with several encodings. */
 const edge *grid_source(const edge *e);
 /* The same for what the producer of `e` gives, before any quantizer of `e` itself. */
 const edge *grid_source_above(const edge *e);
@@ -66,6 +67,13 @@ static inline bool node_is_dynamic_layer(const node *n) {
     matrix_layer l;
     return edge_is_dynamic(node_input(n, 0)) && matrix_layer_of(&l, n) && scales_outputs(&l);
 }
+
+/* Whether the layer multiplies floats by a matrix of a form that ONNX Runtime's MatMulNBits takes.
+ */
+bool node_is_narrow_layer(const node *n);
+
+/* Whether it gathers rows of a quantized matrix, none of whose blocks spans two of them. */
+bool node_is_lookup(const node *n);
 
 /* A smaller product is raised to this, so that no bias divided by it is infinite. */
 #define FINEST_BIAS_SCALE 1e-30f

@@ -1,9 +1,13 @@
-/* QuantizeLinear and DequantizeLinear, where reading could not turn them into quantizers. */
+/* QuantizeLinear, DynamicQuantizeLinear and DequantizeLinear, where reading could not turn them
+ * into quantizers. */
+#include <float.h>
+
 #include "graph/nibbles.h"
 #include "ops/elementwise.h"
 #include "ops/layers/quantize.h"
 #include "ops/movement.h"
 #include "ops/operator.h"
+#include "ops/reduce.h"
 
 /* Repeats each element `block` times along `axis`, up to the size that `x` has there. */
 static value *unblocked(builder *b, value *each, const value *x, int axis, int64_t block) {
@@ -46,14 +50,17 @@ static tn_dtype quantized_dtype(const lowering *op) {
     return !named ? TN_UINT8 : named > 0 && named <= FILE_INT4 ? (tn_dtype)named : TN_UNDEFINED;
 }
 
+static value *rounded(builder *b, value *x) {
+    return build_round_to(b, x, build_raise_rank(b, build_scalar(b, TN_FLOAT32, 1), x->shape.rank));
+}
+
 static void lower_quantize_linear(builder *b, lowering *op) {
     tn_dtype dtype = quantized_dtype(op);
     integer_type type = integer_type_of(dtype);
     SUPPORT(b, type.bits && type.bits <= 16,
             "quantizes to a type other than integers of 4 to 16 bits");
     value *x = build_cast(b, op->in[0], TN_FLOAT32);
-    x = build_binary(b, BINARY_DIV, x, lined_up(b, op, op->in[1]));
-    x = build_round_to(b, x, build_raise_rank(b, build_scalar(b, TN_FLOAT32, 1), x->shape.rank));
+    x = rounded(b, build_binary(b, BINARY_DIV, x, lined_up(b, op, op->in[1])));
     if (op->in[2])
         x = build_binary(b, BINARY_ADD, x, lined_up(b, op, op->in[2]));
     x = build_clamp(b, x, (float)type.least, (float)type.most);
@@ -68,6 +75,31 @@ static void lower_dequantize_linear(builder *b, lowering *op) {
         x = build_binary(b, BINARY_SUB, x, lined_up(b, op, op->in[2]));
     op->out[0] = build_binary(b, BINARY_MUL, x, lined_up(b, op, op->in[1]));
 }
+
+static void lower_dynamic_quantize_linear(builder *b, lowering *op) {
+    lower_require_float(b, op->in[0]);
+    value *x = op->in[0], *all = build_flatten(b, x);
+    value *least = build_clamp(b, build_reduce(b, REDUCE_MIN, all, 1), -INFINITY, 0);
+    value *most = build_clamp(b, build_reduce(b, REDUCE_MAX, all, 1), 0, INFINITY);
+    value *scale = build_binary(b, BINARY_SUB, most, least);
+    scale = build_with_number(b, BINARY_DIV, build_reshape(b, scale, &(tn_shape){0}), UINT8_MAX);
+    scale = build_clamp(b, scale, FLT_MIN, INFINITY);
+    value *zero_point =
+        build_with_number(b, BINARY_MUL, build_reshape(b, least, &scale->shape), -1);
+    zero_point = rounded(b, build_binary(b, BINARY_DIV, zero_point, scale));
+    x = build_binary(b, BINARY_ADD, rounded(b, build_binary(b, BINARY_DIV, x, scale)), zero_point);
+    op->out[0] = build_cast(b, build_clamp(b, x, 0, UINT8_MAX), TN_UINT8);
+    op->out[1] = scale;
+    op->out[2] = build_cast(b, build_clamp(b, zero_point, 0, UINT8_MAX), TN_UINT8);
+}
+
+const op_def op_dynamic_quantize_linear = {
+    .name = "DynamicQuantizeLinear",
+    .fewest_inputs = 1,
+    .most_inputs = 1,
+    .lower = lower_dynamic_quantize_linear,
+    .roles = {ROLE_DATA},
+};
 
 const op_def op_quantize_linear = {
     .name = "QuantizeLinear",

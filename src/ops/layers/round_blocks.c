@@ -5,7 +5,6 @@
 #include "ops/elementwise.h"
 
 enum {
-    BLOCK = 32,
     STEPS = 127
 };
 
@@ -27,13 +26,15 @@ static tn_status round_blocks_reference(const kernel_call *call) {
     const float *x = call->in->data;
     float *y = call->out->data;
     size_t width = (size_t)shape_last(&call->in->shape), count = tn_shape_count(&call->in->shape);
+    size_t block = ((const round_blocks_params *)call->params)->block;
     for (size_t row = 0; row < count; row += width)
-        for (size_t i = 0; i < width; i += BLOCK)
-            round_block(y + row + i, x + row + i, MIN(width - i, (size_t)BLOCK));
+        for (size_t i = 0; i < width; i += block)
+            round_block(y + row + i, x + row + i, MIN(width - i, block));
     return TN_OK;
 }
 
 const primitive prim_round_blocks = {.name = "round_blocks",
+                                     .params_size = sizeof(round_blocks_params),
                                      .infer = infer_float_map,
                                      .reference = round_blocks_reference,
                                      .overwrites = 1};

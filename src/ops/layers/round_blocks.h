@@ -4,8 +4,12 @@
 
 #include "ir/builder.h"
 
-/* (x) -> y. Each 32 elements of the last axis are rounded, halves to even, to steps of 1/127 of
- * their largest magnitude. It has no gradient. */
+typedef struct round_blocks_params {
+    size_t block;
+} round_blocks_params;
+
+/* (x) -> y. Each `block` elements of the last axis are rounded, halves to even, to steps of 1/127
+ * of their largest magnitude. It has no gradient. */
 extern const primitive prim_round_blocks;
 
 #endif

@@ -1,10 +1,10 @@
 """tn_model_run_as_runtime() gives what ONNX Runtime, with its defaults, gives of the saved file."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from binding import Batch, Model, check, ffi, lib, to_arrays
+from binding import Model
 from onnx_files import normal, parse
+from qdq_files import as_runtime, by_default
 from quantizers import set_quantizer, track
 from test_fixed_batch import BODIES, exported, run_by_run
 
@@ -29,19 +29,6 @@ GEMMS = {
 }
 SHAPES = {"rows": ("n", K), "tokens": ("n", 5, K), "fixed tokens": (16, 5, K)}
 CASES = [(layer, shape) for layer in LAYERS for shape in SHAPES] + [(g, "rows") for g in GEMMS]
-
-
-def as_runtime(model, inputs):
-    batch, outputs = Batch(inputs), ffi.new("const tn_batch **")
-    check(lib.tn_model_run_as_runtime(model.handle, batch.handle, outputs))
-    return to_arrays(outputs[0])["y"]
-
-
-def by_default(model, inputs, folder, **saving):
-    model.save(folder / "saved.onnx", **saving)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(folder / "saved.onnx", settings).run(None, inputs)[0]
 
 
 def assert_agrees(model, inputs, folder, **saving):

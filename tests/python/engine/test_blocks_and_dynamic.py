@@ -5,8 +5,8 @@ import pytest
 from binding import TARGET, Model, ThinnetError, Trainer, lib
 from forms import dynamic, in_blocks, rounded_dynamically, rounded_weight
 from onnx_files import normal, parse
+from qdq_files import as_runtime
 from quantizers import quantizers, set_quantizer, track
-from test_as_runtime import as_runtime
 
 K, N = 40, 24
 

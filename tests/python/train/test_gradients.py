@@ -13,6 +13,7 @@ NO_GRADIENT = {
     *("And", "Or", "Xor", "Not", "IsInf", "IsNaN"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ArgMax", "ArgMin"),
     *("Floor", "Ceil", "Round", "Sign", "QuantizeLinear", "DequantizeLinear"),
+    "DynamicQuantizeLinear",
     *("Constant", "ConstantOfShape", "OneHot", "Range", "Shape", "Size"),
 }
 
