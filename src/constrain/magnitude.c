@@ -19,7 +19,7 @@ size_t survivors_allowed(size_t count, double sparsity) {
     return count - zeros;
 }
 
-static size_t least_survivors(const parameter *p, double sparsity) {
+size_t least_survivors(const parameter *p, double sparsity) {
     double least = (1 - sparsity) * LEAST_RELATIVE_DENSITY * (double)p->info.count;
     return MIN(p->info.survivors, MAX((size_t)least, (size_t)1));
 }

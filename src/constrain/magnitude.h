@@ -6,6 +6,8 @@
 
 /* The most of `count` elements that may survive if the share of zeros is to reach `sparsity`. */
 size_t survivors_allowed(size_t count, double sparsity);
+/* What a tensor keeps whatever the threshold, so that no layer is erased. */
+size_t least_survivors(const parameter *p, double sparsity);
 
 /* Counts the zeros of all the tensors together, whatever their pattern. */
 bool magnitude_is_pruned(const selection *chosen, double sparsity);

@@ -61,7 +61,8 @@ static bool next_tile(tile *t, const mask_pattern *shape, const weight_layout *l
 
 static uint32_t place_in(const tile *t, const weight_layout *layout, size_t element) {
     size_t output = t->output + element / t->columns, input = t->input + element % t->columns;
-    return layout->places[(output * layout->taps + t->tap) * layout->inputs + input];
+    size_t place = (output * layout->taps + t->tap) * layout->inputs + input;
+    return layout->places ? layout->places[place] : (uint32_t)place;
 }
 
 /* Keys of 0 are for what is pruned already, which must rank below a survivor that is zero. */
@@ -90,14 +91,8 @@ static void protect_largest(uint32_t *keys, size_t count, size_t kept) {
     }
 }
 
-tn_status pattern_write_keys(uint32_t *keys, const mask_pattern *shape, const weight_layout *layout,
-                             float scale) {
-    const parameter *p = layout->parameter;
-    uint32_t *by_position = mem_alloc(p->info.count, sizeof *by_position);
-    if (!by_position)
-        return TN_ERROR_MEMORY;
-    for (size_t i = 0; i < p->info.survivors; i++)
-        by_position[survivor_position(p, i)] = magnitude_key(scale * parameter_latent(p)[i]) + 1;
+void pattern_rank(uint32_t *keys, const uint32_t *by_position, const mask_pattern *shape,
+                  const weight_layout *layout) {
     for (tile t = {0}; next_tile(&t, shape, layout); keys += t.size) {
         for (size_t i = 0; i < t.size; i++)
             keys[i] = by_position[place_in(&t, layout, i)];
@@ -106,6 +101,17 @@ tn_status pattern_write_keys(uint32_t *keys, const mask_pattern *shape, const we
         else
             protect_largest(keys, t.size, shape->kept);
     }
+}
+
+tn_status pattern_write_keys(uint32_t *keys, const mask_pattern *shape, const weight_layout *layout,
+                             float scale) {
+    const parameter *p = layout->parameter;
+    uint32_t *by_position = mem_alloc(p->info.count, sizeof *by_position);
+    if (!by_position)
+        return TN_ERROR_MEMORY;
+    for (size_t i = 0; i < p->info.survivors; i++)
+        by_position[survivor_position(p, i)] = magnitude_key(scale * parameter_latent(p)[i]) + 1;
+    pattern_rank(keys, by_position, shape, layout);
     mem_free(by_position);
     return TN_OK;
 }
@@ -115,6 +121,20 @@ void pattern_protect_blocks(uint32_t *keys, const mask_pattern *shape,
     for (tile t = {0}; next_tile(&t, shape, layout); keys += t.size)
         for (size_t i = 1; keys[0] == UINT32_MAX && i < t.size; i++)
             keys[i] = UINT32_MAX;
+}
+
+void pattern_protect_best_block(uint32_t *keys, const mask_pattern *shape,
+                                const weight_layout *layout) {
+    uint32_t *best = keys;
+    size_t size = 0;
+    for (tile t = {0}; shape->kind == TN_PRUNE_BLOCKS && next_tile(&t, shape, layout);
+         keys += t.size)
+        if (!size || keys[0] > best[0]) {
+            best = keys;
+            size = t.size;
+        }
+    for (size_t i = 0; i < size; i++)
+        best[i] = UINT32_MAX;
 }
 
 static bool keeps_block(cutoff *c, const uint32_t *keys, size_t count) {
@@ -132,20 +152,24 @@ size_t pattern_count_kept(const uint32_t *keys, const mask_pattern *shape,
     return kept;
 }
 
+void pattern_choose(bool *passes, const uint32_t *keys, const mask_pattern *shape,
+                    const weight_layout *layout, cutoff *c) {
+    for (tile t = {0}; next_tile(&t, shape, layout); keys += t.size) {
+        bool is_block = shape->kind == TN_PRUNE_BLOCKS,
+             whole = is_block && keeps_block(c, keys, t.size);
+        for (size_t i = 0; i < t.size; i++)
+            passes[place_in(&t, layout, i)] =
+                is_block ? whole : cutoff_keeps(c, keys[i]) || keys[i] == UINT32_MAX;
+    }
+}
+
 tn_status pattern_apply(store *s, const mask_pattern *shape, const weight_layout *layout,
                         uint32_t *keys, cutoff *c) {
     parameter *p = layout->parameter;
     bool *passes = mem_alloc(p->info.count, sizeof *passes);
     if (!passes)
         return TN_ERROR_MEMORY;
-    const uint32_t *key = keys;
-    for (tile t = {0}; next_tile(&t, shape, layout); key += t.size) {
-        bool is_block = shape->kind == TN_PRUNE_BLOCKS,
-             whole = is_block && keeps_block(c, key, t.size);
-        for (size_t i = 0; i < t.size; i++)
-            passes[place_in(&t, layout, i)] =
-                is_block ? whole : cutoff_keeps(c, key[i]) || key[i] == UINT32_MAX;
-    }
+    pattern_choose(passes, keys, shape, layout, c);
     size_t kept = 0;
     for (size_t i = 0; i < p->info.survivors; i++)
         if (passes[survivor_position(p, i)])

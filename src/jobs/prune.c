@@ -7,6 +7,7 @@
 #include "jobs/splits.h"
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
+#include "train/pruner.h"
 
 enum {
     MOST_GROUP_ROWS = 16,
@@ -34,10 +35,33 @@ static phrase as_pattern(const tn_prune_options *o) {
     }
 }
 
+/* Only from the training split, so that no choice depends on the data that is reported. */
+static bool can_calibrate(const tn_job *job, const pruning *p) {
+    return !p->options.calibration &&
+           (split_size(job, TN_SPLIT_TRAIN) || (job->options.training && !job->trains));
+}
+
+/* Opens the data, and with `calibrates` gives the options their samples. */
+static tn_status prepare(tn_job *job, pruning *p, bool calibrates) {
+    TRY(tuning_prepare(job, calibrates ? CALIBRATION_SAMPLES : 0));
+    size_t batch = job->options.batch ? job->options.batch : CALIBRATION_BATCH;
+    return calibrates ? job_load_samples(&p->options.calibration, job, TN_SPLIT_TRAIN,
+                                         MIN(batch, CALIBRATION_BATCH))
+                      : TN_OK;
+}
+
+static tn_status follow(double done, double work, void *job) {
+    (void)work;
+    return job_advance(job, done);
+}
+
 static tn_status prune_and_tune(tn_job *job, tn_prune_options *options) {
     TRY(tuning_new_trainer(job));
+    sampling from = {options->calibration, 0, job->options.seed, follow, job};
+    if (from.loader && !job->trainer)
+        TRY(job_begin_stage(job, TN_STAGE_WORKING, "pruning and refitting"));
     TRY(job->trainer ? tn_trainer_prune(job->trainer, options)
-                     : tn_model_prune(job->model, options));
+                     : prune_at_once(job->model, options, &from));
     TRY(tuning_complete(job, NULL));
     options->embeddings |= job->prunes_embeddings;
     return TN_OK;
@@ -75,7 +99,10 @@ static tn_status prune_weights(tn_job *job, pruning *p) {
     if (before > o->sparsity + ROUNDING && o->pattern != TN_PRUNE_N_OF_M && !o->target_count)
         JOB_WARN(job, "%s of the selected weights are zero already, and stay so",
                  as_percent(before).text);
-    TRY(tuning_prepare(job, 0));
+    TRY(prepare(job, p, can_calibrate(job, p)));
+    /* A network that is yet to be trained has no answers worth keeping. */
+    if (job->trains && (job->is_untrained || job->is_prescribed))
+        p->options.calibration = NULL;
     TRY(prune_and_tune(job, &p->options));
     TRY(select_tensors(job, p, &after));
     job->history.before.figures.selected_sparsity = before;
@@ -144,21 +171,12 @@ static void add_groups(tn_job *job, const pruning *p, bool pinned) {
         SUMMARY_LINE(job, "  and %zu more groups, which --json lists", found - MOST_GROUP_ROWS);
 }
 
-/* Only from the training split, so that no choice depends on the data that is reported. */
-static bool can_calibrate(const tn_job *job, const pruning *p) {
-    return !p->options.calibration &&
-           (split_size(job, TN_SPLIT_TRAIN) || (job->options.training && !job->trains));
-}
-
 static tn_status remove_channels(tn_job *job, pruning *p) {
     tn_prune_options *o = &p->options;
     if (!o->input_shape && model_open_shape(job->model, job->options.input_shape, &p->sample))
         o->input_shape = &p->sample;
     TRY(tn_channel_groups_new(&p->before, job->model, o));
-    TRY(tuning_prepare(job, can_calibrate(job, p) ? CALIBRATION_SAMPLES : 0));
-    size_t batch = job->options.batch ? job->options.batch : CALIBRATION_BATCH;
-    if (can_calibrate(job, p))
-        TRY(job_load_samples(&o->calibration, job, TN_SPLIT_TRAIN, MIN(batch, CALIBRATION_BATCH)));
+    TRY(prepare(job, p, can_calibrate(job, p)));
     TRY(prune_and_tune(job, o));
     TRY(tn_channel_groups_new(&p->after, job->model, o));
     double removed = share_removed(p);

@@ -64,6 +64,9 @@ static tn_status try_start(tn_job *job, reference *checks, const tn_snapshot *st
     standing untrained;
     double ignored;
     TRY(tn_model_restore(job->model, start));
+    pruner *zeros = &job->trainer->pruner;
+    if (zeros->samples.loader)
+        TRY(pruner_solve(zeros, zeros->options.sparsity));
     TRY(trainer_advance_pruning(job->trainer));
     TRY(find_standing(&untrained, &ignored, job, checks));
     return is_worse(&job->result.kept_start, job, trained, &untrained);

@@ -40,6 +40,15 @@ bool map_layer(weight_layer *out, const graph_map *map, const node *n) {
            !map_from_data(map, out->weight) && map_from_data(map, out->input) && out->outputs;
 }
 
+static parameter *running_mean_after(const graph_map *map, const weight_layer *l) {
+    const node *n = map_sole_reader(map, l->product);
+    const edge *mean = node_is(n, "BatchNormalization") ? node_input(n, 3) : NULL;
+    bool is_own = mean && mean->parameter && map->usage[mean->index].readers == 1;
+    return is_own && l->alpha == 1 && l->product_trailing == map_shape(map, l->product)->rank - 2
+               ? mean->parameter
+               : NULL;
+}
+
 /* `product` is the instruction that applies its weight. */
 static void add_layer(graph_map *map, const instruction *product) {
     weight_layer *l = &map->layers[map->layer_count];
@@ -56,6 +65,7 @@ static void add_layer(graph_map *map, const instruction *product) {
         l->pixels_out = channel_run(map_shape(map, l->product), l->product_trailing);
     }
     l->bias = l->alpha == 1 && l->beta == 1 ? l->bias : NULL;
+    l->running_mean = l->bias ? NULL : running_mean_after(map, l);
     map->layer_count++;
 }
 

@@ -51,6 +51,8 @@ typedef struct weight_layer {
     const window *window;
     int64_t pixels_in, pixels_out;
     int64_t rows; /* Of the product, for each sample. */
+    /* Without a `bias`: that of a batch norm which alone reads the product. Else NULL. */
+    struct parameter *running_mean;
 } weight_layer;
 
 static inline bool node_is_product(const node *n) {
@@ -103,6 +105,11 @@ static inline int layer_channel_axis(const weight_layer *l) {
 static inline bool layer_has_matrix(const weight_layer *l) {
     return l->weights && l->is_matrix && l->view.has_strides && l->output_axis >= 0 &&
            l->input_axis >= 0;
+}
+
+/* Whether a parameter can take up a change in the mean of each output. */
+static inline bool layer_has_offset(const weight_layer *l) {
+    return l->bias || l->running_mean;
 }
 
 typedef struct matrix_place {

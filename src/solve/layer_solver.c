@@ -7,6 +7,10 @@
 #include "base/memory.h"
 #include "solve/cholesky.h"
 
+/* Few rows show correlations that are not there, so the diagonal gains this much for each column
+ * that there is to a row. */
+static const double SHRINKAGE = 0.3;
+
 tn_status layer_problem_init(layer_problem *p, const weight_layer *l, const moments *input,
                              const blas *kernels) {
     *p = (layer_problem){l, .kernels = kernels};
@@ -14,10 +18,13 @@ tn_status layer_problem_init(layer_problem *p, const weight_layer *l, const mome
     if (!(p->hessians = mem_alloc_aligned(covariance_bytes(l), 1)))
         return TN_ERROR_MEMORY;
     memcpy(p->hessians, input->covariance, covariance_bytes(l));
+    float shrinkage = (float)(1 + SHRINKAGE * (double)input->columns / fmax(input->rows, 1));
     for (size_t group = 0; group < input->groups; group++) {
         matrix mean = matrix_of(input->mean + group * input->columns, 1, input->columns);
-        if (!l->bias)
+        if (!layer_has_offset(l))
             matrix_multiply_add(kernels, hessian_of(p, group), 1, matrix_transposed(mean), mean);
+        for (size_t j = 0; j < input->columns; j++)
+            *matrix_at(hessian_of(p, group), j, j) *= shrinkage;
         damp(hessian_of(p, group));
     }
     return TN_OK;
@@ -43,6 +50,10 @@ void layer_problem_add_means(const layer_problem *p, const moments *input, doubl
     }
 }
 
+static float *edit_offsets(const weight_layer *l) {
+    return layer_has_offset(l) ? parameter_edit(l->bias ? l->bias : l->running_mean) : NULL;
+}
+
 tn_status layer_problem_write(const layer_problem *p, tn_model *model, const double *shifts) {
     const weight_layer *l = p->layer;
     /* A weight that is not finite shows in its row's mean. */
@@ -51,9 +62,9 @@ tn_status layer_problem_write(const layer_problem *p, tn_model *model, const dou
             return FAIL(TN_ERROR_NUMERIC, "%s: the weights of \"%s\" hold a NaN or an infinity",
                         model->label, l->node->name);
     TRY(weight_matrix_write(&p->w, &model->store));
-    float *bias = l->bias ? parameter_edit(l->bias) : NULL;
-    for (int64_t i = 0; bias && i < l->outputs; i++)
-        bias[i] = (float)(bias[i] + shifts[i]);
+    float *offsets = edit_offsets(l);
+    for (int64_t i = 0; offsets && i < l->outputs; i++)
+        offsets[i] = (float)(offsets[i] + (l->bias ? shifts[i] : -shifts[i]));
     return TN_OK;
 }
 
@@ -105,8 +116,8 @@ static tn_status share_layer(tn_model *model, weight_matrix *w, const weight_lay
     TRY(group_agree(context, TOPIC_SOLUTION, weight_matrix_read(w, l)));
     TRY(group_broadcast_from(context, rank, w->weights.values, count * sizeof(float)));
     TRY(group_broadcast_from(context, rank, w->kept, count * sizeof(bool)));
-    if (l->bias)
-        TRY(group_broadcast_from(context, rank, parameter_edit(l->bias),
+    if (layer_has_offset(l))
+        TRY(group_broadcast_from(context, rank, edit_offsets(l),
                                  (size_t)l->outputs * sizeof(float)));
     return weight_matrix_write(w, &model->store);
 }

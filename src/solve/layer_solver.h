@@ -21,6 +21,11 @@ static inline matrix hessian_of(const layer_problem *p, size_t group) {
     return matrix_of(p->hessians + group * columns * columns, columns, columns);
 }
 
+/* Whether its weights may take any values. */
+static inline bool layer_can_refit(const weight_layer *l) {
+    return layer_is_solvable(l) && !l->weights->info.frozen && !l->weights->info.clusters;
+}
+
 /* Under MPI only one rank solves a layer, so `solve` must change nothing but the problem. */
 typedef struct layer_solver {
     layer_filter *wants; /* May be NULL. Layers that are not solvable are passed over anyway. */

@@ -149,7 +149,7 @@ static tn_status refit(sequence *s, matrix room) {
         return TN_ERROR_MEMORY;
     for (size_t group = 0; group < m->groups; group++) {
         matrix own = group_rows(l, change, group);
-        if (!l->bias)
+        if (!layer_has_offset(l))
             matrix_multiply_add(&s->kernels, own, 1,
                                 matrix_of(m->error_mean + group * m->outputs, m->outputs, 1),
                                 matrix_of(m->mean + group * m->columns, 1, m->columns));
@@ -202,7 +202,7 @@ static tn_status solve_measured(sequence *s) {
         TRY(refit(s, room));
     if (s->solver->solve)
         TRY(s->solver->solve(p, s->solver->payload));
-    if (s->keeps_variance && l->bias)
+    if (s->keeps_variance && layer_has_offset(l))
         restore_variances(s, variances, variances + outputs, room);
     layer_problem_add_means(p, m, -1, shifts);
     return layer_problem_write(p, s->map->model, shifts);

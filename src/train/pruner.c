@@ -9,6 +9,7 @@
 #include "constrain/magnitude.h"
 #include "model/computed.h"
 #include "model/weight_layout.h"
+#include "train/one_shot.h"
 
 static tn_status refuse_empty_selection(const tn_model *model, const tn_prune_options *options) {
     for (size_t i = 0; i < model->store.count; i++) {
@@ -134,6 +135,7 @@ static tn_status set_up(pruner *p, const tn_prune_options *given) {
     mask_pattern tiles;
     TRY(prune_options_read(o, given));
     TRY(pattern_read(&tiles, o));
+    p->samples.loader = o->calibration;
     if (tiles.kind == TN_PRUNE_N_OF_M)
         o->sparsity = (double)(o->m - o->n) / o->m;
     /* The initial sparsity is held against the highest target, once that is known. */
@@ -281,6 +283,15 @@ static tn_status prune_to(pruner *p, double due) {
     return TN_OK;
 }
 
+tn_status pruner_solve(pruner *p, double due) {
+    if (!p->samples.loader || removes_channels(p) || sparsity_reached(p) >= due)
+        return prune_to(p, due);
+    TRY(prune_one_shot(p, due));
+    p->applied = due;
+    p->applied_version = masks_version(p);
+    return TN_OK;
+}
+
 tn_status pruner_advance(pruner *p, int64_t step) {
     if (!p->model)
         return TN_OK;
@@ -293,18 +304,23 @@ tn_status pruner_advance(pruner *p, int64_t step) {
         return TN_OK;
     if (last != p->due_step)
         TRY(find_due(p, last));
-    return prune_to(p, p->due);
+    return step == p->schedule.begin ? pruner_solve(p, p->due) : prune_to(p, p->due);
 }
 
-tn_status tn_model_prune(tn_model *model, const tn_prune_options *options) {
-    REQUIRE_ARGUMENT(model);
+tn_status prune_at_once(tn_model *model, const tn_prune_options *options, const sampling *from) {
     pruner once;
     TRY(pruner_init(&once, model, options));
-    tn_status status = prune_to(&once, once.options.sparsity);
+    once.samples = from ? *from : once.samples;
+    tn_status status = pruner_solve(&once, once.options.sparsity);
     pruner_release(&once);
     if (status == TN_OK)
         model->unmet_sparsity = 0;
     return status;
+}
+
+tn_status tn_model_prune(tn_model *model, const tn_prune_options *options) {
+    REQUIRE_ARGUMENT(model);
+    return prune_at_once(model, options, NULL);
 }
 
 typedef struct owned_selection {

@@ -7,6 +7,7 @@
 #include "constrain/schedule.h"
 #include "constrain/selection.h"
 #include "model/model.h"
+#include "solve/sampling.h"
 
 /* A zeroed pruner has no schedule and does nothing. */
 typedef struct pruner {
@@ -18,6 +19,7 @@ typedef struct pruner {
     /* The selection that asking for embeddings would give, or NULL if that is the same. */
     struct pruner *other;
     channel_pruner channels;
+    sampling samples; /* For the solver. Its loader may be NULL. */
     /* Blocks and N:M take long to verify: the masks of this version are known to meet `applied`. */
     double applied;
     uint64_t applied_version;
@@ -32,6 +34,12 @@ tn_status pruner_init(pruner *p, tn_model *model, const tn_prune_options *option
 void pruner_release(pruner *p);
 /* Exchanges the selection with that of `other`. It cannot fail on the way back. */
 tn_status pruner_toggle_embeddings(pruner *p);
+
+/* Prunes until the highest target is `due`: by the solver if there are samples, else by magnitude.
+ * A schedule makes its first cut so, and the later ones by magnitude. */
+tn_status pruner_solve(pruner *p, double due);
+/* tn_model_prune(). `from`, unless it is NULL, stands in for the options' `calibration`. */
+tn_status prune_at_once(tn_model *model, const tn_prune_options *options, const sampling *from);
 
 /* Fits what is left of the schedule to a run. `run_end` is -1 if it is unknown. */
 tn_status pruner_fit(pruner *p, int64_t now, int64_t run_end);
