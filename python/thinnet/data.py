@@ -141,6 +141,8 @@ class Dataset:
         input_shape: Sequence[int] | None = None,
         without_labels: bool = False,
         float64_targets: bool = False,
+        unpadded: bool = False,
+        trims_padding: bool = False,
     ) -> "Loader":
         """Batches for the model, with its preprocessing. Only "train" is shuffled by default."""
         options = Struct(
@@ -155,6 +157,8 @@ class Dataset:
             input_shape=input_shape,
             without_labels=without_labels,
             float64_targets=float64_targets,
+            unpadded=unpadded,
+            trims_padding=trims_padding,
         )
         handle = create(
             "tn_loader", lib.tn_loader_new, self._handle, model._handle, options.pointer

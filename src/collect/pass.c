@@ -3,11 +3,10 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "collect/padding.h"
+#include "data/loader.h"
 #include "graph/dtype.h"
 
 static size_t samples_at_once(const sample_pass *pass, const tn_batch *batch, size_t samples) {
-    if (pass->splits_padded && padded_mask(pass->model->graph, batch, &(bool){0}))
-        return 1;
     size_t elements = 0, most = pass->most_at_once ? MIN(pass->most_at_once, samples) : samples;
     for (size_t i = 0; pass->most_elements && i < tn_batch_tensor_count(batch); i++)
         elements += tn_shape_count(&tn_batch_tensor(batch, i)->shape);
@@ -42,10 +41,15 @@ static tn_status visit_epoch(sample_pass *pass, tn_batch *part, pass_visitor *vi
         TRY(status);
         size_t samples = batch_samples(pass->model, batch);
         size_t most = samples_at_once(pass, batch, samples);
-        for (size_t first = 0; first < samples && !pass->stop; first += most, pass->index++) {
-            pass->count = MIN(MIN(most, samples - first), wanted - pass->seen);
-            if (pass->count < samples)
-                TRY(slice(part, batch, samples, first, pass->count));
+        bool is_padded = pass->splits_padded && padded_mask(pass->model->graph, batch, &(bool){0});
+        for (size_t first = 0, count; first < samples && !pass->stop;
+             first += count, pass->index++) {
+            size_t even = is_padded ? loader_even_rows(pass->loader, first) : 0;
+            count = MIN(is_padded ? MIN(most, MAX(even, 1)) : most, samples - first);
+            pass->count = count = MIN(count, wanted - pass->seen);
+            if (count < samples)
+                TRY(slice(part, batch, samples, first, count));
+            TRY(even ? loader_trim_rows(pass->loader, first, part) : TN_OK);
             pass->batch = pass->count < samples ? part : batch;
             pass->seen += pass->count;
             pass->stop = pass->seen == wanted;

@@ -14,7 +14,9 @@ typedef struct sample_pass {
     size_t most_elements; /* Likewise, but a single sample may have more. */
     bool first_epoch;     /* Reads that, and not the epoch that the loader is in. */
     bool own_part;        /* Where there are several ranks, each reads its own part and not all. */
-    bool splits_padded;   /* Gives a batch that has padding sample by sample, for a collector. */
+    /* For a collector: gives a batch that has padding sample by sample, or if its loader put that
+     * there, in runs of one length without it. */
+    bool splits_padded;
 
     /* For the visitor. */
     const tn_batch *batch;

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "data/columns/table.h"
+#include "data/loader.h"
 #include "data/tokens/sequences.h"
 #include "graph/shape.h"
 
@@ -269,6 +270,38 @@ tn_status tn_loader_next(tn_loader *loader, const tn_batch **batch) {
     *batch = NULL;
     REQUIRE_ARGUMENT(loader);
     return next_batch(loader, loader->context->ranks.count == 1, batch);
+}
+
+static size_t length_of(const batch_row *r) {
+    return r->bound->lengths[r->index];
+}
+
+size_t loader_even_rows(const tn_loader *loader, size_t first) {
+    const slot *s = loader->shown;
+    bool is_padded = false;
+    for (size_t i = 0; loader->longest && i < s->row_count; i++)
+        is_padded |= length_of(&s->rows[i]) < s->length;
+    is_padded = is_padded && !s->rows[first].bound->has_own_padding;
+    size_t end = first;
+    while (is_padded && end < s->row_count &&
+           length_of(&s->rows[end]) == length_of(&s->rows[first]))
+        end++;
+    return end - first;
+}
+
+tn_status loader_trim_rows(const tn_loader *loader, size_t first, tn_batch *part) {
+    const batch_row *r = &loader->shown->rows[first];
+    for (const feed *f = r->bound->feeds; f < r->bound->feeds + r->bound->feed_count; f++) {
+        if (!f->along_tokens)
+            continue;
+        tn_tensor t = *tn_batch_get(part, f->name);
+        size_t bytes = row_bytes(f, length_of(r)), step = row_bytes(f, loader->shown->length);
+        for (size_t row = 1; row < (size_t)t.shape.dims[0]; row++)
+            memmove((uint8_t *)t.data + row * bytes, (uint8_t *)t.data + row * step, bytes);
+        t.shape.dims[1] = (int64_t)length_of(r);
+        TRY(tn_batch_set(part, f->name, &t));
+    }
+    return TN_OK;
 }
 
 static tn_status make_slot(tn_loader *loader, slot *s) {

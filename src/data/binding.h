@@ -27,6 +27,7 @@ typedef struct bound_source {
     /* For sequences. The mask may be NULL. */
     const stored_array *tokens, *mask;
     uint32_t *lengths;
+    bool has_own_padding; /* Within those lengths. */
 } bound_source;
 
 /* Takes files with one array each, as many as the model has inputs, for one source. They go by

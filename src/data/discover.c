@@ -256,14 +256,7 @@ static tn_status find_photos_beside(const folder_listing *listing,
 }
 
 /* Among classes, a folder called "train" that holds photos and no folders is of railway trains. */
-static tn_status holds_split(const reading *r, const folder_entry *entry, bool flat_is_split,
-                             bool *verdict) {
-    if (!entry->is_folder) {
-        *verdict = has_extension(entry->name, "npz csv tsv") ||
-                   has_format(entry->name, "jsonl ndjson") ||
-                   (reads_text(r) && has_format(entry->name, "txt json"));
-        return TN_OK;
-    }
+static tn_status holds_split(const folder_entry *entry, bool flat_is_split, bool *verdict) {
     folder_contents contents;
     TRY(look_into(entry->path, &contents));
     *verdict = contents.folders ||
@@ -271,9 +264,9 @@ static tn_status holds_split(const reading *r, const folder_entry *entry, bool f
     return TN_OK;
 }
 
-/* Reads train/ and val/, or files such as train.csv and test.npz. */
-static tn_status read_named_splits(reading *r, const folder_listing *listing, bool folders) {
-    bool has_class = false, has_split = false;
+/* Reads train/ and val/, or given their `formats`, files such as train.csv and test.npz. */
+static tn_status read_named_splits(reading *r, const folder_listing *listing, const char *formats) {
+    bool folders = !formats, has_class = false, has_split = false;
     for (size_t i = 0; i < listing->count; i++)
         has_split |= is_named_as_split(&listing->entries[i]);
     if (folders && has_split)
@@ -282,9 +275,10 @@ static tn_status read_named_splits(reading *r, const folder_listing *listing, bo
     for (size_t i = 0; i < listing->count; i++) {
         const folder_entry *entry = &listing->entries[i];
         int split = parse_file_name(entry->name).split;
-        bool is_split = false;
-        if (entry->is_folder == folders && split != UNSPLIT)
-            TRY(holds_split(r, entry, flat_is_split, &is_split));
+        bool is_split =
+            formats && !entry->is_folder && split != UNSPLIT && has_extension(entry->name, formats);
+        if (folders && entry->is_folder && split != UNSPLIT)
+            TRY(holds_split(entry, flat_is_split, &is_split));
         if (!is_split)
             continue;
         if (r->found[split].path)
@@ -373,12 +367,16 @@ static tn_status read_folder(reading *r, const char *path, bool may_have_splits)
     TRY(folder_list(&r->store->small, path, &listing));
     TRY(read_array_files(r, &listing));
     if (may_have_splits && !found_any(r)) {
-        TRY(read_named_splits(r, &listing, true));
+        TRY(read_named_splits(r, &listing, NULL));
         if (found_any(r))
             note_unused_folders(r, &listing);
     }
     if (may_have_splits && !found_any(r))
-        TRY(read_named_splits(r, &listing, false));
+        TRY(read_named_splits(r, &listing, "npz csv tsv"));
+    if (may_have_splits && !found_any(r))
+        TRY(read_named_splits(r, &listing, "jsonl ndjson"));
+    if (may_have_splits && !found_any(r) && reads_text(r))
+        TRY(read_named_splits(r, &listing, "txt json"));
     if (found_any(r))
         return TN_OK;
     const char *inner;

@@ -21,6 +21,12 @@ size_t loader_affordable_samples(const tn_loader *loader, size_t samples);
 /* The tokens of a sequence, rounded up; 0 for other data. */
 size_t loader_mean_length(const tn_loader *loader);
 
+/* Of the last batch, if the loader has padded it: how many samples from `first` on are of one
+ * length. Else 0. */
+size_t loader_even_rows(const tn_loader *loader, size_t first);
+/* Takes that padding out of `part`, which shows such samples, by moving them together. */
+tn_status loader_trim_rows(const tn_loader *loader, size_t first, tn_batch *part);
+
 typedef enum stored_form {
     STORED_PHOTOS,
     STORED_BYTES,    /* An array of uint8. */

@@ -103,6 +103,16 @@ tn_status stored_take(storage *store, file_part elements, bool may_stay, stored_
 /* Gives it rows that may differ in length. If they do not, it is an array like any other. */
 void stored_set_rows(stored_array *array, tn_dtype dtype, void *elements, const size_t *starts,
                      size_t rows);
+/* Whether it has one row of elements for each sample, of any length. `array` may be NULL. */
+static inline bool stored_has_rows(const stored_array *array) {
+    return array && (array->starts || (!array->problem && array->tensor.shape.rank == 2));
+}
+
+static inline size_t stored_row_length(const stored_array *array, size_t row) {
+    return array->starts ? array->starts[row + 1] - array->starts[row]
+                         : (size_t)array->tensor.shape.dims[1];
+}
+
 /* Turns float64 into int64, in place, if that loses nothing. */
 void make_integers_if_whole(tn_tensor *labels);
 /* Replaces the elements by a copy with the bytes of each reversed. */

@@ -6,6 +6,7 @@
 #include "jobs/speed.h"
 #include "jobs/splits.h"
 #include "jobs/summary.h"
+#include "model/text_inputs.h"
 
 static bool has_plain_options(const tn_loss_options *o) {
     return !o->function && !o->tensor && !o->target && !o->teacher && !o->class_count &&
@@ -25,7 +26,9 @@ static tn_status score_by_loss(tn_job *job) {
 
 static tn_status score_by_labels(tn_job *job) {
     TRY(measure_original(job, INFINITY));
-    if (!job->scored.outputs.items->target && !job->options.metric_function)
+    /* A language model's labels are the next tokens. */
+    if (!job->scored.outputs.items->target && !job->outcome.whole.shown.labelled &&
+        !job->options.metric_function)
         return FAIL(
             TN_ERROR_MISMATCH,
             "the data has no labels for %s: it needs a --label column, an array \"y\" or one with "
@@ -45,7 +48,10 @@ static tn_status evaluate(tn_job *job, const void *method) {
     job->is_prescribed = !has_plain_options(&job->loss);
     TRY(settle_inputs(job));
     /* Ranks can share the sums of a loss, but not those of every metric. */
-    bool is_shared = job->context->group && !job->options.metric && !job->options.metric_function;
+    bool may_be_perplexity =
+        token_input(job->model->graph) && model_main_edge(job->model)->shape.rank == 3;
+    bool is_shared = job->context->group && !may_be_perplexity && !job->options.metric &&
+                     !job->options.metric_function;
     TRY(job->is_prescribed || is_shared ? score_by_loss(job) : score_by_labels(job));
     job->result.after = job->result.before;
 

@@ -77,9 +77,13 @@ static void read_row(const tn_tensor *t, const row_layout *l, size_t index, size
         to[c] = (float)tensor_element(t, start + c * l->stride);
 }
 
-static void read_rows(const reader *r, const side *from, size_t index, size_t rows) {
+/* Rows that need no change are not copied, as a language model's are large. */
+static const float *read_rows(const reader *r, const side *from, size_t index, size_t rows) {
     const output *o = r->output;
     size_t width = from->layout.width;
+    if (o->kind == OUTPUT_TOKENS && !o->activation && !r->masks_columns &&
+        from->tensor->dtype == TN_FLOAT32 && from->layout.stride == 1 && rows == from->layout.rows)
+        return (const float *)from->tensor->data + layout_start(&from->layout, index, 0);
     for (size_t i = 0; i < rows; i++) {
         size_t row = o->kind == OUTPUT_BOXES ? i : r->places[i];
         float *whole = from->rows + i * r->width, *own = whole + r->width - width;
@@ -91,6 +95,7 @@ static void read_rows(const reader *r, const side *from, size_t index, size_t ro
         for (size_t c = 0; r->masks_columns && c < width; c++)
             own[c] = is_padding(r, index, c, width) ? NEVER : own[c];
     }
+    return from->rows;
 }
 
 /* Of one-hot rows too, where a row of zeros is padding. */
@@ -156,16 +161,12 @@ static void read_targets(const reader *r, sample *s, size_t index) {
 
 static sample read_sample(const reader *r, size_t index) {
     size_t rows = find_real_rows(r, index), first = index * r->original.layout.rows;
-    sample s = {rows,
-                r->width,
-                r->original.rows,
-                r->other.rows,
-                r->output->kind == OUTPUT_BOXES ? r->other.layout.rows : rows,
-                r->places,
-                .index = index};
-    read_rows(r, &r->original, index, s.rows);
+    sample s = {rows, r->width,
+                .other_rows = r->output->kind == OUTPUT_BOXES ? r->other.layout.rows : rows,
+                r->places, .index = index};
+    s.original = s.other = read_rows(r, &r->original, index, s.rows);
     if (r->other.rows != r->original.rows)
-        read_rows(r, &r->other, index, s.other_rows);
+        s.other = read_rows(r, &r->other, index, s.other_rows);
     if (r->given.tensor)
         read_targets(r, &s, index);
     if (r->tokens && labels_are_tokens(r, &s, first))

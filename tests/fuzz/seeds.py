@@ -165,6 +165,21 @@ def numpy_seeds():
     yield "named", npz(zipfile.ZIP_DEFLATED, input=small, output=np.eye(4, 3), extra=CLASSES)
 
 
+def text_seeds():
+    texts = [
+        '{"input_ids": [1, 2, 3], "label": 1}\n{"input_ids": [4], "label": 0, "id": "a"}\n',
+        '{"input_ids": [1, 2, 0], "attention_mask": [1, 1, 0], "labels": [2, -100, -100]}\n' * 2,
+        '[{"text": "one two", "label": "yes"},\n {"text": "three", "label": "no"}]',
+        "[1, 2, 3, 4, 5, 6, 7, 8, 9]\n[3, 2]\n",
+        'sentence\tlabel\n"a" b\t1\nc d e\t0\n',
+        'one two,"three, four",2.5\nfive,six seven,1\n',
+        "A line of text.\r\n\r\n  Another.\r\n",
+    ]
+    for number, text in enumerate(texts):
+        for spare in range(3):
+            yield f"{number}-{spare}", (text + "\n" * spare).encode()
+
+
 def csv_seeds():
     tables = [
         "a,b,label\n1,2,0\n3.5,-4e2,1\n5,6,2\n",
@@ -264,6 +279,7 @@ TARGETS = {
     "idx": (idx_seeds, ["data/formats/idx.c"]),
     "numpy": (numpy_seeds, ["data/formats/np*.c", "data/names.c"]),
     "csv": (csv_seeds, ["data/table/*.c"]),
+    "text": (text_seeds, ["data/tokens/*.[ch]"]),
     "config": (config_seeds, ["compress/quantize/*config.c", "model/layers/kinds.c"]),
     "encodings": (encodings_seeds, ["compress/quantize/encodings*"]),
     "checkpoint": (list, ["train/checkpoint/sections.c"]),

@@ -1,8 +1,11 @@
 /* Finds the delimiter and the header of a table of texts, where no columns of numbers show them. */
+#include <stdio.h>
+
 #include "base/checked.h"
 #include "data/columns/table.h"
 #include "data/table/cell.h"
 #include "data/table/layout.h"
+#include "data/text.h"
 #include "data/tokens/texts.h"
 
 enum {
@@ -57,13 +60,26 @@ static tn_status find_tab_dialect(table_dialect *dialect, width_census *c, byte_
     return TN_OK;
 }
 
-/* With no delimiter, the table is one column, whose cells may be quoted. */
+/* A table of one column, whose text may have any delimiter in it, shows itself by its heading. */
+static bool starts_with_lone_heading(byte_span text) {
+    size_t line = 0;
+    byte_span first = text_next_line(&text, &line);
+    char heading[LONGEST_HEADING + 1];
+    snprintf(heading, sizeof heading, "%.*s", (int)MIN(first.size, LONGEST_HEADING), first.data);
+    return means_text(heading);
+}
+
+/* With no delimiter, the table is one column, whose cells may be quoted. A .txt file is a table
+ * only if all its lines are rows with tabs. */
 static tn_status find_dialect(table_dialect *best, const char *path, byte_span text) {
     width_census c;
     TRY(find_tab_dialect(best, &c, text));
     double best_fit = fit_of(&c);
-    best->width = best_fit > 0 ? c.width : 1;
-    for (const char *mark = ";|,"; *mark && !has_format(path, "txt tsv"); mark++) {
+    bool is_txt = has_format(path, "txt");
+    best->width = best_fit > 0 && (!is_txt || c.of_width[c.width] == c.rows) ? c.width : 1;
+    if (is_txt || (best_fit > 0 && has_format(path, "tsv")) || starts_with_lone_heading(text))
+        return TN_OK;
+    for (const char *mark = ";|,"; *mark; mark++) {
         table_dialect dialect = {*mark};
         TRY(take_census(&c, text, &dialect));
         if (fit_of(&c) > best_fit) {

@@ -17,10 +17,6 @@ static const char *const USUAL_NAMES[] = {[TEXT_TOKENS] = TOKEN_NAMES,
                                           [TEXT_TOKEN_TYPES] = "token_type_ids",
                                           [TEXT_POSITIONS] = "position_ids"};
 
-static bool has_rows(const stored_array *array) {
-    return array && (array->starts || (!array->problem && array->tensor.shape.rank == 2));
-}
-
 static const stored_array *array_for(const graph *g, const source *s, const edge *input) {
     const stored_array *named = input ? find_named_array(s, input->name) : NULL;
     text_role role = input ? text_role_of(g, input) : TEXT_OTHER;
@@ -35,7 +31,8 @@ static const stored_array *array_for(const graph *g, const source *s, const edge
 bool holds_sequences(const tn_model *model, const source *s, bool wanted) {
     const graph *g = model->graph;
     const stored_array *tokens = s->photos || s->table ? NULL : array_for(g, s, token_input(g));
-    if (!has_rows(tokens) || (!tokens->starts && (size_t)tokens->tensor.shape.dims[0] != s->count))
+    if (!stored_has_rows(tokens) ||
+        (!tokens->starts && (size_t)tokens->tensor.shape.dims[0] != s->count))
         return false;
     for (size_t i = 0; i < g->inputs.count; i++) {
         const edge *e = g->inputs.items[i];
@@ -48,11 +45,6 @@ bool holds_sequences(const tn_model *model, const source *s, bool wanted) {
     return wanted || s->lines;
 }
 
-static size_t row_length(const stored_array *array, size_t index) {
-    return array->starts ? array->starts[index + 1] - array->starts[index]
-                         : (size_t)array->tensor.shape.dims[1];
-}
-
 typedef struct stored_row {
     const stored_array *array;
     size_t length;
@@ -61,7 +53,7 @@ typedef struct stored_row {
 
 static tn_status row_read(stored_row *row, const stored_array *array, size_t index,
                           byte_buffer *room) {
-    *row = (stored_row){array, row_length(array, index), room};
+    *row = (stored_row){array, stored_row_length(array, index), room};
     TRY(buffer_resize(room, (row->length + 1) * tn_dtype_size(array->tensor.dtype)));
     size_t first = array->starts ? array->starts[index] : index * row->length;
     tn_status status = stored_read(array, first, row->length, room->data);
@@ -74,10 +66,10 @@ static double row_element(const stored_row *row, size_t place) {
 
 /* The first sample for which the two differ in length, or the count. */
 static size_t first_misfit(const source *s, const stored_array *array, const stored_array *tokens) {
-    if (!has_rows(array) || (size_t)array->tensor.shape.dims[0] != s->count)
+    if (!stored_has_rows(array) || (size_t)array->tensor.shape.dims[0] != s->count)
         return 0;
     size_t index = 0;
-    while (index < s->count && row_length(array, index) == row_length(tokens, index))
+    while (index < s->count && stored_row_length(array, index) == stored_row_length(tokens, index))
         index++;
     return index;
 }
@@ -90,7 +82,7 @@ static tn_status check_along(const source *s, const stored_array *array,
     if (!array->starts)
         TRY(source_check_array(s, array));
     return FAIL(TN_ERROR_MISMATCH, "%s: \"%s\" needs an entry for each of the %zu tokens in \"%s\"",
-                sample_place(s, array, index).text, array->name, row_length(tokens, index),
+                sample_place(s, array, index).text, array->name, stored_row_length(tokens, index),
                 tokens->name);
 }
 
@@ -131,14 +123,17 @@ static tn_status check_length(const token_limits *limits, const source *s,
     return TN_OK;
 }
 
-/* Up to the last token that the mask lets through, if there is one. */
-static tn_status trim(size_t *length, const stored_array *mask, size_t index, byte_buffer *room) {
+/* With `trims`, up to the last token that the mask lets through, if there is one. */
+static tn_status apply_mask(size_t *length, bound_source *bound, size_t index, bool trims,
+                            byte_buffer *room) {
     stored_row row;
-    TRY(row_read(&row, mask, index, room));
+    TRY(row_read(&row, bound->mask, index, room));
     size_t end = row.length;
-    while (end && row_element(&row, end - 1) == 0)
+    while (trims && end && row_element(&row, end - 1) == 0)
         end--;
     *length = end ? end : *length;
+    for (size_t i = 0; i < *length; i++)
+        bound->has_own_padding |= row_element(&row, i) == 0;
     return TN_OK;
 }
 
@@ -177,9 +172,9 @@ static tn_status measure_lengths(const binder *b, bound_source *bound, byte_buff
         TRY(check_indices(s, types, b->limits->types, "token type", room));
     }
     for (size_t index = 0; index < s->count; index++) {
-        size_t length = row_length(tokens, index);
-        if (b->trims_padding && bound->mask && !b->limits->is_fixed)
-            TRY(trim(&length, bound->mask, index, room));
+        size_t length = stored_row_length(tokens, index);
+        if (bound->mask)
+            TRY(apply_mask(&length, bound, index, b->trims_padding && !b->limits->is_fixed, room));
         TRY(check_length(b->limits, s, tokens, index, length));
         bound->lengths[index] = (uint32_t)(b->limits->is_fixed ? b->limits->longest : length);
     }
@@ -271,7 +266,7 @@ tn_status bind_sequence_labels(const binder *b, bound_source *bound, const store
 
 tn_status feed_sequence(const feed *f, const bound_source *bound, size_t index, size_t length,
                         feed_scratch *scratch, void *to) {
-    size_t own = MIN(row_length(bound->tokens, index), bound->lengths[index]);
+    size_t own = MIN(stored_row_length(bound->tokens, index), bound->lengths[index]);
     bool counts_by_mask = !f->array && f->role == TEXT_POSITIONS && bound->mask;
     stored_row row = {0};
     if (f->array || counts_by_mask)

@@ -8,12 +8,11 @@
 #include "data/text.h"
 #include "data/tokens/limits.h"
 #include "data/tokens/texts.h"
+#include "data/tokens/windows.h"
 #include "model/model.h"
 
 enum {
-    /* Attention's memory grows with the square of the length, and a language model's logits take
-     * some 200 KB a token. */
-    USUAL_LONGEST = 512,
+    /* Many short windows tell more of a text than a few long ones. */
     USUAL_WINDOW = 256,
     /* Tokenizers are slow and greedy on one long string, so running text goes in pieces. */
     PIECE_BYTES = 1 << 14
@@ -141,12 +140,6 @@ static bool may_cut_windows(const tokenizing *z, const text_samples *samples) {
            !samples->pairs;
 }
 
-static size_t longest_or(const tokenizing *z, size_t usual) {
-    size_t asked = z->reading->text.most_tokens, longest = asked ? MAX(asked, 2) : usual;
-    bool is_limited = z->limits.is_fixed || (z->limits.longest && z->limits.longest < longest);
-    return is_limited ? z->limits.longest : longest;
-}
-
 static tn_status publish(const tokenizing *z, source *s) {
     if (!z->count)
         return FAIL(TN_ERROR_MISMATCH, "the text is too short to give the model one sample");
@@ -163,7 +156,7 @@ static tn_status cut_windows(tokenizing *z, source *s, const text_samples *sampl
     TRY(call_tokenizer(z, samples, 0));
     if (z->results[samples->count].count > 1)
         return TN_END;
-    z->longest = longest_or(z, USUAL_WINDOW);
+    z->longest = longest_or(z->reading, &z->limits, USUAL_WINDOW);
     TRY(reserve(z, samples->count));
     size_t step = is_running_text ? samples->count : 1;
     for (size_t first = 0; first < samples->count; first += step)
@@ -172,7 +165,7 @@ static tn_status cut_windows(tokenizing *z, source *s, const text_samples *sampl
 }
 
 static tn_status truncate_texts(tokenizing *z, source *s, const text_samples *samples) {
-    z->longest = longest_or(z, USUAL_LONGEST);
+    z->longest = longest_or(z->reading, &z->limits, USUAL_LONGEST);
     TRY(call_tokenizer(z, samples, z->longest));
     TRY(reserve(z, samples->count));
     size_t full = add_whole(z, samples);

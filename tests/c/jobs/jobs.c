@@ -6,6 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "graph/shape.h"
+#include "support/token_fixtures.h"
 
 struct workbench {
     const workshop *shop;
@@ -367,6 +368,28 @@ static tn_status whole_table(workbench *w) {
     return tn_job_train(&w->whole, w->model, &j.options);
 }
 
+static tn_status open_text(workbench *w, const char *name, int64_t scores) {
+    path file = path_in(w->shop->folder, name);
+    TRY(new_token_model(&w->model, w->context, scores));
+    tn_dataset_options options = text_fixture_options(w->model, file.text);
+    return tn_dataset_open(&w->dataset, w->context, file.text, &options);
+}
+
+static tn_status read_text(workbench *w) {
+    TRY(open_text(w, "texts.tsv", FIXTURE_VOCABULARY));
+    TRY(tn_loader_new(&w->training, w->dataset, w->model, NULL));
+    return predict(w, w->training);
+}
+
+static tn_status whole_tokens(workbench *w) {
+    TRY(open_text(w, "tokens.jsonl", FIXTURE_VOCABULARY));
+    OPTIONS(tn_job_options, options);
+    options.data = w->dataset;
+    TRY(tn_job_evaluate(&w->whole, w->model, &options));
+    const char *summary = tn_job_get_result(w->whole)->summary;
+    return atomic_file_put(OWN(w, "summary.txt"), summary, strlen(summary));
+}
+
 static tn_status whole_lottery(workbench *w) {
     whole_job j;
     TRY(new_small_network(w));
@@ -400,6 +423,8 @@ const job JOBS[] = {{"new", make_network},
                     {"whole-prune", whole_prune},
                     {"whole-quantize", whole_quantize},
                     {"whole-table", whole_table},
+                    {"text", read_text},
+                    {"whole-tokens", whole_tokens},
                     {"whole-lottery", whole_lottery},
                     {NULL, NULL}};
 

@@ -32,6 +32,12 @@ static const char CONFIGURATION[] =
     " \"supergroups\": [{\"op_list\": [\"Conv\", \"Relu\"]}],"
     " \"model_input\": {\"is_input_quantized\": \"True\"}, \"model_output\": {}}";
 static const char TABLE[] = "width,height,kind\n1,2,oak\n2,1,elm\n\"3\",5,oak\n4,0.5,ash\n";
+static const char TEXTS[] = "sentence\tlabel\na \"b\"\t1\nsome more text\t0\n";
+static const char TOKENS[] =
+    "{\"input_ids\": [1, 2, 0], \"attention_mask\": [1, 1, 0], \"labels\": [1, 2, -100], \"id\": "
+    "\"a\"}\n"
+    "{\"input_ids\": [9, 8, 7, 6, 5, 4, 3, 2], \"attention_mask\": [1, 1, 1, 1, 1, 1, 1, 1], "
+    "\"labels\": [9, 8, 7, 6, 5, 4, 3, 2]}\n";
 
 path path_in(const char *folder, const char *name) {
     path joined;
@@ -97,6 +103,8 @@ void workshop_open(workshop *shop) {
     write_arrays(folder);
     write_photos(folder);
     ASSERT_OK(atomic_file_put(path_in(folder, "table.csv").text, TABLE, strlen(TABLE)));
+    ASSERT_OK(atomic_file_put(path_in(folder, "texts.tsv").text, TEXTS, strlen(TEXTS)));
+    ASSERT_OK(atomic_file_put(path_in(folder, "tokens.jsonl").text, TOKENS, strlen(TOKENS)));
     ASSERT_OK(
         atomic_file_put(path_in(folder, "aimet.json").text, CONFIGURATION, strlen(CONFIGURATION)));
 }

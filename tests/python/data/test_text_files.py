@@ -63,6 +63,8 @@ FILES = {
     "bare.csv": (table({"a": TEXTS, "b": SECONDS}, header=False), True, False),
     "answers.csv": (table({"context": SECONDS, "question": TEXTS, "title": TEXTS}), True, False),
     "objects.jsonl": ("\n".join(map(json.dumps, OBJECTS)), False, True),
+    "array.json": (json.dumps(OBJECTS, indent=1), False, True),
+    "commas.tsv": (table({"text": TEXTS, "label": LABELS}), False, True),
     "strings.jsonl": ("\n".join(map(json.dumps, TEXTS)), False, False),
 }
 
@@ -124,6 +126,12 @@ def test_a_language_model_reads_windows(tmp_path):
     loader = tn.Dataset(tmp_path / "book.txt", model=model).loader(model, shuffle=False)
     windows = np.concatenate([batch["input_ids"] for batch in loader])
     assert windows.tolist() == np.reshape(tokens, (-1, POSITIONS)).tolist()
+
+
+def test_one_column_may_have_commas_without_quoting(model, tmp_path):
+    texts = ["good , w1", "bad , w2", "w3 , w4"]
+    (tmp_path / "d.csv").write_text("\n".join(["text", *texts]))
+    assert read(model, tmp_path / "d.csv") == (list(map(ids_of, texts)), None)
 
 
 def test_a_table_of_ids_is_no_text(tmp_path):

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from mpirun import PROGRAM, finish, launch, needs_mpi
 from onnx_files import session
 from text_models import (
     POSITIONS,
@@ -129,7 +130,7 @@ def test_a_folder_has_a_file_for_each_split(tmp_path):
         ('{"input_ids": []}', {}, "line 3 has no tokens"),
         ('{"input_ids": [4, "a"]}', {}, 'line 3: "input_ids" holds something other'),
         ('{"ids": [4]}', {}, 'line 3: "input_ids" is missing'),
-        ('{"input_ids": [4', {}, "line 3, column"),
+        ('{"input_ids": [4', {}, "line 3 is not a sample in JSON"),
         (
             json.dumps([4] * 25),
             {},
@@ -207,6 +208,69 @@ def test_each_kind_of_model_has_a_metric_without_labels(tmp_path, head, metric):
     assert tn.compare(original, original, data).fidelity.drop == pytest.approx(0, abs=1e-6)
 
 
+def test_calibration_sees_no_padding_of_a_loader_s(tmp_path):
+    path, rows = save_encoder(tmp_path / "m.onnx", "hidden"), sequences(60)
+    data, written = tn.Dataset(write_lines(tmp_path / "d.jsonl", rows)), []
+    for unpadded in True, False:
+        model = tn.load(path)
+        loader = data.loader(model, batch=16, unpadded=unpadded)
+        tn.quantize(model, loader, scheme="min_max", weight_bits=8, activation_bits=8)
+        written.append(tn.predict(model, data))
+    np.testing.assert_allclose(*written, atol=1e-5)
+
+
+def labelled_file(tmp_path, count):
+    lines = [{"input_ids": row, "label": row[0] % 2} for row in sequences(count)]
+    return write_lines(tmp_path / "d.jsonl", lines)
+
+
+def test_a_resumed_run_ends_as_a_whole_one_does(tmp_path):
+    path, data, ends = (
+        save_encoder(tmp_path / "m.onnx", mask=False),
+        labelled_file(tmp_path, 60),
+        [],
+    )
+
+    def stop(progress):
+        if progress.step == 30:
+            raise KeyboardInterrupt
+
+    settings = dict(
+        steps=45, batch=8, progress=False, checkpoint=tmp_path / "c", checkpoint_every=7
+    )
+    with pytest.raises(KeyboardInterrupt):
+        tn.Trainer(tn.load(path)).fit(data, callbacks=[stop], **settings)
+    for how in "resume", "overwrite":
+        model = tn.load(path)
+        tn.Trainer(model).fit(data, **settings, **{how: True})
+        ends.append(tn.predict(model, data))
+    np.testing.assert_array_equal(*ends)
+
+
+@needs_mpi
+def test_ranks_share_each_batch_of_sequences(thinnet, tmp_path):
+    path, data = save_encoder(tmp_path / "m.onnx", mask=False), labelled_file(tmp_path, 60)
+    flags = "train", path, "--data", data, "--epochs", 1, "--threads", 1, "-o"
+    thinnet(*flags, tmp_path / "one.onnx", "--batch", 4)
+    job = launch(
+        [tmp_path / "a", tmp_path / "b"], PROGRAM, *flags, tmp_path / "two.onnx", "--batch", 2
+    )
+    _, errors = finish(job)
+    assert job.returncode == 0, errors
+    before, one, two = (
+        tn.predict(tn.load(tmp_path / f"{x}.onnx"), data) for x in ("m", "one", "two")
+    )
+    assert abs(one - two).max() < abs(one - before).max() / 100
+
+
+def test_a_language_model_s_long_sequences_become_windows(tmp_path):
+    model, row = tn.load(save_decoder(tmp_path / "m.onnx")), list(range(40)) + list(range(20))
+    data = tn.Dataset(write_lines(tmp_path / "d.jsonl", [row, [5, 6]]), model=model)
+    batches = data.loader(model, shuffle=False, unpadded=True)
+    found = [ids.tolist() for batch in batches for ids in batch["input_ids"]]
+    assert found == [row[:24], row[24:48], row[48:], [5, 6]]
+
+
 def decode_stepwise(path, row):
     runtime, logits = session(str(path)), []
     names = [port.name for port in runtime.get_inputs()]
@@ -229,6 +293,8 @@ def test_a_decoder_is_given_positions_and_an_empty_cache(thinnet, tmp_path, name
     found = tn.compare(tn.load(path), tn.load(path), data).fidelity
     assert (found.metric, len(found.outputs)) == ("perplexity", 1)
     assert found.before == pytest.approx(np.exp(np.mean(losses)), rel=1e-4)
+    unlabelled = write_lines(tmp_path / "d.jsonl", rows)
+    assert "Perplexity" in thinnet("compare", path, path, "--data", unlabelled).stdout
     assert "MatMul" in thinnet("inspect", path, "--input-shape", 8).stdout
 
 
