@@ -24,7 +24,11 @@ static const struct {
 /* Any of these replaces the quantizers that a model has. */
 static const flag_id placing_flags[] = {FLAG_WEIGHT_BITS, FLAG_ACTIVATION_BITS, FLAG_OVERRIDE,
                                         FLAG_EXCLUDE,     FLAG_PER_TENSOR,      FLAG_FULL_RANGE,
-                                        FLAG_CONFIG,      FLAG_EQUALIZE,        FLAG_MAX_DROP};
+                                        FLAG_CONFIG,      FLAG_EQUALIZE,        FLAG_MAX_DROP,
+                                        FLAG_ACTIVATIONS, FLAG_BLOCK_SIZE};
+/* With these, weights go to the nearest integer. */
+static const flag_id nearest_flags[] = {FLAG_ROUND_TO_NEAREST, FLAG_CONFIG, FLAG_ENCODINGS,
+                                        FLAG_LOAD_ENCODINGS, FLAG_SIMULATION};
 static const flag_id calibrating_flags[] = {FLAG_SCHEME, FLAG_PERCENTILE};
 static const flag_id sampling_flags[] = {FLAG_ADAROUND, FLAG_CORRECT_BIASES, FLAG_EQUALIZE,
                                          FLAG_SENSITIVITY, FLAG_MAX_DROP};
@@ -136,6 +140,10 @@ static outcome read_options(const command_line *c, quantizing *asked) {
     options->calibration = calibration;
     options->weight_bits = (int)signed_or(c, FLAG_WEIGHT_BITS, options->weight_bits);
     options->activation_bits = (int)signed_or(c, FLAG_ACTIVATION_BITS, options->activation_bits);
+    if (given(c, FLAG_ACTIVATIONS))
+        options->activations =
+            (tn_activations)(TN_ACTIVATIONS_STATIC + integer_or(c, FLAG_ACTIVATIONS, 0));
+    options->block_size = integer_or(c, FLAG_BLOCK_SIZE, 0);
     options->config = text_or_null(c, FLAG_CONFIG);
     options->load_encodings = text_or_null(c, FLAG_LOAD_ENCODINGS);
     options->per_tensor = given(c, FLAG_PER_TENSOR);
@@ -158,6 +166,7 @@ static void read_method(const command_line *c, quantizing *asked) {
     m->sensitivity = given(c, FLAG_SENSITIVITY);
     m->adaround = given(c, FLAG_ADAROUND);
     m->adaround_iterations = signed_or(c, FLAG_ADAROUND_ITERATIONS, 0);
+    m->round_to_nearest = given(c, FLAG_ROUND_TO_NEAREST);
     m->correct_biases = given(c, FLAG_CORRECT_BIASES);
     m->encodings = text_or_null(c, FLAG_ENCODINGS);
 }
@@ -171,7 +180,8 @@ static outcome check_samples(const session *s, const quantizing *asked) {
     bool calibrates =
         keeps ? any_given(c, calibrating_flags, COUNT_OF(calibrating_flags))
               : !asked->options.load_encodings && asked->options.activation_bits != TN_STAY_FLOAT;
-    if (calibrates || any_given(c, sampling_flags, COUNT_OF(sampling_flags)))
+    bool rounds = !keeps && !any_given(c, nearest_flags, COUNT_OF(nearest_flags));
+    if (calibrates || rounds || any_given(c, sampling_flags, COUNT_OF(sampling_flags)))
         return DONE;
     return refuse_idle(c, FLAG_CALIBRATION_SAMPLES, "when nothing is calibrated");
 }

@@ -99,6 +99,9 @@ typedef struct tn_quantize_method {
     bool equalize, sensitivity, adaround, correct_biases; /* In this order; see refine.h. */
     int64_t adaround_iterations;                          /* 0: the default. */
     const char *encodings;                                /* A path for AIMET's file too. */
+    /* Leaves the float weights under their quantizers. Else, given data, they are rounded with
+     * error feedback and end on their grid. */
+    bool round_to_nearest;
 } tn_quantize_method;
 
 TN_API void tn_quantize_method_init(tn_quantize_method *method, size_t size);

@@ -51,6 +51,17 @@ typedef struct tn_layer_bits {
     int weight_bits, activation_bits; /* The second is of the output. 0 changes nothing. */
 } tn_layer_bits;
 
+/* How layers get their inputs. */
+typedef enum tn_activations {
+    /* tn_job_quantize() chooses for each layer. tn_model_quantize() takes this for
+     * TN_ACTIVATIONS_STATIC, unless there is a `block_size`. */
+    TN_ACTIVATIONS_AUTO = 0,
+    TN_ACTIVATIONS_STATIC = 1, /* Integers, in ranges that are calibrated. */
+    /* For dense layers, 8 bits in a range that each call finds. Other layers compute in floats. */
+    TN_ACTIVATIONS_DYNAMIC = 2,
+    TN_ACTIVATIONS_FLOAT = 3 /* Only weights are quantized. */
+} tn_activations;
+
 typedef struct tn_quantize_options {
     size_t size;
     int weight_bits, activation_bits; /* 2 to 16, or TN_STAY_FLOAT. 0, the default: 8. */
@@ -72,6 +83,13 @@ typedef struct tn_quantize_options {
     bool keep_batch_norm;
     bool learn_ranges;
     const tn_calibration_options *calibration;
+
+    /* These two are for use without `config`. */
+    tn_activations activations;
+    /* So many neighbouring inputs of a dense layer, or elements of a table's row, share a scale.
+     * 0, the default: 32 for a transformer's weights of up to 4 bits, unless activations are
+     * static; else no blocks. */
+    size_t block_size;
 } tn_quantize_options;
 
 TN_API void tn_calibration_options_init(tn_calibration_options *options, size_t size);

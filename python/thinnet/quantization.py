@@ -34,12 +34,12 @@ class Quantization(Result):
     weight_count: int
     activation_count: int
     float_layers: list[Finding]
-    raised_layers: list[Finding]  # Those that got more precision, to hold `max_drop`.
+    raised_layers: list[Finding]  # Those that got more precision: needed, or nearly free.
 
 
 @dataclass(frozen=True)
 class Quantizer:
-    """A copy of one tensor's settings, with a scale and a zero point for each channel."""
+    """A copy of one tensor's settings, with a scale and a zero point for each channel or block."""
 
     tensor: str
     enabled: bool
@@ -51,6 +51,7 @@ class Quantizer:
     axis: int
     scale: tuple[float, ...]
     zero_point: tuple[int, ...]
+    block_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ def quantize(
     max_drop: float | None = None,
     weight_bits: int | None = None,
     activation_bits: int | None = None,
+    activations: str | None = None,
+    block_size: int | None = None,
     overrides: Mapping[str, tuple[int, int]] | None = None,
     scheme: str = "auto",
     percentile: float | None = None,
@@ -136,6 +139,7 @@ def quantize(
     keep_batch_norm: bool = False,
     keep_quantizers: bool = False,
     learn_ranges: bool = False,
+    round_to_nearest: bool = False,
     equalize: bool = False,
     adaround: bool = False,
     adaround_iterations: int | None = None,
@@ -143,9 +147,11 @@ def quantize(
     seed: int = 0,
     **settings: Unpack[TuningSettings],
 ) -> Quantization:
-    """As `thinnet quantize`: folds batch norm, places quantizers and calibrates them on `samples`
-    of the data. With `epochs` or `steps` it then trains.
+    """As `thinnet quantize`: folds batch norm, places quantizers, calibrates them on `samples`
+    of the data and rounds the weights with error feedback. With `epochs` or `steps` it then trains.
 
+    `activations` is "static", "dynamic" or "float", and by default chosen for each layer.
+    `round_to_nearest` keeps the float weights, which `sensitivity` and `adaround` start from.
     `overrides` maps a shell pattern to the bits of those layers' weights and outputs. `config` and
     `load_encodings` name AIMET's files.
     """
@@ -155,9 +161,12 @@ def quantize(
         widths = {"weight_bits": weight_bits, "activation_bits": activation_bits}
         unusual = {name: bits not in (None, 8) for name, bits in widths.items()}
         refuse_unused("beside load_encodings", config=config, overrides=overrides, **unusual)
+        refuse_unused("beside load_encodings", activations=activations, block_size=block_size)
     options = quantizer_options(
         weight_bits=weight_bits,
         activation_bits=activation_bits,
+        activations=activations,
+        block_size=block_size,
         overrides=overrides,
         scheme=scheme,
         percentile=percentile,
@@ -174,6 +183,7 @@ def quantize(
         quantizers=options,
         max_drop=max_drop,
         keep_quantizers=keep_quantizers,
+        round_to_nearest=round_to_nearest,
         equalize=equalize,
         adaround=adaround,
         adaround_iterations=adaround_iterations,

@@ -56,12 +56,13 @@ void summarize_quantization(tn_job *job, const quantization *q) {
                  as_count_of(found->weight_count, "weight tensor").text,
                  as_count_of(found->activation_count, "activation").text);
     add_count(job, q->method.equalize, "Equalized", q->equalized);
+    add_count(job, q->outcome.smoothed_layers, "Smoothed the inputs of",
+              q->outcome.smoothed_layers);
+    add_count(job, q->outcome.rounded_layers, "Error feedback rounded", q->outcome.rounded_layers);
     add_count(job, q->method.adaround, "AdaRound rounded", q->rounded);
-    add_count(job, q->method.correct_biases || q->corrected, "Corrected the biases of",
-              q->corrected);
-    buffer_add_findings(&job->summary,
-                        "Given more precision, to hold the budget:", done->raised_layers,
-                        done->raised_layer_count);
+    add_count(job, q->method.correct_biases, "Corrected the biases of", q->corrected);
+    buffer_add_findings(&job->summary, "Given more precision, where it was needed or nearly free:",
+                        done->raised_layers, done->raised_layer_count);
     buffer_add_findings(&job->summary, "Still computed in float:", found->float_layers,
                         found->float_layer_count);
     if (job->sensitivity)
@@ -73,6 +74,8 @@ void summarize_quantization(tn_job *job, const quantization *q) {
     put_findings(result, "raised_layers", done->raised_layers, done->raised_layer_count);
     put_findings(result, "float_layers", found->float_layers, found->float_layer_count);
     put_count(result, "equalized_layers", q->equalized);
+    put_count(result, "smoothed_layers", q->outcome.smoothed_layers);
+    put_count(result, "rounded_layers", q->outcome.rounded_layers);
     put_count(result, "adaround_layers", q->rounded);
     put_count(result, "corrected_layers", q->corrected);
     if (done->fit.steps)

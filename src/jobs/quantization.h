@@ -2,6 +2,7 @@
 #ifndef JOBS_QUANTIZATION_H
 #define JOBS_QUANTIZATION_H
 
+#include "compress/quantize/fallback.h"
 #include "jobs/job.h"
 
 typedef struct quantization {
@@ -13,6 +14,8 @@ typedef struct quantization {
     bool keeps;          /* The quantizers that the model has. */
     tn_loader *samples;
     tn_quantization *found;
+    quantize_outcome outcome;
+    tn_model *unrounded; /* For sensitivity. */
     size_t equalized, rounded, corrected;
 } quantization;
 

@@ -4,6 +4,7 @@
 
 #include "base/options.h"
 #include "compress/quantize/fallback.h"
+#include "compress/quantize/quantize.h"
 #include "jobs/measure.h"
 #include "jobs/quantization.h"
 #include "jobs/saving.h"
@@ -11,8 +12,7 @@
 #include "jobs/tuning.h"
 
 enum {
-    CALIBRATION_BATCH = 32,
-    FEWEST_TO_CHOOSE_BY = 512 /* Samples, where the data has so many. */
+    CALIBRATION_BATCH = 32
 };
 
 static const double USUAL_MAX_DROP = 1;
@@ -34,18 +34,21 @@ static bool gives_widths(const tn_quantize_options *o) {
 static tn_status read_method(quantization *q, const tn_quantize_method *given) {
     tn_quantize_method *m = &q->method;
     *m = DEFAULTS;
-    tn_quantize_options_init(&q->options, sizeof q->options);
-    tn_calibration_options_init(&q->calibration, sizeof q->calibration);
     TRY(options_read(m, sizeof *m, given, "tn_quantize_method"));
-    TRY(options_read(&q->options, sizeof q->options, m->quantizers, "tn_quantize_options"));
-    TRY(options_read(&q->calibration, sizeof q->calibration, q->options.calibration,
-                     "tn_calibration_options"));
-    q->options.calibration = &q->calibration;
+    tn_quantize_options asked;
+    tn_quantize_options_init(&asked, sizeof asked);
+    TRY(options_read(&asked, sizeof asked, m->quantizers, "tn_quantize_options"));
+    TRY(quantize_options_read(&q->options, &q->calibration, &asked));
+    if (m->encodings && (asked.activations == TN_ACTIVATIONS_DYNAMIC || asked.block_size))
+        return FAIL(TN_ERROR_ARGUMENT,
+                    "an encodings file has no dynamic activations and no blocks: leave one out");
+    if (m->encodings)
+        q->options.activations = TN_ACTIVATIONS_STATIC;
     if (isnan(m->max_drop))
         return FAIL(TN_ERROR_ARGUMENT, "the budget is not a number");
     q->has_own_budget = m->max_drop >= 0 && isfinite(m->max_drop);
     if (m->max_drop < 0)
-        m->max_drop = gives_widths(&q->options) ? INFINITY : USUAL_MAX_DROP;
+        m->max_drop = gives_widths(&asked) ? INFINITY : USUAL_MAX_DROP;
     return TN_OK;
 }
 
@@ -56,26 +59,45 @@ static tn_status count_quantizers(const tn_job *job, quantization *q) {
 
 static bool calibrates(const quantization *q) {
     return q->keeps ? q->calibration.scheme != TN_SCHEME_AUTO
-                    : !q->options.load_encodings && q->options.activation_bits != TN_STAY_FLOAT;
+                    : !q->options.load_encodings && q->options.activation_bits != TN_STAY_FLOAT &&
+                          q->options.activations != TN_ACTIVATIONS_DYNAMIC;
+}
+
+/* AIMET's files and a simulation speak of the weights as they are, and AdaRound starts from them.
+ */
+static bool keeps_weights(const quantization *q) {
+    const tn_quantize_options *o = &q->options;
+    return q->keeps || q->method.round_to_nearest || q->method.adaround || q->method.encodings ||
+           o->config || o->load_encodings || o->keep_batch_norm;
 }
 
 /* How many samples the quantizers are fitted to. */
 static size_t fitted_samples(const quantization *q) {
     const tn_quantize_method *m = &q->method;
     bool fits = calibrates(q) || m->equalize || m->adaround || m->correct_biases ||
-                (!q->keeps && isfinite(m->max_drop));
+                !keeps_weights(q) || (!q->keeps && isfinite(m->max_drop));
     return !fits ? 0 : q->calibration.samples ? q->calibration.samples : SIZE_MAX;
+}
+
+static bool has_blocks(const tn_model *model) {
+    const edge_list *edges = &model->graph->edges;
+    for (size_t i = 0; i < edges->count; i++)
+        if (edge_is_quantized(edges->items[i]) && edges->items[i]->quantizer->settings.block_size)
+            return true;
+    return false;
 }
 
 static tn_status choose_course(tn_job *job, quantization *q) {
     TRY(count_quantizers(job, q));
-    q->keeps = q->method.keep_quantizers && q->found->activation_count && !q->has_own_budget;
+    q->keeps = q->method.keep_quantizers &&
+               (q->found->activation_count || has_blocks(job->model)) && !q->has_own_budget;
     if (q->has_own_budget && !job_has_data(job))
         return FAIL(TN_ERROR_ARGUMENT, "a budget needs data to measure on; labels are optional");
     if (calibrates(q) && !job_has_data(job))
         return FAIL(TN_ERROR_ARGUMENT,
                     "quantize needs --data PATH to calibrate on; labels are optional.\n"
-                    "  With --activation-bits 32 it quantizes only the weights, and needs none.");
+                    "  With --activations float or --activation-bits 32 it quantizes only the "
+                    "weights, and needs none.");
     if (q->keeps)
         JOB_NOTE(job, "%s is quantized already, and keeps its quantizers", job->model->label);
     else if (q->found->activation_count || q->found->weight_count)
@@ -111,6 +133,8 @@ static bool is_input(const tn_model *model, const char *tensor) {
 static tn_status learn_ranges(tn_model *model) {
     for (size_t i = 0, count = tn_model_quantizer_count(model); i < count; i++) {
         tn_quantizer q = *tn_model_quantizer(model, i);
+        if (q.block_size || q.range == TN_RANGE_DYNAMIC)
+            continue;
         q.range = is_input(model, q.tensor) ? TN_RANGE_FIXED : TN_RANGE_LEARNED;
         TRY(tn_model_set_quantizer(model, q.tensor, &q));
     }
@@ -137,35 +161,40 @@ static bool has_budget(const tn_job *job, const quantization *q) {
            (q->has_own_budget || !job->resumes_plain_run) && !(job->trains && job->is_untrained);
 }
 
-static tn_status hold_budget(tn_job *job, quantization *q) {
-    reference *checks;
-    TRY(begin_refining(job, q, TN_STAGE_WORKING, "holding the budget"));
-    TRY(job_open_unreported(&checks, job, MAX(q->refining.samples, FEWEST_TO_CHOOSE_BY)));
-    const tn_quantize_method *m = &q->method;
-    /* An encodings file has no biases, and must hold the budget with the original's. */
-    bool keeps_biases = m->adaround || (m->encodings && !m->correct_biases);
-    fallback_request request = {&q->options,       &q->refining, q->samples,
-                                &checks->baseline, m->max_drop,  keeps_biases};
-    fallback done;
-    TRY(fall_back(&done, job->model, &request, &job->memory));
-    job->result.raised_layers = done.raised;
-    job->result.raised_layer_count = done.raised_count;
-    q->corrected = done.corrected_count;
-    if (q->options.override_count && done.drop > m->max_drop)
-        JOB_WARN(job, "the widths of --override alone lose %.2g points, which is over the budget",
-                 done.drop);
-    return TN_OK;
+static tn_status equalize(tn_job *job, quantization *q) {
+    TRY(remove_quantizers(job->model));
+    TRY(begin_refining(job, q, TN_STAGE_WORKING, "equalizing"));
+    return tn_model_equalize(job->model, q->samples, &q->refining, &q->equalized);
 }
 
+/* A checkpoint that no job wrote goes on with the quantizers of tn_model_quantize(). */
 static tn_status place_quantizers(tn_job *job, quantization *q) {
-    if (q->method.equalize) {
-        TRY(remove_quantizers(job->model));
-        TRY(begin_refining(job, q, TN_STAGE_WORKING, "equalizing"));
-        TRY(tn_model_equalize(job->model, q->samples, &q->refining, &q->equalized));
-    }
-    TRY(job_begin_stage(job, TN_STAGE_WORKING, "calibrating"));
-    TRY(tn_model_quantize(job->model, q->samples, &q->options));
-    return has_budget(job, q) ? hold_budget(job, q) : TN_OK;
+    TRY(q->method.equalize ? equalize(job, q) : TN_OK);
+    if (job->resumes_plain_run && !q->options.block_size &&
+        q->options.activations != TN_ACTIVATIONS_DYNAMIC)
+        q->options.activations = TN_ACTIVATIONS_STATIC;
+    bool is_plain = job->resumes_plain_run || (job->trains && job->is_untrained);
+    quantize_request request = {.options = &q->options,
+                                .samples = q->samples,
+                                .max_drop = has_budget(job, q) ? q->method.max_drop : INFINITY,
+                                .rounds_to_nearest = is_plain || keeps_weights(q),
+                                .unrounded = q->method.sensitivity ? &q->unrounded : NULL,
+                                .seed = job->options.seed,
+                                .callback = follow,
+                                .payload = job};
+    TRY(job_begin_stage(job, TN_STAGE_WORKING, "quantizing"));
+    reference *checks = NULL;
+    if (job_has_data(job) && (isfinite(request.max_drop) || !request.rounds_to_nearest))
+        TRY(job_open_unreported(&checks, job, MAX(fitted_samples(q), USUAL_CALIBRATION_SAMPLES)));
+    request.judged = checks ? &checks->outputs : NULL;
+    TRY(quantize_within_budget(&q->outcome, job->model, &request, checks ? &checks->baseline : NULL,
+                               &job->memory));
+    job->result.raised_layers = q->outcome.raised;
+    job->result.raised_layer_count = q->outcome.raised_count;
+    if (q->options.override_count && q->outcome.drop > request.max_drop)
+        JOB_WARN(job, "the widths of --override alone lose %.2g points, which is over the budget",
+                 q->outcome.drop);
+    return TN_OK;
 }
 
 /* The layers that are done when it is cancelled leave a sound model, which is then written. */
@@ -178,18 +207,19 @@ static tn_status round_adaptively(tn_job *job, quantization *q) {
     return status;
 }
 
-/* Sensitivity comes first, as AdaRound leaves no float weights to compare with. */
+/* Sensitivity needs float weights to compare with, which only rounding to the nearest leaves. */
 static tn_status refine(tn_job *job, quantization *q) {
     if (q->method.sensitivity) {
         tn_loader *loader = q->samples;
         if (split_size(job, TN_SPLIT_VALIDATION))
             TRY(job_load_samples(&loader, job, TN_SPLIT_VALIDATION, CALIBRATION_BATCH));
         TRY(begin_refining(job, q, TN_STAGE_WORKING, "sensitivity"));
-        TRY(tn_sensitivity_new(&job->sensitivity, job->model, loader, &q->refining));
+        TRY(tn_sensitivity_new(&job->sensitivity, q->unrounded ? q->unrounded : job->model, loader,
+                               &q->refining));
     }
     if (q->method.adaround)
         TRY(round_adaptively(job, q));
-    if (q->method.correct_biases && !q->corrected) {
+    if (q->method.correct_biases) {
         TRY(begin_refining(job, q, TN_STAGE_WORKING, "correcting biases"));
         TRY(tn_model_correct_biases(job->model, q->samples, &q->refining, &q->corrected));
     }
@@ -230,6 +260,7 @@ static tn_status quantize(tn_job *job, const void *method) {
     if (status == TN_OK)
         status = take_steps(job, &q);
     tn_quantization_free(q.found);
+    tn_model_free(q.unrounded);
     return status;
 }
 

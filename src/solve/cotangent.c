@@ -111,8 +111,10 @@ static sample_visitor *visitor_for(output_kind kind) {
     }
 }
 
-tn_status cotangent_draw(float *gradient, float *box_gradient, const output *o, const answers *a,
-                         uint64_t key) {
+/* Adds to `gradient`, which is shaped like the output in `a->original`. `box_gradient` is for the
+ * output's `boxes`, if it has such. */
+static tn_status cotangent_draw(float *gradient, float *box_gradient, const output *o,
+                                const answers *a, uint64_t key) {
     output unlabelled = *o;
     unlabelled.target = NULL;
     const tn_tensor *own = tn_batch_get(a->original, o->name);

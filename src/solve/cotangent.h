@@ -10,11 +10,6 @@
 /* The variance that is assumed of logits. */
 static const double LOGIT_VARIANCE = 10;
 
-/* Adds to `gradient`, which is shaped like the output in `a->original`. `box_gradient` is for the
- * output's `boxes`, if it has such. */
-tn_status cotangent_draw(float *gradient, float *box_gradient, const output *o, const answers *a,
-                         uint64_t key);
-
 /* The outputs of a model that directions are drawn in. */
 typedef struct directions {
     tap *taps; /* To be a plan's first. */

@@ -11,8 +11,7 @@ enum {
 };
 
 bool layer_can_feed_back(const weight_layer *l, int bits) {
-    const tn_parameter_info *info = &l->weights->info;
-    return bits <= MOST_BITS && !info->clusters && !info->frozen && layer_is_solvable(l);
+    return bits <= MOST_BITS && layer_can_refit(l);
 }
 
 static const edge *weight_edge(const weight_layer *l) {
@@ -86,6 +85,7 @@ static tn_status round_own(rounded_weight *const *chains, size_t count, statisti
         TRY(make_room(chains[i], is_own_turn(context, i), memory));
         weight_layer l = *chains[i]->layer;
         l.bias = can_shift(&l) ? l.bias : NULL;
+        l.running_mean = NULL;
         layer_problem p = {0};
         tn_status status = TN_OK;
         if (is_own_turn(context, i)) {

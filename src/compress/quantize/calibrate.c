@@ -1,5 +1,6 @@
 /* Calibration: finds the range of each quantizer, from the weights or from the activations of some
- * samples. Weights are quantized first, so that activations are measured as they will be. */
+ * samples. Weights that go to the nearest integer are quantized first, so that activations are
+ * measured as they will be. */
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/parallel.h"
@@ -7,7 +8,7 @@
 #include "compress/quantize/site.h"
 #include "compress/quantize/tf_enhanced.h"
 #include "graph/dtype.h"
-#include "model/quantizers.h"
+#include "solve/round_scales.h"
 
 enum {
     MOST_CLIPPED_WEIGHT_BITS = 6,
@@ -28,6 +29,7 @@ typedef struct calibrator {
     const graph_map *map;
     tn_model *model;
     const tn_calibration_options *options;
+    const refinement *before_rounding;
     region memory;
     tap *taps;
     observer *observers;
@@ -124,11 +126,23 @@ static tn_status encode_initializer(calibrator *c, edge *e, region *scratch) {
     return model_set_quantizer(c->model, e, &q);
 }
 
+/* AIMET's schemes know no blocks, and would be slow on the many short rows of a table. */
+static bool gets_clip_search(const calibrator *c, const edge *e) {
+    const tn_quantizer *q = &c->sites[e->index].settings;
+    return q->block_size || (c->options->scheme == TN_SCHEME_AUTO && q->channels > 1 &&
+                             e->parameter && e->parameter->info.kind == TN_PARAMETER_EMBEDDING);
+}
+
 static tn_status encode_initializers(calibrator *c) {
     for (size_t i = 0; i < c->map->edge_count; i++) {
         edge *e = c->model->graph->edges.items[i];
         if (!c->sites[i].settings.enabled || !edge_is_initializer(e))
             continue;
+        if (gets_clip_search(c, e)) {
+            TRY(hang_with_searched_scales(c->model, e, &c->sites[i].settings,
+                                          scheme_of(c, e) == TN_SCHEME_TF_ENHANCED));
+            continue;
+        }
         region scratch = {0};
         tn_status status = encode_initializer(c, e, &scratch);
         region_release(&scratch);
@@ -138,7 +152,8 @@ static tn_status encode_initializers(calibrator *c) {
 }
 
 static bool is_observed(const calibrator *c, const edge *e) {
-    return c->sites[e->index].settings.enabled && !edge_is_initializer(e);
+    const tn_quantizer *q = &c->sites[e->index].settings;
+    return q->enabled && q->range != TN_RANGE_DYNAMIC && !edge_is_initializer(e);
 }
 
 static tn_status list_observers(calibrator *c) {
@@ -185,11 +200,14 @@ static void observe_one(void *payload, size_t index, int part) {
 }
 
 static tn_status observe(sample_pass *pass, const tn_tensor *tensors, void *payload) {
-    (void)pass;
     calibrator *c = payload;
     c->tensors = tensors;
     parallel_for_each(c->model->context->threads, c->observer_count, observe_one, c);
-    return TN_OK;
+    if (!pass || !c->before_rounding)
+        return TN_OK;
+    size_t all = MIN(pass->most_samples ? pass->most_samples : SIZE_MAX,
+                     tn_loader_sample_count(pass->loader));
+    return refinement_report(c->before_rounding, fmin((double)pass->seen / (double)all, 1));
 }
 
 /* A power of two, which divides the usual batches evenly. */
@@ -262,13 +280,15 @@ static tn_status calibrate_activations(calibrator *c, tn_loader *loader) {
 }
 
 /* A channel of tiny weights needs a coarser step, or its bias would overflow. */
-static tn_status make_room_for_bias(calibrator *c, const weight_layer *l) {
+static tn_status make_room_for_bias(tn_model *model, const weight_layer *l, region *scratch) {
     const edge *bias = node_input(l->node, 2), *input = grid_source(l->node->inputs[0]);
     if (!bias || !bias->parameter || bias->parameter->info.survivors != (size_t)l->outputs ||
-        !input || !c->sites[l->weight->index].settings.enabled)
+        !input || !edge_is_quantized(l->weight))
         return TN_OK;
     tn_quantizer q = *quantizer_of(l->weight);
-    float *scale = region_copy(&c->memory, q.scale, q.channels, sizeof *scale);
+    if (q.block_size || q.range == TN_RANGE_TRACKED)
+        return TN_OK;
+    float *scale = region_copy(scratch, q.scale, q.channels, sizeof *scale);
     if (!scale)
         return TN_ERROR_MEMORY;
     double input_scale = quantizer_of(input)->scale[0];
@@ -282,23 +302,36 @@ static tn_status make_room_for_bias(calibrator *c, const weight_layer *l) {
         }
     }
     q.scale = scale;
-    return raised ? model_set_quantizer(c->model, l->weight, &q) : TN_OK;
+    return raised ? model_set_quantizer(model, l->weight, &q) : TN_OK;
+}
+
+tn_status make_room_for_biases(const graph_map *map) {
+    region scratch = {0};
+    tn_status status = TN_OK;
+    FOR_EACH_NODE (n, map->model->graph) {
+        weight_layer l;
+        if (status == TN_OK && map_runtime_layer(&l, map, n))
+            status = make_room_for_bias(map->model, &l, &scratch);
+    }
+    region_release(&scratch);
+    return status;
 }
 
 static tn_status calibrate(calibrator *c, tn_loader *loader) {
-    TRY(encode_initializers(c));
+    TRY(c->before_rounding ? TN_OK : encode_initializers(c));
     TRY(calibrate_activations(c, loader));
-    FOR_EACH_NODE (n, c->model->graph) {
-        weight_layer l;
-        if (map_runtime_layer(&l, c->map, n))
-            TRY(make_room_for_bias(c, &l));
-    }
-    return TN_OK;
+    TRY(c->before_rounding ? encode_initializers(c) : TN_OK);
+    for (size_t i = 0; i < c->map->edge_count; i++)
+        if (c->sites[i].settings.enabled && c->sites[i].settings.range == TN_RANGE_DYNAMIC)
+            TRY(model_set_quantizer(c->model, c->model->graph->edges.items[i],
+                                    &c->sites[i].settings));
+    return make_room_for_biases(c->map);
 }
 
 tn_status calibrate_sites(const site *sites, const graph_map *map, tn_loader *loader,
-                          const tn_calibration_options *options) {
-    calibrator c = {.sites = sites, .map = map, .model = map->model, .options = options};
+                          const tn_calibration_options *options,
+                          const refinement *before_rounding) {
+    calibrator c = {sites, map, map->model, options, before_rounding};
     tn_status status = calibrate(&c, loader);
     region_release(&c.memory);
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", map->model->label);

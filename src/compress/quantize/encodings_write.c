@@ -34,6 +34,10 @@ static json_t *describe(const tn_quantizer *q, const grid *whole) {
 
 static tn_status add_edge(writer *w, const edge *e) {
     const tn_quantizer *q = quantizer_of(e);
+    if (q->block_size || q->range == TN_RANGE_DYNAMIC)
+        return FAIL(TN_ERROR_UNSUPPORTED,
+                    "\"%s\" has %s, which thinnet cannot write as .encodings: the ONNX file has it",
+                    e->name, q->block_size ? "a scale for each block" : "a dynamic range");
     grid whole = quantizer_grid(&(tn_quantizer){.bits = q->bits, .symmetry = q->symmetry});
     const node *consumer = w->usage[e->index].consumer;
     bool is_weight = !w->usage[e->index].from_data && consumer && !node_is_arithmetic(consumer);

@@ -3,11 +3,8 @@
 
 #include "base/checked.h"
 #include "base/group.h"
-#include "compress/quantize/distortion.h"
-#include "compress/quantize/precision_path.h"
 
 enum {
-    PROBED_SAMPLES = 128,
     GUESSES = 3 /* Trials that may all fail, before bisection takes over. */
 };
 /* Shares of the budget. The first trial to pass is likely to have been lucky, so it has to stay
@@ -17,98 +14,46 @@ static const double MOST_DROP = 0.85, ENOUGH_DROP = 0.65;
 static const double UNLABELLED_CAUTION = 1.6;
 /* Distortions that are nearer than this factor give drops that the samples cannot tell apart. */
 static const double LIKE_DISTORTIONS = 1.4;
-/* Of the progress that is left, since the number of passes is not known. */
-static const double PASS_SHARE = 0.2;
 
 typedef struct search {
-    const fallback_request *request;
-    tn_model *model;
-    refinement progress;
+    quantized_path path;
+    baseline *reference;
+    double budget;
     size_t compared; /* Samples, in the current pass. */
-    graph_map map;
-    bias_corrector *corrector;   /* NULL if biases stay. */
-    double corrected_distortion; /* What it takes away. */
-    precision_path *path;
 } search;
-
-static void begin_pass(search *s) {
-    refinement *r = &s->progress;
-    refinement_stage(r, PASS_SHARE * (1 - r->done - r->share), NULL);
-}
 
 static tn_status report_batch(const answers *a, bool ran, void *payload) {
     search *s = payload;
-    const baseline *reference = s->request->reference;
+    const baseline *reference = s->reference;
     (void)ran;
     s->compared += a->samples;
     size_t all = MIN(reference->samples, tn_loader_sample_count(reference->loader));
-    return refinement_report(&s->progress, fmin((double)s->compared / (double)all, 1));
+    return refinement_report(&s->path.progress, fmin((double)s->compared / (double)all, 1));
 }
 
 /* Ranks on unlike processors round differently, so all go by the first one's figures. */
 static tn_status measure_drop(double *drop, search *s, tn_model *candidate) {
-    begin_pass(s);
+    quantized_path_begin_pass(&s->path);
     s->compared = 0;
-    baseline *reference = s->request->reference;
     comparison found;
-    tn_status status = baseline_compare(&found, reference, candidate,
+    tn_status status = baseline_compare(&found, s->reference, candidate,
                                         (confidence){.by_noise = true}, report_batch, s);
     const tn_fidelity *worst = &found.whole.shown;
     bool is_estimate = !worst->labelled && (worst->metric == TN_METRIC_ACCURACY ||
                                             worst->metric == TN_METRIC_BALANCED_ACCURACY);
     *drop = found.whole.expected * (is_estimate ? UNLABELLED_CAUTION : 1);
     comparison_release(&found);
-    return group_follow(s->model->context, TOPIC_SCORE, status, drop, sizeof *drop);
-}
-
-static tn_status take_steps(search *s, size_t steps, tn_model *model, size_t *corrected) {
-    TRY(steps ? path_apply(s->path, steps, model) : TN_OK);
-    return s->corrector ? bias_corrector_apply(s->corrector, model, corrected) : TN_OK;
+    return group_follow(candidate->context, TOPIC_SCORE, status, drop, sizeof *drop);
 }
 
 static tn_status try_steps(double *drop, search *s, size_t steps) {
     tn_model *candidate;
-    size_t corrected;
-    TRY(tn_model_clone(&candidate, s->model));
-    tn_status status = take_steps(s, steps, candidate, &corrected);
+    TRY(tn_model_clone(&candidate, s->path.map.model));
+    tn_status status = quantized_path_apply(&s->path, steps, candidate);
     if (status == TN_OK)
         status = measure_drop(drop, s, candidate);
     tn_model_free(candidate);
     return status;
-}
-
-static void keep_biases(search *s) {
-    bias_corrector_free(s->corrector);
-    s->corrector = NULL;
-}
-
-static tn_status measure_distortions(double *distortions, search *s) {
-    const outputs *judged = s->request->reference->outputs;
-    if (!s->request->keeps_biases) {
-        begin_pass(s);
-        TRY(bias_corrector_new(&s->corrector, &s->progress));
-    }
-    begin_pass(s);
-    tn_status status = distortions_measure(distortions, &s->corrected_distortion, &s->map, judged,
-                                           s->corrector, &s->progress);
-    if (status != TN_ERROR_NUMERIC || !s->corrector)
-        return status;
-    keep_biases(s); /* Some layer's mean input is not finite. */
-    return distortions_measure(distortions, &s->corrected_distortion, &s->map, judged, NULL,
-                               &s->progress);
-}
-
-static tn_status find_path(search *s) {
-    const tn_context *context = s->model->context;
-    TRY(map_open(&s->map, s->model, s->request->calibration));
-    double *distortions = region_alloc(&s->map.memory, s->map.edge_count, sizeof *distortions);
-    tn_status status = distortions ? measure_distortions(distortions, s) : TN_ERROR_MEMORY;
-    TRY(group_follow(context, TOPIC_SCORE, status, &s->corrected_distortion,
-                     sizeof s->corrected_distortion));
-    TRY(group_broadcast(context, distortions, s->map.edge_count * sizeof *distortions));
-    if (s->corrected_distortion == 0)
-        keep_biases(s);
-    return path_new(&s->path, &s->map, s->request->options, distortions);
 }
 
 /* What the trials have shown: the answer is one of `fewest` to `most` steps. */
@@ -121,67 +66,83 @@ typedef struct bracket {
 /* Until a trial holds, it takes drops to be in proportion to distortions. Then it halves the ratio
  * of the distortions. Where those give no lead, it halves the steps. */
 static size_t next_trial(const search *s, bracket *b) {
-    double held_distortion = path_distortion_left(s->path, b->most), wanted;
-    if (b->most < path_length(s->path) && held_distortion > 0)
+    double held_distortion = path_distortion_left(s->path.steps, b->most), wanted;
+    if (b->most < path_length(s->path.steps) && held_distortion > 0)
         wanted = sqrt(b->failed_distortion * held_distortion);
     else if (b->guesses++ < GUESSES)
-        wanted = b->failed_distortion * ENOUGH_DROP * s->request->max_drop / b->failed_drop;
+        wanted = b->failed_distortion * ENOUGH_DROP * s->budget / b->failed_drop;
     else
         return (b->fewest + b->most) / 2;
     size_t steps = b->fewest;
-    while (steps + 1 < b->most && path_distortion_left(s->path, steps) > wanted)
+    while (steps + 1 < b->most && path_distortion_left(s->path.steps, steps) > wanted)
         steps++;
     return steps;
 }
 
-/* `drop` comes as that of the plain model. The path's end is taken to hold unless nothing else
- * does. With corrected biases, even no steps may. */
+/* `out` and `drop` come as those of a trial that lost too much. The path's end is taken to hold
+ * unless nothing else does. */
 static tn_status count_steps(size_t *out, double *drop, search *s) {
-    double budget = s->request->max_drop;
-    bracket b = {!s->corrector, path_length(s->path),
-                 path_distortion_left(s->path, 0) + s->corrected_distortion, *drop};
+    double budget = s->budget;
+    bracket b = {*out + 1, path_length(s->path.steps), path_distortion_left(s->path.steps, *out),
+                 *drop};
     while (b.fewest < b.most) {
-        size_t steps = next_trial(s, &b);
+        size_t steps = next_trial(s, &b), better = quantized_path_best(&s->path, steps);
+        steps = better < b.most ? better : steps;
         double found;
         TRY(try_steps(&found, s, steps));
         if (found <= MOST_DROP * budget) {
             b.most = steps;
             *drop = found;
         } else {
-            b = (bracket){steps + 1, b.most, path_distortion_left(s->path, steps), found,
+            b = (bracket){steps + 1, b.most, path_distortion_left(s->path.steps, steps), found,
                           b.guesses};
         }
         bool is_narrow =
-            b.fewest && b.most < path_length(s->path) &&
-            b.failed_distortion < LIKE_DISTORTIONS * path_distortion_left(s->path, b.most);
+            b.most < path_length(s->path.steps) &&
+            b.failed_distortion < LIKE_DISTORTIONS * path_distortion_left(s->path.steps, b.most);
         if (is_narrow || (b.most == steps && found >= ENOUGH_DROP * budget))
             break;
     }
     *out = b.most;
-    return b.most == path_length(s->path) ? try_steps(drop, s, b.most) : TN_OK;
+    return b.most == path_length(s->path.steps) ? try_steps(drop, s, b.most) : TN_OK;
 }
 
-static tn_status hold_budget(fallback *out, search *s, region *memory) {
-    TRY(measure_drop(&out->drop, s, s->model));
-    if (out->drop <= s->request->max_drop)
+/* Where no step is taken for its own sake, the order is not needed until the budget is missed. */
+static tn_status hold_budget(size_t *steps, double *drop, search *s) {
+    quantized_path *p = &s->path;
+    TRY(p->chooses ? quantized_path_order(p) : TN_OK);
+    *steps = quantized_path_best(p, 0);
+    TRY(try_steps(drop, s, *steps));
+    if (*drop <= s->budget)
         return TN_OK;
-    size_t steps;
-    TRY(find_path(s));
-    TRY(count_steps(&steps, &out->drop, s));
-    TRY(path_describe(s->path, steps, memory, &out->raised, &out->raised_count));
-    return take_steps(s, steps, s->model, &out->corrected_count);
+    TRY(p->steps ? TN_OK : quantized_path_order(p));
+    return count_steps(steps, drop, s);
 }
 
-tn_status fall_back(fallback *out, tn_model *model, const fallback_request *request,
-                    region *memory) {
-    *out = (fallback){0};
-    search s = {request, model};
-    tn_refine_options passes = *request->passes;
-    passes.samples = MIN(passes.samples, PROBED_SAMPLES);
-    tn_status status = refinement_begin(&s.progress, model, request->calibration, &passes);
+static tn_status finish(quantize_outcome *out, search *s, region *memory) {
+    quantized_path *p = &s->path;
+    size_t steps = 0;
+    TRY(isfinite(s->budget) ? hold_budget(&steps, &out->drop, s) : TN_OK);
+    TRY(steps ? path_describe(p->steps, steps, memory, &out->raised, &out->raised_count) : TN_OK);
+    if (p->request.unrounded) {
+        TRY(tn_model_clone(p->request.unrounded, p->map.model));
+        TRY(steps ? path_apply(p->steps, steps, *p->request.unrounded) : TN_OK);
+    }
+    TRY(quantized_path_apply(p, steps, p->map.model));
+    for (size_t i = 0; i < p->map.layer_count; i++)
+        out->rounded_layers += p->rounded[i] && edge_is_quantized(p->map.layers[i].view.stored);
+    out->smoothed_layers = p->smoothed_layers;
+    return TN_OK;
+}
+
+tn_status quantize_within_budget(quantize_outcome *out, tn_model *model,
+                                 const quantize_request *request, baseline *reference,
+                                 region *memory) {
+    *out = (quantize_outcome){NAN};
+    search s = {.reference = reference, .budget = request->max_drop};
+    tn_status status = quantized_path_open(&s.path, model, request);
     if (status == TN_OK)
-        status = hold_budget(out, &s, memory);
-    bias_corrector_free(s.corrector);
-    map_close(&s.map);
+        status = finish(out, &s, memory);
+    quantized_path_close(&s.path);
     return status;
 }

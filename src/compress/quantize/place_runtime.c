@@ -1,16 +1,42 @@
 /* Places quantizers in the default way: where an integer kernel needs one, and nowhere else. */
 #include "backend/codebook.h"
 #include "compress/quantize/site.h"
+#include "solve/round_form.h"
 
 typedef struct placer {
     site *sites;
     const graph_map *map;
     const tn_quantize_options *options;
+    bool has_tokens;
 } placer;
 
+static int weight_bits_of(const placer *p, node *n) {
+    int bits = bits_of_node(p->map, p->options, n).weight_bits;
+    return bits ? bits : p->options->weight_bits;
+}
+
+/* A transformer's activations have outliers that no fixed range holds, and the operators between
+ * its layers have no integer kernels to gain from one. */
+static tn_activations activations_of(const placer *p, node *n) {
+    tn_activations asked = p->options->activations;
+    weight_layer l;
+    bool is_dense = map_runtime_layer(&l, p->map, n) && stored_input_axis(&l) >= 0;
+    if (asked == TN_ACTIVATIONS_STATIC || asked == TN_ACTIVATIONS_FLOAT)
+        return asked;
+    int bits = weight_bits_of(p, n);
+    if (asked == TN_ACTIVATIONS_DYNAMIC)
+        return is_dense && bits <= BYTE ? asked : TN_ACTIVATIONS_FLOAT;
+    if (is_dense && p->options->block_size)
+        return TN_ACTIVATIONS_FLOAT;
+    if (!p->has_tokens || node_is_convolution(n))
+        return TN_ACTIVATIONS_STATIC;
+    return is_dense && bits > MOST_BITS_IN_BLOCKS && bits <= BYTE ? TN_ACTIVATIONS_DYNAMIC
+                                                                  : TN_ACTIVATIONS_FLOAT;
+}
+
 static void place_activation(const placer *p, const edge *e) {
-    p->sites[e->index].settings =
-        (tn_quantizer){.enabled = true, .bits = p->options->activation_bits, .channels = 1};
+    int bits = p->options->activation_bits ? p->options->activation_bits : BYTE;
+    p->sites[e->index].settings = (tn_quantizer){.enabled = true, .bits = bits, .channels = 1};
 }
 
 /* Quantizing early lets the nodes between work on integers. Not so above those that drop values,
@@ -36,14 +62,50 @@ static tn_status wants_channels(bool *out, const placer *p, const parameter *wei
     return TN_OK;
 }
 
+/* The axis of a table's rows, or that a dense layer sums over; else -1. */
+static int matrix_axis(const placer *p, node *n, int input) {
+    weight_layer l;
+    if (node_reads_table(n))
+        return table_input_axis(n);
+    return input == 1 && map_runtime_layer(&l, p->map, n) && l.view.stored &&
+                   l.view.stored->parameter
+               ? stored_input_axis(&l)
+               : -1;
+}
+
+/* A table that a layer shares, as a language model's last does, keeps the form that it has. */
+static void place_matrix(const placer *p, node *n, const edge *matrix, int axis) {
+    site *s = &p->sites[matrix->index];
+    int bits = weight_bits_of(p, n);
+    size_t block_size = p->options->block_size;
+    if (!block_size &&
+        (node_reads_table(n) ? p->options->activations != TN_ACTIVATIONS_DYNAMIC
+                             : p->has_tokens && activations_of(p, n) == TN_ACTIVATIONS_FLOAT))
+        block_size = usual_block_size(matrix, axis, bits);
+    tn_quantizer form = matrix_form(matrix, axis, bits, block_size);
+    if (!s->is_weight)
+        s->settings = form;
+    else if (s->settings.axis != form.axis || s->settings.block_size != form.block_size)
+        s->settings =
+            (tn_quantizer){.enabled = true, .bits = bits, .symmetry = TN_SYMMETRIC, .channels = 1};
+    s->is_weight = true;
+}
+
 static tn_status place_operand(const placer *p, node *n, int input) {
     if (map_from_data(p->map, n->inputs[input])) {
-        if (node_is_integer_layer(n))
+        if (node_is_integer_layer(n) && activations_of(p, n) == TN_ACTIVATIONS_STATIC)
             require_input(p, n->inputs[input]);
         return TN_OK;
     }
     bool per_channel;
     TRY(wants_channels(&per_channel, p, n->inputs[input]->parameter));
+    tn_activations kind = node_reads_table(n) ? p->options->activations : activations_of(p, n);
+    int axis = matrix_axis(p, n, input);
+    if (per_channel && axis >= 0 && layer_result(p->map, n) == n->outputs[0] &&
+        (kind != TN_ACTIVATIONS_STATIC || p->options->block_size)) {
+        place_matrix(p, n, view_of(n->inputs[input]).stored, axis);
+        return TN_OK;
+    }
     site *s = place_weight(p->sites, p->map, n, input, per_channel);
     s->settings.bits = p->options->weight_bits;
     /* Kernels take their first operand unsigned. A batch norm that is folded later may mirror the
@@ -65,22 +127,15 @@ static bool is_excluded(const placer *p, node *n) {
     return bits ? bits == TN_STAY_FLOAT : map_is_fixed_layer(p->map, n);
 }
 
-/* The rows may be fixed ones, as in a table of positions. */
-static bool is_embedding(const node *n) {
-    const parameter *table =
-        node_input_role(n, 0) == ROLE_EMBEDDING ? n->inputs[0]->parameter : NULL;
-    return table && table->info.kind == TN_PARAMETER_EMBEDDING;
-}
-
 static tn_status place_layers(const placer *p) {
     FOR_EACH_NODE (n, p->map->model->graph) {
-        if (is_embedding(n) && !is_excluded(p, n))
+        if (node_reads_table(n) && !is_excluded(p, n))
             TRY(place_operand(p, n, 0));
         if (!node_is_runtime_layer(n) || !computes_floats(p, n) || is_excluded(p, n))
             continue;
         TRY(place_operand(p, n, 0));
         TRY(place_operand(p, n, 1));
-        if (layer_needs_integer_result(p->map, n))
+        if (activations_of(p, n) == TN_ACTIVATIONS_STATIC && layer_needs_integer_result(p->map, n))
             place_activation(p, skip_clamps(p->map, layer_result(p->map, n)));
     }
     return TN_OK;
@@ -100,9 +155,21 @@ static void place_between_layers(const placer *p) {
             place_activation(p, skip_clamps(p->map, n->outputs[0]));
 }
 
+/* A layer that gets integers anyway, as from a convolution, needs no range of its own. */
+static void place_dynamic(const placer *p) {
+    FOR_EACH_NODE (n, p->map->model->graph)
+        if (node_is_integer_layer(n) && computes_floats(p, n) && !is_excluded(p, n) &&
+            activations_of(p, n) == TN_ACTIVATIONS_DYNAMIC && !site_source(p->sites, n->inputs[0]))
+            p->sites[n->inputs[0]->index].settings = (tn_quantizer){
+                .enabled = true, .bits = BYTE, .range = TN_RANGE_DYNAMIC, .channels = 1};
+}
+
 static bool could_saturate(const placer *p, node *n) {
-    const edge *input = layer_adds_pairs(p->map, n) ? site_source(p->sites, n->inputs[0]) : NULL;
-    return input && p->sites[input->index].settings.bits == BYTE;
+    if (!layer_adds_pairs(p->map, n))
+        return false;
+    const edge *input = site_source(p->sites, n->inputs[0]);
+    return input ? p->sites[input->index].settings.bits == BYTE
+                 : p->sites[n->inputs[0]->index].settings.range == TN_RANGE_DYNAMIC;
 }
 
 static void narrow_weights(const placer *p) {
@@ -118,10 +185,11 @@ static void narrow_weights(const placer *p) {
 }
 
 tn_status place_for_runtime(site *sites, const graph_map *map, const tn_quantize_options *options) {
-    placer p = {sites, map, options};
+    placer p = {sites, map, options, map_has_token_layers(map)};
     TRY(place_layers(&p));
     place_between_layers(&p);
     apply_overrides(sites, map, options);
+    place_dynamic(&p);
     if (!options->full_range)
         narrow_weights(&p);
     return TN_OK;

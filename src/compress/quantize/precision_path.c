@@ -3,18 +3,19 @@
  * activations that only they needed lose theirs, and their weights need not be narrow. */
 #include "compress/quantize/precision_path.h"
 
+#include <float.h>
+
 #include "base/checked.h"
 #include "base/memory.h"
 #include "compress/quantize/site.h"
 #include "model/quantizers.h"
+#include "model/runtime_cost.h"
 
-/* Times are in multiply-adds of floats, and are roughly ONNX Runtime's on one core. */
-static const double INTEGER_PRODUCT = 0.3, INTEGER_ELEMENT = 10, FLOAT_ELEMENT = 14;
 /* As a share of the model's cost. No step is free, so that none is taken for nothing. */
 static const double LEAST_COST = 1e-4;
 
 enum {
-    /* A step's worth depends only on tensors that are fewer operations away than this. */
+    /* A step's price depends only on tensors that are fewer operations away than this. */
     REACH = 6
 };
 
@@ -22,20 +23,22 @@ enum {
 typedef struct tensor {
     const edge *edge;
     double distortion; /* At the start. A weight's falls with the square of its grid's step. */
-    bool is_weight, is_overridden;
+    bool is_weight, is_dynamic, is_overridden;
+    double quantizing_time, dequantizing_time;
+    const struct operation *kernel; /* The one that can give it as integers, or NULL. */
     struct use *uses;
     const struct operation *source; /* Whose result it is, or NULL. */
-    double worth;                   /* Of its next step, unless it is `stale`. */
+    double price;                   /* Of what its next step removes, unless it is `stale`. */
     int stale;                      /* Counts down with the distance from a change. */
 } tensor;
 
 /* A node with quantized operands. */
 typedef struct operation {
     node *node;
-    struct use *operands;   /* What it reads, and its result if an integer kernel needs that. */
-    tensor *input, *result; /* Each may be NULL. */
-    bool adds_pairs;
-    double extra_time; /* Of computing in floats. */
+    struct use *operands; /* What it reads, and its result if an integer kernel needs that. */
+    tensor *input, *weight, *result; /* Each may be NULL. */
+    bool adds_pairs, has_kernel;
+    double times[RUNTIME_UNFUSED + 1]; /* By form. */
 } operation;
 
 typedef struct use {
@@ -50,9 +53,10 @@ typedef struct width {
 } width;
 
 typedef struct state {
-    width *widths;                   /* By tensor. */
-    bool *is_integer;                /* By operation. */
-    double distortion_removed, cost; /* Since it was copied. */
+    width *widths;    /* By tensor. */
+    bool *is_integer; /* By operation. */
+    /* Since it was copied. The last is the time in floats of what has left the integers. */
+    double distortion_removed, added_bytes, added_time, floated_time;
 } state;
 
 struct precision_path {
@@ -62,10 +66,13 @@ struct precision_path {
     tensor *tensors, **by_edge;
     operation *operations;
     size_t tensor_count, operation_count;
-    double whole_time, whole_bytes;
+    bool seeks_speed;
+    double whole_time, whole_bytes, most_time;
     state start, now, trial;
     const tensor **steps;
-    double *distortion_left; /* By the number of steps. */
+    struct milestone {
+        double distortion, time, bytes;
+    } * after; /* By the number of steps. */
     size_t length;
 };
 
@@ -91,11 +98,56 @@ static double bytes_at(const tensor *t, width w) {
     return t->is_weight ? each * (double)tn_shape_count(&t->edge->shape) : 0;
 }
 
+static runtime_form form_of(const precision_path *p, const state *s, const operation *o) {
+    if (s->is_integer[o - p->operations])
+        return o->input && o->input->is_dynamic ? RUNTIME_DYNAMIC_INT8 : RUNTIME_STATIC_INT8;
+    if (!is_quantized(p, s, o->weight))
+        return RUNTIME_FLOAT;
+    int bits = width_in(p, s, o->weight)->bits;
+    if (node_is_convolution(o->node))
+        return is_quantized(p, s, o->input) ? RUNTIME_UNFUSED : RUNTIME_WEIGHTS_8;
+    return bits > 4 ? RUNTIME_WEIGHTS_8 : bits > 2 ? RUNTIME_WEIGHTS_4 : RUNTIME_WEIGHTS_2;
+}
+
+/* With the conversions that it makes necessary. */
+static double time_of(const precision_path *p, const state *s, const operation *o) {
+    if (node_keeps_grid(o->node))
+        return o->times[is_quantized(p, s, o->input) ? RUNTIME_STATIC_INT8 : RUNTIME_FLOAT];
+    double time = o->times[form_of(p, s, o)];
+    if (s->is_integer[o - p->operations])
+        return time;
+    for (const use *u = o->operands; u; u = u->next_operand)
+        if (u->tensor != o->result && is_quantized(p, s, u->tensor))
+            time += u->tensor->dequantizing_time;
+    bool quantizes = is_quantized(p, s, o->result) && o->result->kernel == o;
+    return time + (quantizes ? o->result->quantizing_time : 0);
+}
+
+/* All that depends on its width. */
+static double time_around(const precision_path *p, const state *s, const tensor *t) {
+    double time = !t->kernel && is_quantized(p, s, t) ? t->quantizing_time : 0;
+    bool has_kernel = !t->kernel;
+    for (const use *u = t->uses; u; u = u->next_use) {
+        time += time_of(p, s, u->operation);
+        has_kernel |= u->operation == t->kernel;
+    }
+    return time + (has_kernel ? 0 : time_of(p, s, t->kernel));
+}
+
 static void set_width(const precision_path *p, state *s, const tensor *t, width w) {
     width *own = width_in(p, s, t);
     s->distortion_removed += distortion_at(p, t, *own) - distortion_at(p, t, w);
-    s->cost += (bytes_at(t, w) - bytes_at(t, *own)) / p->whole_bytes;
+    s->added_bytes += bytes_at(t, w) - bytes_at(t, *own);
+    s->added_time -= time_around(p, s, t);
     *own = w;
+    s->added_time += time_around(p, s, t);
+}
+
+static void compute_in_floats(const precision_path *p, state *s, const operation *o) {
+    s->floated_time += s->is_integer[o - p->operations] ? o->times[RUNTIME_FLOAT] : 0;
+    s->added_time -= time_of(p, s, o);
+    s->is_integer[o - p->operations] = false;
+    s->added_time += time_of(p, s, o);
 }
 
 /* A Gemm or MatMul may still get an integer kernel when it gives floats. */
@@ -123,9 +175,9 @@ static bool is_needed(const precision_path *p, const state *s, const tensor *t) 
 static void make_float(const precision_path *p, state *s, const tensor *t) {
     set_width(p, s, t, (width){TN_STAY_FLOAT});
     for (const use *u = t->uses; u; u = u->next_use) {
-        bool *is_integer = &s->is_integer[u->operation - p->operations];
-        s->cost += *is_integer ? u->operation->extra_time / p->whole_time : 0;
-        *is_integer = false;
+        compute_in_floats(p, s, u->operation);
+        if (!u->operation->has_kernel && !t->is_weight)
+            continue;
         for (const use *other = u->operation->operands; other; other = other->next_operand) {
             const tensor *operand = other->tensor;
             if (width_in(p, s, operand)->is_narrow)
@@ -139,7 +191,7 @@ static void make_float(const precision_path *p, state *s, const tensor *t) {
 /* ONNX Runtime rounds float weights that stand between two quantizers, to one scale for all. */
 static void keep_weight_float(const precision_path *p, state *s, const operation *o) {
     if (!node_takes_bias(o->node) || !is_quantized(p, s, o->input) ||
-        !is_quantized(p, s, o->result))
+        !is_quantized(p, s, o->result) || o->input->is_dynamic)
         return;
     const tensor *side = o->result->is_overridden ? o->input : o->result;
     if (!side->is_overridden)
@@ -159,7 +211,13 @@ static void take_step(const precision_path *p, state *s, const tensor *t) {
 static void copy_state(const precision_path *p, state *to, const state *from) {
     memcpy(to->widths, from->widths, p->tensor_count * sizeof *to->widths);
     memcpy(to->is_integer, from->is_integer, p->operation_count * sizeof *to->is_integer);
-    to->distortion_removed = to->cost = 0;
+    to->distortion_removed = to->added_time = to->added_bytes = to->floated_time = 0;
+}
+
+static double price_of(const precision_path *p, const state *s) {
+    double time = p->seeks_speed ? s->added_time : s->floated_time;
+    double cost = time / p->whole_time + s->added_bytes / p->whole_bytes + LEAST_COST;
+    return cost < 0 ? cost : cost / fmax(s->distortion_removed, FLT_MIN);
 }
 
 static const tensor *best_step(precision_path *p) {
@@ -169,10 +227,10 @@ static const tensor *best_step(precision_path *p) {
         if (can_step && t->stale) {
             copy_state(p, &p->trial, &p->now);
             take_step(p, &p->trial, t);
-            t->worth = p->trial.distortion_removed / (p->trial.cost + LEAST_COST);
+            t->price = price_of(p, &p->trial);
         }
         t->stale = 0;
-        if (can_step && (!best || t->worth > best->worth))
+        if (can_step && (!best || t->price < best->price))
             best = t;
     }
     return best;
@@ -206,7 +264,8 @@ static double distortion_of_state(const precision_path *p, const state *s) {
 
 static void order_steps(precision_path *p) {
     copy_state(p, &p->now, &p->start);
-    p->distortion_left[0] = distortion_of_state(p, &p->now);
+    p->after[0] =
+        (struct milestone){distortion_of_state(p, &p->now), p->whole_time, p->whole_bytes};
     for (const tensor *t; (t = best_step(p));) {
         copy_state(p, &p->trial, &p->now);
         take_step(p, &p->now, t);
@@ -214,26 +273,41 @@ static void order_steps(precision_path *p) {
             if (memcmp(&p->now.widths[i], &p->trial.widths[i], sizeof(width)) != 0)
                 mark_stale(&p->tensors[i], REACH);
         p->steps[p->length++] = t;
-        p->distortion_left[p->length] = distortion_of_state(p, &p->now);
+        p->after[p->length] =
+            (struct milestone){distortion_of_state(p, &p->now), p->whole_time + p->now.added_time,
+                               p->whole_bytes + p->now.added_bytes};
     }
+    copy_state(p, &p->now, &p->start);
+    for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++)
+        if (!t->is_weight && is_quantized(p, &p->now, t))
+            make_float(p, &p->now, t);
+    p->most_time = fmax(p->whole_time + p->now.added_time, p->after[p->length].time);
 }
 
-static void list_tensors(precision_path *p, const double *distortions) {
+static void list_tensors(precision_path *p, const runtime_cost *cost, const double *distortions) {
     for (size_t i = 0; i < p->map->edge_count; i++) {
         const edge *e = p->map->model->graph->edges.items[i];
         if (!edge_is_quantized(e))
             continue;
         const tn_quantizer *q = quantizer_of(e);
         tensor *t = p->by_edge[i] = &p->tensors[p->tensor_count++];
-        *t = (tensor){e, distortions[i], edge_is_initializer(e), .stale = REACH};
+        *t =
+            (tensor){e, distortions[i], edge_is_initializer(e), edge_is_dynamic(e), .stale = REACH};
+        if (map_from_data(p->map, e)) {
+            t->quantizing_time = runtime_conversion_time(
+                cost, e, t->is_dynamic ? RUNTIME_QUANTIZE_DYNAMICALLY : RUNTIME_QUANTIZE);
+            t->dequantizing_time =
+                t->is_dynamic ? 0 : runtime_conversion_time(cost, e, RUNTIME_DEQUANTIZE);
+        }
         width *own = width_in(p, &p->start, t);
         *own = (width){(uint8_t)q->bits, q->bits == BYTE && q->highest == NARROW_WEIGHT};
         p->whole_bytes += bytes_at(t, *own);
     }
 }
 
-static tensor *tensor_behind(const precision_path *p, const edge *e) {
-    const edge *source = grid_source(e);
+static tensor *tensor_behind(const precision_path *p, const node *n, int input) {
+    const edge *e = node_input(n, input);
+    const edge *source = input == 0 && node_is_dynamic_layer(n) ? e : grid_source(e);
     return source ? p->by_edge[source->index] : NULL;
 }
 
@@ -242,7 +316,7 @@ static tensor *tensor_ahead(const precision_path *p, node *n) {
     const edge *e = layer_result(p->map, n);
     while (e && !p->by_edge[e->index])
         e = passed_on(p->map, e);
-    return e ? p->by_edge[e->index] : NULL;
+    return e && !edge_is_dynamic(e) ? p->by_edge[e->index] : NULL;
 }
 
 static tn_status add_operand(precision_path *p, operation *o, tensor *t) {
@@ -254,27 +328,33 @@ static tn_status add_operand(precision_path *p, operation *o, tensor *t) {
     return TN_OK;
 }
 
-static double count_products(const graph_map *map, const node *n) {
-    weight_layer l;
-    return node_is_integer_layer(n) && layer_of(&l, n, NULL, map->tensors)
-               ? (double)l.columns * (double)tn_shape_count(map_shape(map, l.product))
-               : 0;
+static bool is_operand(const operation *o, const tensor *t) {
+    for (const use *u = o->operands; u; u = u->next_operand)
+        if (u->tensor == t)
+            return true;
+    return false;
 }
 
-static tn_status list_operation(precision_path *p, node *n) {
+static tn_status list_operation(precision_path *p, const runtime_cost *cost, node *n) {
     operation *o = &p->operations[p->operation_count];
-    *o = (operation){n, NULL, tensor_behind(p, node_input(n, 0)), tensor_ahead(p, n),
-                     layer_adds_pairs(p->map, n)};
-    bool has_kernel = node_is_integer_layer(n) || node_has_integer_form(n);
-    bool needs_result = node_has_integer_form(n) || layer_needs_integer_result(p->map, n);
-    bool is_integer = has_kernel && (o->result || !needs_result);
+    tensor *second = node_is_runtime_layer(n) ? tensor_behind(p, n, 1) : NULL;
+    *o = (operation){.node = n,
+                     .input = tensor_behind(p, n, 0),
+                     .weight = second && second->is_weight ? second : NULL,
+                     .result = tensor_ahead(p, n),
+                     .adds_pairs = layer_adds_pairs(p->map, n),
+                     .has_kernel = node_is_integer_layer(n) || node_has_integer_form(n)};
+    bool is_dynamic = node_is_dynamic_layer(n);
+    bool needs_result =
+        node_has_integer_form(n) || (!is_dynamic && layer_needs_integer_result(p->map, n));
+    bool is_integer = o->has_kernel && (o->result || !needs_result);
     tn_layer_bits given = bits_of_node(p->map, p->options, n);
     for (int i = 0; i < n->input_count; i++) {
-        tensor *t = tensor_behind(p, n->inputs[i]);
+        tensor *t = tensor_behind(p, n, i);
         is_integer &= t || (node_is_integer_layer(n) && i > 1);
         if (t && !map_from_data(p->map, t->edge))
             t->is_overridden |= given.weight_bits != 0;
-        if (t && (has_kernel || t->is_weight))
+        if (t && !is_operand(o, t))
             TRY(add_operand(p, o, t));
     }
     if (o->result) {
@@ -284,16 +364,15 @@ static tn_status list_operation(precision_path *p, node *n) {
     if (is_integer && needs_result)
         TRY(add_operand(p, o, o->result));
 
-    double products = count_products(p->map, n);
-    double elements = (double)tn_shape_count(map_shape(p->map, n->outputs[0]));
-    double integer_time = INTEGER_PRODUCT * products + INTEGER_ELEMENT * elements;
-    o->extra_time = products + FLOAT_ELEMENT * elements - integer_time;
-    p->whole_time += integer_time;
+    if (is_integer && !is_dynamic && o->result)
+        o->result->kernel = o;
+    for (size_t form = 0; form < COUNT_OF(o->times); form++)
+        o->times[form] = runtime_node_time(cost, n, (runtime_form)form);
     p->start.is_integer[p->operation_count++] = is_integer;
     return TN_OK;
 }
 
-static tn_status survey(precision_path *p, const double *distortions) {
+static tn_status survey(precision_path *p, const runtime_cost *cost, const double *distortions) {
     size_t edges = p->map->edge_count;
     state *states[] = {&p->start, &p->now, &p->trial};
     for (size_t i = 0; i < COUNT_OF(states); i++) {
@@ -306,25 +385,31 @@ static tn_status survey(precision_path *p, const double *distortions) {
     p->by_edge = region_alloc(p->memory, edges, sizeof *p->by_edge);
     p->operations = region_alloc(p->memory, edges, sizeof *p->operations);
     p->steps = region_alloc(p->memory, 2 * edges, sizeof *p->steps); /* Two for a weight. */
-    p->distortion_left = region_alloc(p->memory, 2 * edges + 1, sizeof *p->distortion_left);
-    if (!p->tensors || !p->by_edge || !p->operations || !p->steps || !p->distortion_left)
+    p->after = region_alloc(p->memory, 2 * edges + 1, sizeof *p->after);
+    if (!p->tensors || !p->by_edge || !p->operations || !p->steps || !p->after)
         return TN_ERROR_MEMORY;
-    list_tensors(p, distortions);
+    p->whole_time = runtime_model_time(cost);
+    list_tensors(p, cost, distortions);
     FOR_EACH_NODE (n, p->map->model->graph) {
         const edge *result = node_first_output(n);
         if (map_from_data(p->map, result) && map_is_float(p->map, result))
-            TRY(list_operation(p, n));
+            TRY(list_operation(p, cost, n));
     }
     return TN_OK;
 }
 
 tn_status path_new(precision_path **out, graph_map *map, const tn_quantize_options *options,
-                   const double *distortions) {
+                   const double *distortions, bool seeks_speed) {
     precision_path *p = *out = region_alloc(&map->memory, 1, sizeof *p);
     if (!p)
         return TN_ERROR_MEMORY;
-    *p = (precision_path){map, options, &map->memory, .whole_time = 1, .whole_bytes = 1};
-    TRY(survey(p, distortions));
+    *p = (precision_path){map, options, &map->memory, .seeks_speed = seeks_speed, .whole_bytes = 1};
+    runtime_cost cost;
+    tn_status status = runtime_cost_open(&cost, map->model, map->inputs);
+    if (status == TN_OK)
+        status = survey(p, &cost, distortions);
+    runtime_cost_release(&cost);
+    TRY(status);
     order_steps(p);
     return TN_OK;
 }
@@ -334,7 +419,26 @@ size_t path_length(const precision_path *path) {
 }
 
 double path_distortion_left(const precision_path *path, size_t steps) {
-    return path->distortion_left[steps];
+    return path->after[steps].distortion;
+}
+
+double path_time(const precision_path *path, size_t steps) {
+    return path->after[steps].time;
+}
+
+size_t path_best(const precision_path *p, size_t fewest, double price) {
+    size_t best = p->length;
+    double least = INFINITY;
+    for (size_t steps = fewest; steps <= p->length; steps++) {
+        const struct milestone *m = &p->after[steps];
+        double sum = m->time / p->whole_time + m->bytes / p->whole_bytes + price * m->distortion +
+                     LEAST_COST * (double)steps;
+        if (m->time <= (1 + LEAST_COST) * p->most_time && sum < least) {
+            best = steps;
+            least = sum;
+        }
+    }
+    return best;
 }
 
 static void walk(precision_path *p, size_t steps) {
@@ -357,7 +461,7 @@ static tn_status set_quantizers(const precision_path *p, const graph_map *map, s
             q->lowest = -q->highest;
         }
     }
-    return calibrate_sites(sites, map, NULL, p->options->calibration);
+    return calibrate_sites(sites, map, NULL, p->options->calibration, NULL);
 }
 
 tn_status path_apply(precision_path *path, size_t steps, tn_model *model) {

@@ -10,13 +10,22 @@
 typedef struct precision_path precision_path;
 
 /* `distortions` goes by edge index. Widths that the options' overrides give stay as they are. The
- * path borrows the options, and lasts until the map is closed. */
+ * path borrows the options, and lasts until the map is closed. If it `seeks_speed`, a
+ * step costs the time that it adds in ONNX Runtime, which may be negative. Else integers are wanted
+ * for their own sake, and it costs the time of all that then computes in floats. */
 tn_status path_new(precision_path **out, graph_map *map, const tn_quantize_options *options,
-                   const double *distortions);
+                   const double *distortions, bool seeks_speed);
 
 /* After all its steps, no quantizer is left but those of the overrides. */
 size_t path_length(const precision_path *path);
 double path_distortion_left(const precision_path *path, size_t steps);
+/* In ONNX Runtime, as model/runtime_cost.h has it. */
+double path_time(const precision_path *path, size_t steps);
+
+/* Of `fewest` steps or more, the number with the least cost plus `price` times its distortion. The
+ * cost is the sum of the time and the bytes, each as a share of those at the start. It passes over
+ * whatever is slower than both the float model and the one with float activations. */
+size_t path_best(const precision_path *path, size_t fewest, double price);
 
 /* Sets the quantizers of `model`, which is the map's or a clone of it, as the first `steps` leave
  * them. */

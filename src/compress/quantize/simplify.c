@@ -49,6 +49,8 @@ static tn_status transpose_parameter(const graph_map *map, edge *e, const node *
 static bool can_absorb(const graph_map *map, const edge *weight, const node *n) {
     if (!n || n->outputs[0]->quantizer || map->usage[n->outputs[0]->index].varies)
         return false;
+    if (weight->quantizer && weight->quantizer->settings.block_size)
+        return false;
     bool per_channel = weight->quantizer && weight->quantizer->settings.channels > 1;
     return node_is(n, "Transpose") || (map_is_copy(map, n) && !weight->stored_dtype) ||
            (node_has_flag(n, OPERATOR_RESHAPES) && !node_has_flag(n, OPERATOR_COPIES) &&

@@ -46,7 +46,8 @@ tn_status check_overrides(const graph_map *map, const tn_quantize_options *optio
 const edge *site_source(const site *sites, const edge *e) {
     while (e && !sites[e->index].settings.enabled)
         e = kept_from(e);
-    return e && !sites[e->index].is_weight ? e : NULL;
+    const site *s = e ? &sites[e->index] : NULL;
+    return s && !s->is_weight && s->settings.range != TN_RANGE_DYNAMIC ? e : NULL;
 }
 
 site *place_weight(site *sites, const graph_map *map, node *n, int input, bool per_channel) {
@@ -59,7 +60,9 @@ site *place_weight(site *sites, const graph_map *map, node *n, int input, bool p
                   map_runtime_layer(&l, map, n) && l.weight == weight &&
                   layer_channel_axis(&l) >= 0;
     int axis = MAX(l.output_axis, 0);
-    bool disagrees = s->is_weight && (s->settings.channels == 1 || s->settings.axis != axis);
+    bool disagrees = s->is_weight && (s->settings.channels == 1 || s->settings.axis != axis ||
+                                      s->settings.block_size);
+    s->settings.block_size = 0;
     s->settings.channels = per_channel && !disagrees ? (size_t)l.outputs : 1;
     s->settings.axis = axis;
     s->settings.enabled = s->is_weight = true;
@@ -95,8 +98,9 @@ void apply_overrides(site *sites, const graph_map *map, const tn_quantize_option
     }
     for (site *s = sites; s < sites + map->edge_count; s++) {
         s->settings.enabled = s->settings.enabled && s->settings.bits != TN_STAY_FLOAT;
-        s->settings.range =
-            range_for(map, map->model->graph->edges.items[s - sites], options->learn_ranges);
+        if (!s->settings.block_size)
+            s->settings.range =
+                range_for(map, map->model->graph->edges.items[s - sites], options->learn_ranges);
         if (s->tied_to && sites[s->tied_to->index].settings.bits != s->settings.bits)
             s->tied_to = NULL;
     }

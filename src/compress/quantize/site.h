@@ -7,6 +7,7 @@
 #include <thinnet/quantize.h>
 
 #include "compress/quantize/tail.h"
+#include "compress/refine/refinement.h"
 
 /* They come in arrays by edge index, which start zeroed. */
 typedef struct site {
@@ -44,8 +45,11 @@ tn_status check_overrides(const graph_map *map, const tn_quantize_options *optio
 /* Gives outputs the widths of the overrides, and disables the sites that are to stay float. */
 void apply_overrides(site *sites, const graph_map *map, const tn_quantize_options *options);
 
-/* Finds the range of each site and hangs its quantizer. */
+/* Finds the range of each site and hangs its quantizer. For `before_rounding`, see
+ * model_quantize(). */
 tn_status calibrate_sites(const site *sites, const graph_map *map, tn_loader *loader,
-                          const tn_calibration_options *options);
+                          const tn_calibration_options *options, const refinement *before_rounding);
+/* Part of that: raises the scales of weights whose bias would not fit into its integers. */
+tn_status make_room_for_biases(const graph_map *map);
 
 #endif

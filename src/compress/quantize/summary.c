@@ -24,13 +24,23 @@ static bool output_is_quantized(const edge_usage *usage, const node *n) {
     return true;
 }
 
+/* Whether the node adds the bias of a layer with dynamic activations, as a part of its kernel. */
+static bool adds_dynamic_bias(const edge_usage *usage, const node *n) {
+    for (int side = 0; node_is(n, "Add") && side < 2; side++)
+        if (n->inputs[side]->producer && node_is_dynamic_layer(n->inputs[side]->producer) &&
+            !usage[n->inputs[1 - side]->index].from_data)
+            return true;
+    return false;
+}
+
 static bool computes(const edge_usage *usage, const node *n) {
     const edge *output = node_first_output(n);
     if (!output || !usage[output->index].from_data ||
         !dtype_is_float(usage[output->index].file_dtype))
         return false;
     integer_layer biased;
-    if (node_is(n, "Add") && integer_bias_input(&biased, n) >= 0)
+    if ((node_is(n, "Add") && integer_bias_input(&biased, n) >= 0) || node_is_dynamic_layer(n) ||
+        adds_dynamic_bias(usage, n))
         return false;
     return !node_keeps_grid(n) && !node_is_any(n, "Cast CastLike DequantizeLinear") &&
            !(is_clamp(n) && output_is_quantized(usage, n));

@@ -63,7 +63,8 @@ static bool can_scale(const weight_layer *l) {
     if (!l->weight->parameter || !l->weights)
         return false;
     const tn_quantizer *q = l->weight->quantizer ? &l->weight->quantizer->settings : NULL;
-    return !q || (layer_channel_axis(l) >= 0 && (q->channels == 1 || q->axis == l->output_axis));
+    return !q || (layer_channel_axis(l) >= 0 && !q->block_size &&
+                  (q->channels == 1 || q->axis == l->output_axis));
 }
 
 static bool can_shift(const weight_layer *l, const graph_map *map) {

@@ -1,11 +1,9 @@
-/* Rounding turns W into W + D, which moves a layer's mean output by D * mean(x). The mean of what
- * each weight multiplies is measured on the float model, padding included, in one pass. */
-#include "compress/refine/bias_correction.h"
-
+/* Empirical bias correction (Nagel et al., 2019). Rounding turns W into W + D, which moves a
+ * layer's mean output by D * mean(x). The mean of what each weight multiplies is measured on the
+ * float model, padding included, in one pass. */
 #include <math.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "compress/refine/matrix.h"
 
 typedef struct input_sums {
@@ -14,14 +12,14 @@ typedef struct input_sums {
     size_t images;
 } input_sums;
 
-struct bias_corrector {
+typedef struct bias_corrector {
     tn_model *twin;
     graph_map map;
-    const refinement *r; /* While it measures. */
-    tap *taps;           /* This and the next have `count` items, in the map's memory. */
+    const refinement *r;
+    tap *taps; /* This and the next have `count` items, in the map's memory. */
     input_sums *sums;
     size_t count;
-};
+} bias_corrector;
 
 static tn_status add_batch(sample_pass *pass, const tn_tensor *inputs, void *payload) {
     bias_corrector *c = payload;
@@ -105,40 +103,20 @@ static tn_status measure(bias_corrector *c, const refinement *r) {
     return c->count ? collect_tensors(&pass, c->taps, c->count, add_batch, c) : TN_OK;
 }
 
-tn_status bias_corrector_new(bias_corrector **out, const refinement *r) {
-    bias_corrector *c = mem_alloc(1, sizeof *c);
-    tn_status status = c ? measure(c, r) : TN_ERROR_MEMORY;
-    if (status != TN_OK)
-        bias_corrector_free(c);
-    *out = status == TN_OK ? c : NULL;
-    return status;
-}
-
-void bias_corrector_free(bias_corrector *c) {
-    if (!c)
-        return;
-    map_close(&c->map);
-    tn_model_free(c->twin);
-    mem_free(c);
-}
-
 /* All at once, since each edit of the graph takes time in proportion to the whole. */
 static tn_status add_missing_biases(const bias_corrector *c, tn_model *model) {
     bool any = false;
     for (const input_sums *sums = c->sums; sums < c->sums + c->count; sums++)
-        if (matrix_quantizer(model, sums->layer) && !matrix_bias(model, sums->layer)) {
+        if (!matrix_bias(model, sums->layer)) {
             TRY(matrix_add_bias(model, sums->layer));
             any = true;
         }
     return any ? model_graph_changed(model) : TN_OK;
 }
 
-tn_status bias_corrector_apply(const bias_corrector *c, tn_model *model, size_t *changed) {
-    *changed = 0;
+static tn_status correct_all(const bias_corrector *c, tn_model *model, size_t *changed) {
     TRY(add_missing_biases(c, model));
     for (const input_sums *sums = c->sums; sums < c->sums + c->count; sums++) {
-        if (!matrix_quantizer(model, sums->layer))
-            continue;
         region scratch = {0};
         tn_status status = correct_layer(model, sums, &scratch);
         region_release(&scratch);
@@ -148,14 +126,6 @@ tn_status bias_corrector_apply(const bias_corrector *c, tn_model *model, size_t 
     return TN_OK;
 }
 
-parameter *bias_corrector_target(const bias_corrector *c, const tn_model *model,
-                                 const char *weight) {
-    for (const input_sums *sums = c->sums; sums < c->sums + c->count; sums++)
-        if (strcmp(sums->layer->weights->info.name, weight) == 0)
-            return matrix_bias(model, sums->layer);
-    return NULL;
-}
-
 tn_status tn_model_correct_biases(tn_model *model, tn_loader *loader,
                                   const tn_refine_options *options, size_t *layers) {
     REQUIRE_ARGUMENT(model);
@@ -163,12 +133,13 @@ tn_status tn_model_correct_biases(tn_model *model, tn_loader *loader,
     refinement r;
     TRY(refinement_begin(&r, model, loader, options));
     refinement_stage(&r, 1, NULL);
-    bias_corrector *c;
+    bias_corrector c = {0};
     size_t changed = 0;
-    tn_status status = bias_corrector_new(&c, &r);
+    tn_status status = measure(&c, &r);
     if (status == TN_OK)
-        status = bias_corrector_apply(c, model, &changed);
-    bias_corrector_free(c);
+        status = correct_all(&c, model, &changed);
+    map_close(&c.map);
+    tn_model_free(c.twin);
     if (status == TN_OK && !changed)
         context_log(
             model->context, TN_LOG_WARNING,

@@ -46,7 +46,7 @@ const tn_quantizer *matrix_quantizer(const tn_model *model, const weight_layer *
 }
 
 encoding matrix_encoding(const weight_layer *l, const tn_quantizer *q, size_t survivor) {
-    channel_indexer map = map_channels(&l->weights->info.shape, q->axis, q->channels);
+    channel_indexer map = quantizer_channels(q, &l->weights->info.shape);
     map.positions = l->weights->positions;
     return quantizer_encoding(q, channel_of(&map, survivor));
 }

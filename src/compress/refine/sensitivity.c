@@ -172,6 +172,17 @@ static bool begins_layer(const analyzer *a, size_t index) {
     return true;
 }
 
+static void warn_of_rounded_weights(const analyzer *a) {
+    bool has_weights = false;
+    for (size_t i = 0; i < a->count; i++)
+        has_weights |= edge_is_initializer(a->edges[i]);
+    if (has_weights && isinf(a->study->result.weights->sqnr))
+        context_log(a->model->context, TN_LOG_WARNING,
+                    "the weights of %s lie on their grids already, so what rounding them lost "
+                    "cannot be measured: quantize the float model with `round_to_nearest` first",
+                    a->model->label);
+}
+
 static tn_status analyze(analyzer *a) {
     TRY(tn_model_clone(&a->model, a->r->model));
     TRY(objective_init(&a->goal, a->model, NULL));
@@ -194,6 +205,7 @@ static tn_status analyze(analyzer *a) {
         choose_kinds(a, kinds & 1, kinds & 2);
         TRY(measure(totals[kinds], a, names[kinds], false));
     }
+    warn_of_rounded_weights(a);
     a->is_of_layer = true;
     for (size_t first = 0; first < a->count; first++) {
         if (!begins_layer(a, first))

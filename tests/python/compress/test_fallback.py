@@ -81,7 +81,7 @@ def test_a_model_within_the_budget_is_plain_int8(case):
     case.use(network())
     case.quantize("--weight-bits", 8)
     plain = case.out.read_bytes()
-    assert not case.quantize() and not case.result["corrected_layers"]
+    assert not case.quantize()
     assert case.out.read_bytes() == plain and case.noise() < 1
 
 
@@ -175,14 +175,14 @@ def test_overrides_and_exclusions_stand(case):
     assert case.widths() == {"w0": 2}
 
 
-def test_corrected_biases_can_be_enough(case):
-    text = "(float[n, 64] x) => (float[n, 4] y) { y = Gemm(x, w) }"
-    case.use(parse(text, w=(64, 4)), normal(2600, 64) + 10)
-    assert not case.quantize("--weight-bits", 8) and case.noise() > 2
-    assert not case.quantize() and case.result["corrected_layers"] == 1 and case.noise() < 1
-    once = case.out.read_bytes()
+def test_shifted_biases_can_be_enough(case):
+    text = "(float[n, 64] x) => (float[n, 4] y) { y = Gemm(x, w, b) }"
+    case.use(parse(text, w=(64, 4), b=(4,)), normal(2600, 64) + 10)
+    assert not case.quantize("--weight-bits", 8, "--round-to-nearest") and case.noise() > 2
+    assert not case.quantize() and case.noise() < 1
+    once = case.noise()
     case.quantize("--correct-biases")
-    assert case.out.read_bytes() == once
+    assert case.noise() == pytest.approx(once, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -291,7 +291,8 @@ def test_aimet_names(tmp_path):
 def test_quantizing_and_refining(tmp_path):
     model = fresh()
     tn.equalize(model, batches())
-    assert tn.quantize(model, batches(), overrides={"fc1*": (3, 0)}).weight_count == 3
+    done = tn.quantize(model, batches(), overrides={"fc1*": (3, 0)}, round_to_nearest=True)
+    assert done.weight_count == 3
     before = tn.sensitivity(model, batches())
     assert "fc1" in min(before.layers, key=lambda score: score.sqnr).name
     assert tn.adaround(model, batches(), iterations=200) == 3
