@@ -28,7 +28,8 @@ typedef struct spelled_weight {
 typedef struct layer_reader {
     editor edit;
     name_map notes;
-    size_t edge_count;   /* At the start; the arrays by edge index cover these. */
+    size_t edge_count; /* At the start; the arrays by edge index cover these. */
+    const size_t *uses;
     edge **weights;      /* For stored integers, the floats that were first made of them. */
     edge **replacements; /* What readers get in its place, or NULL. */
 } layer_reader;
@@ -369,12 +370,26 @@ static void read_dequantize(layer_reader *r, node *n) {
         restore_lookup(r, n, &w);
 }
 
+/* The Max of one input that keeps a layer apart from what follows it. */
+static void drop_separator(layer_reader *r, node *n) {
+    edge *raw = n->inputs[0], *result = n->outputs[0];
+    if (!graph_metadata(r->edit.graph, QUANTIZERS_KEY) || raw->index >= r->edge_count ||
+        r->uses[raw->index] != 1 || !node_is_any(raw->producer, "Add Gemm MatMul"))
+        return;
+    graph_remove_node(r->edit.graph, n);
+    node_replace_output(raw, result);
+}
+
 static void read_node(layer_reader *r, node *n) {
     for (int i = 0; i < n->input_count; i++)
         if (n->inputs[i] && n->inputs[i]->index < r->edge_count &&
             r->replacements[n->inputs[i]->index])
             n->inputs[i] = r->replacements[n->inputs[i]->index];
-    if (n->unsupported_reason || !node_input(n, 0) || !node_input(n, 1) || !node_first_output(n))
+    if (n->unsupported_reason || !node_input(n, 0) || !node_first_output(n))
+        return;
+    if (node_is(n, "Max") && n->input_count == 1)
+        drop_separator(r, n);
+    if (!node_input(n, 1))
         return;
     r->edit.before = n;
     if (node_is(n, "DequantizeLinear"))
@@ -386,6 +401,7 @@ static void read_node(layer_reader *r, node *n) {
 
 static tn_status read_with(layer_reader *r, const size_t *uses) {
     graph *g = r->edit.graph;
+    r->uses = uses;
     TRY(notes_read(&r->notes, &r->edit.scratch, g));
     r->weights = edit_alloc(&r->edit, r->edge_count, sizeof *r->weights);
     r->replacements = edit_alloc(&r->edit, r->edge_count, sizeof *r->replacements);

@@ -21,6 +21,7 @@ typedef struct layer_writer {
     editor edit;
     const tn_save_options *options;
     size_t edge_count;    /* At the start; the arrays by edge index cover these. */
+    size_t *uses;         /* By edge index. */
     weight_site *weights; /* By edge index. */
     node **quantizers;    /* By edge index: the DynamicQuantizeLinear that reads it. */
     edge **dequantized;   /* By edge index: its integers as floats again. */
@@ -113,6 +114,42 @@ static edge *transposed(editor *e, edge *x) {
     return x ? EDIT(e, NULL, "Transpose", x) : NULL;
 }
 
+/* The one node that reads the result of `n` as it is, or NULL. */
+static node *plain_reader(const layer_writer *w, const node *n) {
+    const edge *e = node_first_output(n);
+    if (!e || e->index >= w->edge_count || w->uses[e->index] != 1 || edge_is_quantized(e))
+        return NULL;
+    for (node *next = n->next; next; next = next->next)
+        for (int i = 0; i < next->input_count; i++)
+            if (next->inputs[i] == e)
+                return node_first_output(next) ? next : NULL;
+    return NULL;
+}
+
+/* ONNX Runtime prefers other fusions for some nodes after a layer, or for a quantizer, and then
+ * dequantizes the weight in every run. A Max of one input, which is a copy, keeps them apart. */
+static void keep_apart(layer_writer *w, const node *layer) {
+    const node *next = plain_reader(w, layer);
+    if (node_is(layer, "MatMul") && node_is(next, "Add"))
+        next = plain_reader(w, layer = next);
+    bool would_fuse =
+        node_is_any(next, node_is(layer, "MatMul") ? "Clip Relu" : "Clip Relu Sum Transpose");
+    const node *last = layer;
+    for (; node_is_any(next, BEFORE_QUANTIZER); next = plain_reader(w, next))
+        last = next;
+    if (!would_fuse && (!edge_is_quantized(last->outputs[0]) || edge_is_dynamic(last->outputs[0])))
+        return;
+    editor *e = &w->edit;
+    edge *result = layer->outputs[0];
+    e->stem = result->name;
+    e->before = layer->next;
+    edge *raw = edit_edge(e, "float");
+    if (!raw)
+        return;
+    node_replace_output(result, raw);
+    EDIT(e, result, "Max", raw);
+}
+
 static void write_narrow_layer(layer_writer *w, node *n, const matrix_layer *layer) {
     editor *e = &w->edit;
     edge *weight = layer->weight;
@@ -137,6 +174,7 @@ static void write_narrow_layer(layer_writer *w, node *n, const matrix_layer *lay
         write_note(e, floats, weight->quantizer);
     n->inputs[1] = floats;
     node_remove_attribute(n, "transB");
+    keep_apart(w, n);
 }
 
 static node *add_dynamic_quantizer(editor *e, edge *x) {
@@ -240,7 +278,8 @@ static void write_reader(layer_writer *w, node *n) {
 }
 
 tn_status export_layers(graph *g, const tn_save_options *options) {
-    layer_writer w = {{.graph = g}, options, g->edges.count};
+    layer_writer w = {{.graph = g}, options, g->edges.count, graph_count_uses(g)};
+    edit_ok(&w.edit, w.uses ? TN_OK : TN_ERROR_MEMORY);
     w.weights = edit_alloc(&w.edit, w.edge_count, sizeof *w.weights);
     w.quantizers = edit_alloc(&w.edit, w.edge_count, sizeof *w.quantizers);
     w.dequantized = edit_alloc(&w.edit, w.edge_count, sizeof *w.dequantized);
@@ -253,5 +292,6 @@ tn_status export_layers(graph *g, const tn_save_options *options) {
         write_reader(&w, n);
     if (takes_weights && w.edit.status == TN_OK)
         edit_ok(&w.edit, graph_remove_dead_nodes(g));
+    mem_free(w.uses);
     return editor_finish(&w.edit);
 }

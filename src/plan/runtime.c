@@ -8,10 +8,6 @@
 #include "query/facts.h"
 #include "query/grids.h"
 
-/* What the runtime moves a QuantizeLinear up through, or looks past to find one. */
-#define BEFORE_QUANTIZER                                                                           \
-    "Cast Clip Dropout Identity MaxPool Relu Reshape Slice Squeeze Transpose Unsqueeze"
-
 enum {
     DEFAULT_NBITS_BLOCK = 32,
     LARGEST_NBITS_BLOCK = 256
@@ -108,9 +104,10 @@ static fused_layer fuse_layer(const runtime_graph *r, const lowering *op) {
 
 /* WeightBiasQuantization: between two quantizers, no weight stays float. */
 static bool quantizes_weights(const node *n, const fused_layer *layer) {
-    const edge *input = grid_source(n->inputs[0]);
+    const edge *input = grid_source(n->inputs[0]), *weight = grid_source(n->inputs[1]);
+    bool is_float = !weight || weight->quantizer->settings.block_size; /* Once it is folded. */
     return (layer->is_gemm || !node_is(n, "MatMul")) && !layer->has_odd_bias && layer->quantized &&
-           input && input->quantizer->settings.channels == 1 && !grid_source(n->inputs[1]) &&
+           input && input->quantizer->settings.channels == 1 && is_float &&
            initializer_behind(n->inputs[1]);
 }
 
@@ -145,23 +142,27 @@ static const tn_quantizer *narrow_weights(const runtime_graph *r, const node *n)
 }
 
 /* A Gemm takes a Transpose or a Sum next to it in, and is then no plain product. A narrow layer is
- * written without transB. */
+ * written without transB, and apart from what follows it. */
 static bool is_plain_gemm(const runtime_graph *r, const node *n) {
     const edge *x = n->inputs[0];
     const node *next = plain_reader(r, n->outputs[0]);
     bool transposed = node_is(x->producer, "Transpose") && plain_reader(r, x) && !grid_source(x);
-    return transposed == (node_int(n, "transA", 0) != 0) &&
-           (!node_int(n, "transB", 0) || node_is_narrow_layer(n)) &&
-           node_float(n, "alpha", 1) == 1 && !node_is(next, "Transpose") &&
-           (node_input(n, 2) ? node_float(n, "beta", 1) == 1 : !node_is(next, "Sum"));
+    if (transposed != (node_int(n, "transA", 0) != 0))
+        return false;
+    return node_is_narrow_layer(n) ||
+           (!node_int(n, "transB", 0) && node_float(n, "alpha", 1) == 1 &&
+            !node_is(next, "Transpose") &&
+            (node_input(n, 2) ? node_float(n, "beta", 1) == 1 : !node_is(next, "Sum")));
 }
 
-/* Given narrow weights. Next to a quantizer of up to 8 bits, other fusions have the layer. */
+/* Given narrow weights. Next to a quantizer of up to 8 bits, other fusions have the layer, but a
+ * narrow layer is written apart from the one after it. */
 static bool becomes_nbits(const runtime_graph *r, const lowering *op, const fused_layer *layer) {
     const node *n = op->node;
     return (node_is(n, "MatMul") || (node_is(n, "Gemm") && is_plain_gemm(r, n))) &&
            op->in[1]->shape.rank == 2 && !layer->has_odd_bias &&
-           !takes_bytes(grid_source(n->inputs[0])) && !takes_bytes(layer->quantized);
+           !takes_bytes(grid_source(n->inputs[0])) &&
+           (!takes_bytes(layer->quantized) || node_is_narrow_layer(n));
 }
 
 static value *product_of_rounded(builder *b, lowering *op, value *x, value *w) {
@@ -175,7 +176,7 @@ static value *product_of_rounded(builder *b, lowering *op, value *x, value *w) {
 /* In the weights' blocks. */
 static value *rounded_input(builder *b, const lowering *op) {
     lower_require_float(b, op->in[0]);
-    const edge *weight = grid_source(op->node->inputs[1]);
+    const edge *weight = node_is_narrow_layer(op->node) ? grid_source(op->node->inputs[1]) : NULL;
     size_t block = weight ? weight->quantizer->settings.block_size : 0;
     round_blocks_params p = {block ? MIN(block, LARGEST_NBITS_BLOCK) : DEFAULT_NBITS_BLOCK};
     if (!node_int(op->node, "transA", 0) || op->in[0]->shape.rank != 2)

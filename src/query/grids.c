@@ -83,13 +83,13 @@ bool matrix_layer_of(matrix_layer *out, const node *n) {
 
 bool node_is_narrow_layer(const node *n) {
     matrix_layer l;
-    if (!matrix_layer_of(&l, n) || node_float(n, "alpha", 1) != 1 ||
+    if (!matrix_layer_of(&l, n) || grid_source(n->inputs[0]) || node_float(n, "alpha", 1) != 1 ||
         (node_input(n, 2) && node_float(n, "beta", 1) != 1))
         return false;
     const tn_quantizer *q = &l.weight->quantizer->settings;
     size_t block = q->block_size;
     if (!block)
-        return scales_outputs(&l) && !edge_is_dynamic(n->inputs[0]) && !grid_source(n->inputs[0]);
+        return scales_outputs(&l) && !edge_is_dynamic(n->inputs[0]);
     return q->axis == l.input_axis && block >= 16 && (block & (block - 1)) == 0;
 }
 

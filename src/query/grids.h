@@ -5,6 +5,10 @@
 #include "constrain/quantizer.h"
 #include "query/layers.h"
 
+/* What ONNX Runtime moves a QuantizeLinear up through, or looks past to find one. */
+#define BEFORE_QUANTIZER                                                                           \
+    "Cast Clip Dropout Identity MaxPool Relu Reshape Slice Squeeze Transpose Unsqueeze"
+
 /* The edge that `e` takes its elements from through a node that keeps the grid, or NULL. */
 const edge *kept_from(const edge *e);
 

@@ -89,6 +89,23 @@ def test_any_blocks_of_a_pruned_weight(name, saving, across, size, tmp_path):
         assert_close(as_runtime(model, inputs), by_default(model, inputs, tmp_path, **saving))
 
 
+@pytest.mark.parametrize("product", ["h = Gemm(x, w, b)", "p = MatMul(x, w)  h = Add(p, b)"])
+@pytest.mark.parametrize("after", ["Relu(h)", "Clip(h, low)", "Transpose<perm = [0, 1]>(h)"])
+@pytest.mark.parametrize("quantized", ["", "x", "h", "r", "xr"])
+def test_blocks_beside_clamps_and_quantizers(product, after, quantized, tmp_path):
+    graph = f"(float[n, {K}] x) => (float[n, {N}] y) {{ {product}  r = {after}  y = Tanh(r) }}"
+    model = Model(parse(graph, w=normal(K, N) / 9, b=(N,), low=np.float32(0)), 1)
+    inputs = {"x": normal(4, K) ** 3 / 4}
+    in_blocks(model, "w", 0, 32, bits=8)
+    for name in quantized:
+        set_quantizer(model, name, 1 / 16, 128)
+    assert assert_round_trip(model, inputs, tmp_path)[1] or quantized
+    assert ("MatMulNBits" in optimized_operators(tmp_path / "first.onnx")) != ("x" in quantized)
+    assert (
+        np.mean(abs(as_runtime(model, inputs) - by_default(model, inputs, tmp_path)) > 1e-4) < 0.03
+    )
+
+
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_scales_that_are_halves_are_stored_so(transposed, tmp_path):
     graph = f"(float[n, {K}] x) => (float[n, {K}] y) {{ y = Gemm<transB = {transposed}>(x, w) }}"
