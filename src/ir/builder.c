@@ -213,10 +213,26 @@ static tn_status run_reference(const folding *f, char *results) {
     return output_offset(self, self->output_count) ? self->primitive->reference(&call) : TN_OK;
 }
 
+static bool repeats_input(const instruction *self, const float *results) {
+    if (!(self->primitive->flags & PRIMITIVE_ROUNDS) || self->output_count != 1)
+        return false;
+    const float *x = self->inputs[0]->data;
+    for (size_t i = 0, count = value_count(self->inputs[0]); i < count; i++)
+        if (x[i] != results[i])
+            return false;
+    return true;
+}
+
+/* Keeps nothing if they repeat the input, which saves a copy of each weight of a quantized file. */
 static tn_status make_results(prepared *out, void *payload) {
     const instruction *self = ((const folding *)payload)->instruction;
     TRY(prepared_allocate(out, output_offset(self, self->output_count)));
-    return run_reference(payload, out->data);
+    TRY(run_reference(payload, out->data));
+    if (repeats_input(self, out->data)) {
+        out->destroy(out->data);
+        *out = (prepared){0};
+    }
+    return TN_OK;
 }
 
 static uint64_t form_of(const value *v) {
@@ -239,6 +255,12 @@ static weight_key key_of_results(const instruction *self) {
     return key;
 }
 
+static void fold_as_view(instruction *self) {
+    self->outputs[0]->data = self->inputs[0]->data;
+    self->outputs[0]->identity = self->inputs[0]->identity;
+    self->outputs[0]->lasts = self->inputs[0]->lasts;
+}
+
 static void evaluate(builder *b, instruction *self) {
     pay_for_folding(b, self);
     tn_tensor few[PADDED_OPERANDS] = {0};
@@ -253,6 +275,10 @@ static void evaluate(builder *b, instruction *self) {
     if (shared) {
         weight_key key = key_of_results(self);
         build_try(b, weights_get(&results, b->program->weights, &key, make_results, &f));
+        if (!results) {
+            fold_as_view(self);
+            return;
+        }
         identity = identity_of_bytes(key.words, key.count * sizeof *key.words);
     } else {
         char *own = build_alloc(b, output_offset(self, self->output_count), 1);
@@ -270,13 +296,10 @@ static void evaluate(builder *b, instruction *self) {
 bool build_fold(builder *b, instruction *self) {
     if (!can_fold(self))
         return false;
-    if (self->primitive->flags & PRIMITIVE_VIEW) {
-        self->outputs[0]->data = self->inputs[0]->data;
-        self->outputs[0]->identity = self->inputs[0]->identity;
-        self->outputs[0]->lasts = self->inputs[0]->lasts;
-    } else {
+    if (self->primitive->flags & PRIMITIVE_VIEW)
+        fold_as_view(self);
+    else
         evaluate(b, self);
-    }
     for (int i = 0; i < self->output_count; i++)
         self->outputs[i]->producer = NULL;
     program_remove(b->program, self);

@@ -100,7 +100,10 @@ typedef enum primitive_flag {
     /* It has no outputs and writes to input 0, a parameter, in STAGE_STATISTICS. */
     PRIMITIVE_UPDATES_STATISTIC = 1 << 3,
     /* Its `params` point to tables of one program's, so their bytes do not say what it computes. */
-    PRIMITIVE_HAS_TABLES = 1 << 4
+    PRIMITIVE_HAS_TABLES = 1 << 4,
+    /* It rounds the floats of its input 0, which a weight that was rounded before does not change.
+     */
+    PRIMITIVE_ROUNDS = 1 << 5
 } primitive_flag;
 
 typedef struct primitive {

@@ -180,7 +180,7 @@ const primitive prim_quantize = {
     .reference = quantize_reference,
     .gradient = quantize_gradient,
     .add_to_key = quantize_key,
-    .flags = PRIMITIVE_ELEMENTWISE,
+    .flags = PRIMITIVE_ELEMENTWISE | PRIMITIVE_ROUNDS,
     .overwrites = 1 << QUANTIZE_X,
 };
 
