@@ -52,9 +52,6 @@ typedef struct channel_use {
     use_kind kind;
     const carrier *weights; /* On the operand, as the node sees it. */
     parameter *parameter;
-    /* For reading. A grouped convolution has the weights' indices several times along the axis. */
-    const edge *data;
-    int axes_after; /* Of the data, behind the one that it reads. */
 } channel_use;
 
 /* Channels that show up on the same carriers, as often as each other. */

@@ -1,11 +1,11 @@
 #include "channels/channel_pruner.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
 #include "base/memory.h"
 #include "channels/importance.h"
+#include "channels/narrowing.h"
 #include "constrain/magnitude.h"
 #include "constrain/schedule.h"
 
@@ -13,6 +13,8 @@
 enum {
     FEWEST_KEPT = 2
 };
+/* The samples for each of a schedule's many removals, after which training mends the rest. */
+static const double SCHEDULED_WORK = 5e10, FEWEST_SCHEDULED = 32, MOST_SCHEDULED = 1024;
 /* In a pool, a group keeps at least this share of the average density. */
 static const double LEAST_RELATIVE_DENSITY = 0.25;
 
@@ -143,46 +145,42 @@ double channel_pruner_sparsity(const channel_pruner *t) {
     return all ? (double)removed / (double)all : 0;
 }
 
-typedef struct ranked {
-    double score;
-    size_t channel;
-} ranked;
-
-static int best_first(const void *left, const void *right) {
-    const ranked *a = left, *b = right;
-    if (a->score != b->score)
-        return a->score < b->score ? 1 : -1;
-    return (a->channel > b->channel) - (a->channel < b->channel);
-}
-
 /* One removal on its way. */
 typedef struct choice {
     double due;
-    bool *wanted; /* This and the next are by group. */
-    size_t *counts;
-    double *scores; /* This and the rest are by channel. */
-    ranked *order;  /* Each group's kept channels, from its first place on. */
+    size_t *fewest, *counts; /* These and the next are by group. */
+    const double *savings;   /* The multiply-adds of a channel; NULL without data. */
+    ranked *order;           /* This and the next are by channel. */
     uint8_t *kept;
+    const channel_map *map;
+    const sampling *from;
+    int stage;
+    statistics *measured;
+    sensitivity rows;
+    region memory;
 } choice;
 
 static size_t next_count(const quota *q, size_t count) {
     return (count - 1) / q->step * q->step;
 }
 
-/* Takes a step from the group whose last channels are worth least, until the pool is there. */
+/* Takes a step from the group whose last channels are worth least for what they cost, until the
+ * pool is there. */
 static void drain_pool(const channel_pruner *t, choice *c) {
     const channel_map *map = &t->map;
     for (size_t excess = pool_excess(t, c->due); excess;) {
         size_t cheapest = map->group_count, taken = 0;
         double least = INFINITY;
         for (size_t i = 0; i < map->group_count; i++) {
-            if (!t->quotas[i].pooled || c->counts[i] <= bound_of(t, i, c->due))
+            if (!t->quotas[i].pooled || c->counts[i] <= c->fewest[i])
                 continue;
             size_t next = next_count(&t->quotas[i], c->counts[i]);
             size_t going = (c->counts[i] - next) * map->groups[i].width;
             double cost = 0;
+            double saved =
+                c->savings ? fmax(c->savings[i], 1) * (double)(c->counts[i] - next) : (double)going;
             for (size_t k = next; k < c->counts[i]; k++)
-                cost += c->order[map->groups[i].first + k].score / (double)going;
+                cost += c->order[map->groups[i].first + k].score / saved;
             if (cost < least) {
                 least = cost;
                 cheapest = i;
@@ -196,63 +194,85 @@ static void drain_pool(const channel_pruner *t, choice *c) {
     }
 }
 
-static void keep_best(const channel_pruner *t, choice *c) {
+/* Measuring inputs, measuring sensitivities, ranking and refitting count alike. */
+static tn_status report(double done, double work, void *payload) {
+    const choice *c = payload;
+    const tn_context *context = c->map->model->context;
+    return sampling_report(c->from, context, (size_t)context->ranks.count - 1,
+                           (c->stage + done) / 4, work);
+}
+
+static tn_status rank_with_data(choice *c) {
+    sampling from = {c->from->loader, c->from->samples, c->from->seed, report, c};
+    TRY(measure_readers(&c->measured, c->map, c->fewest, &from));
+    c->stage++;
+    TRY(sensitivity_measure(&c->rows, c->measured, NULL));
+    c->stage++;
+    TRY(rank_by_distortion(c->order, c->map, c->fewest, c->measured, &c->rows));
+    c->stage++;
+    narrowing sizes;
+    TRY(narrowing_init(&sizes, &c->memory, c->map, statistics_map(c->measured)));
+    c->savings = sizes.savings;
+    return TN_OK;
+}
+
+static tn_status choose(const channel_pruner *t, choice *c) {
     const channel_map *map = &t->map;
+    c->fewest = region_alloc(&c->memory, 2 * map->group_count, sizeof *c->fewest);
+    c->order = region_alloc(&c->memory, map->channel_count, sizeof *c->order);
+    c->kept = region_alloc(&c->memory, map->channel_count, sizeof *c->kept);
+    if (!c->fewest || !c->order || !c->kept)
+        return TN_ERROR_MEMORY;
+    c->counts = c->fewest + map->group_count;
+    size_t excess = pool_excess(t, c->due);
     for (size_t i = 0; i < map->group_count; i++) {
-        const channel_group *group = &map->groups[i];
-        ranked *order = c->order + group->first, *next = order;
-        for (size_t channel = group->first; channel < group->first + group->count; channel++)
-            if (map->kept[channel])
-                *next++ = (ranked){c->scores[channel], channel};
-        qsort(order, group->kept, sizeof *order, best_first);
-        bool alone = c->wanted[i] && !t->quotas[i].pooled;
-        c->counts[i] = alone ? bound_of(t, i, c->due) : group->kept;
+        size_t kept = map->groups[i].kept;
+        c->fewest[i] = may_shrink(t, i, c->due, excess) ? bound_of(t, i, c->due) : kept;
+        c->counts[i] = t->quotas[i].pooled ? kept : c->fewest[i];
     }
+    TRY(c->from->loader ? rank_with_data(c) : rank_by_weights(c->order, map));
     drain_pool(t, c);
     for (size_t i = 0; i < map->group_count; i++)
         for (size_t k = 0; k < c->counts[i]; k++)
             c->kept[c->order[map->groups[i].first + k].channel] = 1;
+    return c->measured ? refit_readers(map, c->kept, c->measured) : TN_OK;
 }
 
-static tn_status choose(const channel_pruner *t, choice *c, region *memory) {
-    size_t excess = pool_excess(t, c->due);
-    for (size_t i = 0; i < t->map.group_count; i++)
-        c->wanted[i] = may_shrink(t, i, c->due, excess);
-    moments *measured = NULL;
-    if (t->calibration)
-        TRY(moments_new(&measured, memory, &t->map, c->wanted, t->calibration));
-    TRY(measured ? score_by_moments(c->scores, measured)
-                 : score_by_weights(c->scores, &t->map, c->wanted));
-    keep_best(t, c);
-    return measured ? moments_refit(measured, c->kept) : TN_OK;
-}
-
-static tn_status thin(channel_pruner *t, double due, bool only_mask) {
+static tn_status thin(channel_pruner *t, double due, const sampling *from, bool only_mask) {
     if (!channel_pruner_is_short(t, due))
         return TN_OK;
-    size_t groups = t->map.group_count, channels = t->map.channel_count;
-    region memory = {0};
-    choice c = {due,
-                region_alloc(&memory, groups, sizeof *c.wanted),
-                region_alloc(&memory, groups, sizeof *c.counts),
-                region_alloc(&memory, channels, sizeof *c.scores),
-                region_alloc(&memory, channels, sizeof *c.order),
-                region_alloc(&memory, channels, sizeof *c.kept)};
-    tn_status status = c.wanted && c.counts && c.scores && c.order && c.kept
-                           ? choose(t, &c, &memory)
-                           : TN_ERROR_MEMORY;
+    choice c = {due, .map = &t->map, .from = from};
+    tn_status status = choose(t, &c);
+    sensitivity_release(&c.rows);
+    statistics_free(c.measured);
     if (status == TN_OK)
         status = only_mask ? channels_mask(&t->map, c.kept) : channels_remove(&t->map, c.kept);
-    region_release(&memory);
+    region_release(&c.memory);
+    return status;
+}
+
+static tn_status count_scheduled_samples(sampling *from, tn_model *model) {
+    graph_map map;
+    tn_status status = map_open(&map, model, from->loader);
+    double affordable = status == TN_OK ? SCHEDULED_WORK / fmax(multiply_adds_of(&map), 1) : 0;
+    from->samples = (size_t)fmin(fmax(affordable, FEWEST_SCHEDULED), MOST_SCHEDULED);
+    map_close(&map);
     return status;
 }
 
 tn_status channel_pruner_remove(channel_pruner *t, double due) {
-    return thin(t, due, false);
+    sampling from = {t->calibration};
+    if (from.loader && channel_pruner_is_short(t, due))
+        TRY(count_scheduled_samples(&from, t->map.model));
+    return thin(t, due, &from, false);
+}
+
+tn_status channel_pruner_solve(channel_pruner *t, double due, const sampling *from) {
+    return thin(t, due, from, false);
 }
 
 tn_status channel_pruner_mask(channel_pruner *t, double due) {
-    return thin(t, due, true);
+    return thin(t, due, &(sampling){t->calibration}, true);
 }
 
 tn_status channel_pruner_restore(channel_pruner *t, const uint8_t *kept) {

@@ -5,6 +5,7 @@
 #include <thinnet/prune.h>
 
 #include "channels/channel_map.h"
+#include "solve/sampling.h"
 
 /* What the options ask of a group. Counts are in the map's channels. */
 typedef struct quota {
@@ -32,9 +33,11 @@ bool channel_pruner_is_short(const channel_pruner *t, double due);
 /* The share of channels that the groups which are not spared have lost. */
 double channel_pruner_sparsity(const channel_pruner *t);
 
-/* Both allocate nothing unless more channels are due. The second only masks them, and so keeps the
- * model's shapes. */
+/* These allocate nothing unless more channels are due. The first is a step of a schedule, which
+ * takes few samples. The second takes those of `from`, if that has a loader. The third only masks
+ * what the second would remove, and so keeps the model's shapes. */
 tn_status channel_pruner_remove(channel_pruner *t, double due);
+tn_status channel_pruner_solve(channel_pruner *t, double due, const sampling *from);
 tn_status channel_pruner_mask(channel_pruner *t, double due);
 
 /* Removes the channels that `kept` lacks. Fails, changing nothing, unless that is a state that this

@@ -1,30 +1,32 @@
-/* What each channel is worth. A score is about the share of the next layers' output that would be
- * lost with the channel, so those of different groups compare. Both measures fill `scores` for
- * the kept channels of the groups that `wanted` marks. */
+/* What each channel is worth, with data or without, and the refit of the layers that lose some. */
 #ifndef CHANNELS_IMPORTANCE_H
 #define CHANNELS_IMPORTANCE_H
 
-#include <thinnet/data.h>
-
 #include "channels/channel_map.h"
+#include "solve/sensitivity.h"
 
-/* The sum of the squared weights at each index of the use's carrier, for mem_free(). */
-tn_status use_energies(double **out, const channel_use *use);
+/* An array of these has each group's kept channels from the group's `first` on, best first. */
+typedef struct ranked {
+    double score; /* What is lost with it, once those after it have gone. */
+    size_t channel;
+} ranked;
 
-/* How strongly a channel is made, times how strongly it is read. */
-tn_status score_by_weights(double *scores, const channel_map *map, const bool *wanted);
+/* By how strongly a channel is made, times how strongly it is read. A group's scores add up to 1.
+ */
+tn_status rank_by_weights(ranked *order, const channel_map *map);
 
-/* The second moments of channels, where layers read them. */
-typedef struct moments moments;
+/* By the distortion of sensitivity.h, after a refit. `fewest` has a count for each group, and that
+ * many of its best channels are in no order and have no score. `measured` is of the map's model. */
+tn_status rank_by_distortion(ranked *order, const channel_map *map, const size_t *fewest,
+                             statistics *measured, const sensitivity *rows);
 
-/* Runs the loader's first batches. The moments last as long as `memory`. */
-tn_status moments_new(moments **out, region *memory, const channel_map *map, const bool *wanted,
-                      tn_loader *loader);
+/* Measures the layers that read a group which has more channels than its `fewest`. */
+tn_status measure_readers(statistics **out, const channel_map *map, const size_t *fewest,
+                          const sampling *from);
 
-/* What a channel adds to those of higher score, of which it may be nearly a mixture. */
-tn_status score_by_moments(double *scores, const moments *measured);
-/* Shares out the weights that read each channel that goes among those that stay, by least squares.
- * Frozen, clustered and shared weights stay as they are. It uses the moments up. */
-tn_status moments_refit(moments *measured, const uint8_t *kept);
+/* Has the layers make up for the channels that `kept` lacks, by least squares and with their bias.
+ * Frozen, clustered and shared weights stay as they are. The map's model may be a clone of the one
+ * that was measured. */
+tn_status refit_readers(const channel_map *map, const uint8_t *kept, statistics *measured);
 
 #endif

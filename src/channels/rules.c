@@ -81,15 +81,11 @@ static parameter *weight_in(const edge *e) {
     return p && p->info.kind == TN_PARAMETER_WEIGHT ? p : NULL;
 }
 
-static void note_layer(tracer *t, axis_of data, axis_of columns, axis_of rows) {
+static void note_layer(tracer *t, axis_of columns, axis_of rows) {
     parameter *p = weight_in(rows.edge);
     for (int64_t i = 0; i < length_of(t, rows); i++)
         slot_root(slot_at(t, rows, i))->written = true;
-    note_use(t, columns,
-             (channel_use){.kind = USE_READS,
-                           .parameter = p,
-                           .data = data.edge,
-                           .axes_after = rank_of(t, data.edge) - 1 - data.axis});
+    note_use(t, columns, (channel_use){.kind = USE_READS, .parameter = p});
     note_use(t, rows, (channel_use){.kind = USE_WRITES, .parameter = p});
 }
 
@@ -131,14 +127,14 @@ static void trace_convolution(tracer *t, const weight_layer *l) {
     } else if (groups == 1) {
         tie(t, x, columns);
         tie_rows(t, rows, y);
-        note_layer(t, x, columns, rows);
+        note_layer(t, columns, rows);
     } else if (transposed) {
         pin_operands(t, "is both grouped and transposed");
     } else {
         tie_repeats(t, x, columns, length_of(t, columns));
         tie_repeats(t, rows, rows, length_of(t, rows) / groups);
         tie_rows(t, rows, y);
-        note_layer(t, x, columns, rows);
+        note_layer(t, columns, rows);
     }
     if (l->addend)
         tie(t, AXIS(l->addend, 0), y);
@@ -202,7 +198,7 @@ static void trace_product(tracer *t, const weight_layer *l) {
     if (!has_weights)
         return;
     tie(t, summed, columns);
-    note_layer(t, summed, columns, AXIS(l->weight, l->output_axis));
+    note_layer(t, columns, AXIS(l->weight, l->output_axis));
 }
 
 static void trace_pool(tracer *t) {

@@ -1,5 +1,6 @@
 /* Scores channels without data, by the L2 norms of the weights that write, scale and read them. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "backend/codebook.h"
 #include "base/memory.h"
@@ -24,7 +25,8 @@ static tn_status sum_squares(double *energies, const weight_layout *layout, floa
     return TN_OK;
 }
 
-tn_status use_energies(double **out, const channel_use *use) {
+/* The sum of the squared weights at each index of the use's carrier, for mem_free(). */
+static tn_status use_energies(double **out, const channel_use *use) {
     weight_layout layout;
     *out = NULL;
     TRY(weight_layout_along(&layout, use->weights->edge, 0, 1u << use->weights->axis));
@@ -66,19 +68,30 @@ static void apply_use(strength *strengths, const channel_use *use, const double 
     }
 }
 
-static void share_out(double *scores, const strength *strengths, const uint8_t *kept,
-                      size_t count) {
-    double total = 0;
-    for (size_t i = 0; i < count; i++) {
-        double score = (strengths[i].latest + strengths[i].earlier) * strengths[i].read;
-        scores[i] = kept[i] && isfinite(score) ? score : 0;
-        total += scores[i];
-    }
-    for (size_t i = 0; total > 0 && i < count; i++)
-        scores[i] /= total;
+static int best_first(const void *left, const void *right) {
+    const ranked *a = left, *b = right;
+    if (a->score != b->score)
+        return a->score < b->score ? 1 : -1;
+    return (a->channel > b->channel) - (a->channel < b->channel);
 }
 
-tn_status score_by_weights(double *scores, const channel_map *map, const bool *wanted) {
+static void rank_group(ranked *order, const strength *strengths, const channel_map *map,
+                       const channel_group *group) {
+    double total = 0;
+    for (size_t channel = group->first, next = 0; next < group->kept; channel++) {
+        if (!map->kept[channel])
+            continue;
+        const strength *s = &strengths[channel];
+        double score = (s->latest + s->earlier) * s->read;
+        order[next] = (ranked){isfinite(score) ? score : 0, channel};
+        total += order[next++].score;
+    }
+    for (size_t i = 0; total > 0 && i < group->kept; i++)
+        order[i].score /= total;
+    qsort(order, group->kept, sizeof *order, best_first);
+}
+
+tn_status rank_by_weights(ranked *order, const channel_map *map) {
     strength *strengths = mem_alloc(map->channel_count, sizeof *strengths);
     tn_status status = strengths ? TN_OK : TN_ERROR_MEMORY;
     for (const channel_use *use = map->uses; use && status == TN_OK; use = use->next) {
@@ -88,11 +101,8 @@ tn_status score_by_weights(double *scores, const channel_map *map, const bool *w
             apply_use(strengths, use, energies);
         mem_free(energies);
     }
-    for (size_t i = 0; status == TN_OK && i < map->group_count; i++) {
-        size_t first = map->groups[i].first;
-        if (wanted[i])
-            share_out(scores + first, strengths + first, map->kept + first, map->groups[i].count);
-    }
+    for (size_t i = 0; status == TN_OK && i < map->group_count; i++)
+        rank_group(order + map->groups[i].first, strengths, map, &map->groups[i]);
     mem_free(strengths);
     return status;
 }

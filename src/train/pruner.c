@@ -284,9 +284,10 @@ static tn_status prune_to(pruner *p, double due) {
 }
 
 tn_status pruner_solve(pruner *p, double due) {
-    if (!p->samples.loader || removes_channels(p) || sparsity_reached(p) >= due)
+    if (!p->samples.loader || sparsity_reached(p) >= due)
         return prune_to(p, due);
-    TRY(prune_one_shot(p, due));
+    TRY(removes_channels(p) ? channel_pruner_solve(&p->channels, due, &p->samples)
+                            : prune_one_shot(p, due));
     p->applied = due;
     p->applied_version = masks_version(p);
     return TN_OK;

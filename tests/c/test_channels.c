@@ -5,8 +5,10 @@
 
 #include "base/checked.h"
 #include "base/random.h"
+#include "channels/channel_ranking.h"
 #include "graph/attribute.h"
 #include "model/model.h"
+#include "model/runtime_cost.h"
 #include "support/testing.h"
 
 enum {
@@ -116,9 +118,9 @@ static size_t channels_of(const tn_model *model) {
 }
 
 static const float *outputs_of(tn_model *model, const tn_batch *batch) {
-    const tn_batch *outputs;
-    ASSERT_OK(tn_model_run(model, batch, &outputs));
-    return tn_batch_tensor(outputs, 0)->data;
+    const tn_batch *results;
+    ASSERT_OK(tn_model_run(model, batch, &results));
+    return tn_batch_tensor(results, 0)->data;
 }
 
 TEST(removing_channels_equals_masking_them_whatever_the_masks_before) {
@@ -170,10 +172,88 @@ TEST(channels_go_while_the_model_trains) {
     tear_down(&w);
 }
 
+static void check_prices(const channel_ranking *ranking, const size_t *counts, const workbench *w,
+                         const tn_model *thin) {
+    runtime_cost before, after;
+    ASSERT_OK(runtime_cost_open(&before, w->model, NULL));
+    ASSERT_OK(runtime_cost_open(&after, thin, NULL));
+    double multiply_adds = 0;
+    FOR_EACH_NODE (n, w->model->graph) {
+        runtime_sizes foreseen, found;
+        if (!runtime_sizes_of(&foreseen, &before, n))
+            continue;
+        channel_ranking_narrow(ranking, counts, n, &foreseen);
+        const edge *product = graph_find_edge(thin->graph, n->outputs[0]->name);
+        assert_true(runtime_sizes_of(&found, &after, product->producer));
+        assert_true(found.inputs == foreseen.inputs && found.outputs == foreseen.outputs &&
+                    found.groups == foreseen.groups);
+        multiply_adds += (double)after.macs[product->index];
+    }
+    assert_float_equal(narrowed_multiply_adds(&ranking->sizes, counts), multiply_adds, 0.01);
+    runtime_cost_release(&before);
+    runtime_cost_release(&after);
+}
+
+static double squared_change(tn_model *thin, const workbench *w) {
+    const float *got = outputs_of(thin, w->batch), *wanted = outputs_of(w->model, w->batch);
+    double sum = 0;
+    for (size_t i = 0; i < (size_t)SAMPLES * CLASSES; i++)
+        sum += pow(got[i] - wanted[i], 2);
+    return sum;
+}
+
+TEST(one_ranking_prices_and_narrows_many_clones) {
+    workbench w;
+    set_up(&w);
+    tn_dataset *data;
+    sampling from = {0};
+    statistics *measured;
+    sensitivity rows;
+    channel_ranking *ranking;
+    tn_prune_options options = pruning(TN_PRUNE_CHANNELS);
+    ASSERT_OK(tn_dataset_new(&data, w.context, w.batch, NULL, NULL));
+    ASSERT_OK(tn_loader_new(&from.loader, data, w.model, NULL));
+    ASSERT_OK(statistics_new(&measured, w.model, &from, COVARIANCES, NULL, NULL));
+    ASSERT_OK(sensitivity_measure(&rows, measured, NULL));
+    ASSERT_OK(channel_ranking_new(&ranking, measured, &rows, &options));
+    size_t counts[4];
+    assert_int_equal(ranking->group_count, COUNT_OF(counts));
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        counts[i] = ranking->groups[i].count;
+    double last_change = -1, last_distortion = -1;
+    for (int round = 0; round < 4; round++) {
+        tn_model *thin;
+        ASSERT_OK(tn_model_clone(&thin, w.model));
+        ASSERT_OK(channel_ranking_apply(ranking, thin, counts));
+        check_prices(ranking, counts, &w, thin);
+        double change = squared_change(thin, &w), distortion = 0;
+        for (size_t i = 0; i < COUNT_OF(counts); i++) {
+            const ranked_group *group = &ranking->groups[i];
+            distortion += group->distortions[counts[i]];
+            counts[i] = MAX(next_count_below(group, counts[i]), group->fewest);
+        }
+        CHECK(round ? change > last_change && distortion > last_distortion
+                    : change == 0 && distortion == 0,
+              "round %d changes by %g, and foresaw %g", round, change, distortion);
+        last_change = change;
+        last_distortion = distortion;
+        if (round)
+            assert_int_equal(channel_ranking_apply(ranking, thin, counts), TN_ERROR_MISMATCH);
+        tn_model_free(thin);
+    }
+    channel_ranking_free(ranking);
+    sensitivity_release(&rows);
+    statistics_free(measured);
+    tn_loader_free(from.loader);
+    tn_dataset_free(data);
+    tear_down(&w);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(removing_channels_equals_masking_them_whatever_the_masks_before),
         cmocka_unit_test(channels_go_while_the_model_trains),
+        cmocka_unit_test(one_ranking_prices_and_narrows_many_clones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
