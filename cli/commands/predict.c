@@ -64,7 +64,7 @@ static outcome lengthen(prediction *p, const char *name, const tn_shape *needed)
     tn_tensor kept = *tn_batch_get(p->kept, name), longer = kept;
     for (int axis = 1; axis < kept.shape.rank; axis++)
         longer.shape.dims[axis] = MAX(kept.shape.dims[axis], needed->dims[axis]);
-    if (memcmp(&longer.shape, &kept.shape, sizeof kept.shape) == 0)
+    if (memcmp(longer.shape.dims, kept.shape.dims, sizeof kept.shape.dims) == 0)
         return DONE;
     longer.data = allocate(most_rows(p), MAX(row_bytes(&longer), 1));
     copy_into(longer.data, &longer.shape, kept.data, &kept.shape, 0, tn_dtype_size(kept.dtype));

@@ -20,6 +20,7 @@ from ._native import (
 from ._progress import held_interrupt, new_bar, show
 from ._structs import Struct, read
 from ._tensors import copy_batch, view
+from .data import Dataset, Loader
 from .errors import ArgumentError
 from .model import Model
 from .records import Fidelity, Progress, Result
@@ -70,6 +71,8 @@ def data_fields(
         )
     if validation is None:
         return fields
+    if isinstance(validation, Dataset | Loader):  # The tokenizer is for the other data.
+        reading = None, None
     if dataset and (held_out := as_dataset(model, validation, *reading)):
         return fields | {"validation_data": held_out}
     return fields | {"validation": validation_loader(model, validation)}

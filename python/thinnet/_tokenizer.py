@@ -3,6 +3,7 @@
 The native program runs this file as a script, so it imports nothing of the package.
 """
 
+import importlib
 import os
 import sys
 from array import array
@@ -17,7 +18,7 @@ AT_ONCE = 1024
 
 def encodings(path: str, samples: Sequence[Sample], most_tokens: int) -> Iterator[Any]:
     """A tokenizer.json has padding and truncation of its own, which give way to the library's."""
-    tokenizers: Any = __import__("tokenizers")
+    tokenizers = importlib.import_module("tokenizers")
     tokenizer = tokenizers.Tokenizer.from_file(path)
     if hasattr(tokenizer, "compile"):  # From version 1 on.
         tokenizer.padding = None

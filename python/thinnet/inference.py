@@ -47,7 +47,7 @@ def is_paths(model: Model, data: Any) -> bool:
         isinstance(data, list) and data and all(isinstance(x, str | os.PathLike) for x in data)
     ):
         return False
-    may_be_text = is_texts(data) and any(port.dtype.startswith("int") for port in model.inputs)
+    may_be_text = is_texts(data) and any(port.dtype in ("int32", "int64") for port in model.inputs)
     return not may_be_text or all(map(os.path.isfile, data))
 
 

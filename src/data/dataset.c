@@ -41,6 +41,7 @@ static tn_status begin(tn_dataset **out, reading *r, const tn_context *context,
                    .paths = {options.train_path, options.validation_path, options.test_path},
                    .text = {options.model, options.tokenizer, options.tokenize,
                             options.tokenize_payload, options.most_tokens}};
+    dataset->reads_text = reads_text(r);
     region *memory = &dataset->store.small;
     if (r->label_column && !(r->label_column = region_copy_text(memory, r->label_column)))
         return TN_ERROR_MEMORY;

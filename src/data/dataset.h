@@ -17,6 +17,7 @@ struct tn_dataset {
     storage store;
     const char *label; /* For messages. */
     bool unlabelled;
+    bool reads_text; /* Its tables would have been tokenized if they held any. */
     split_view splits[SPLIT_COUNT];
     tn_classes classes;
     int white; /* Of its 16-bit grey photos; 0 if none was seen. */

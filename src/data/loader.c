@@ -11,6 +11,7 @@
 #include "data/columns/table.h"
 #include "data/numbered.h"
 #include "data/tokens/sequences.h"
+#include "data/tokens/texts.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
 
@@ -36,7 +37,15 @@ static tn_status select_samples(tn_loader *loader, const tn_model *model, bool w
     selection chosen = {
         model,        loader->stored_classes, class_room(model), loader->dataset->unlabelled,
         wants_labels, &loader->store};
-    TRY(select_columns(&chosen, siblings, count));
+    tn_status status = select_columns(&chosen, siblings, count);
+    if (status != TN_OK && status != TN_ERROR_MEMORY && view->sources->table &&
+        !loader->dataset->reads_text && model_takes_tokens(model) &&
+        table_holds_text(&(reading){0}, view->sources))
+        return FAIL(status,
+                    "%s holds text, and was opened without the model or a tokenizer; give the data "
+                    "set one of those",
+                    view->sources->path);
+    TRY(status);
     loader->columns = chosen.names;
     view->sources = chosen.sources + (view->sources - siblings);
     loader->classes.names = *loader->stored_classes;
@@ -385,6 +394,10 @@ bool loader_labels_are_names(const tn_loader *loader) {
     return loader_has_class_labels(loader) &&
            (first_target(loader)->class_of_word || first_target(loader)->numbered) &&
            !loader->classes.are_indices;
+}
+
+bool loader_labels_are_column(const tn_loader *loader) {
+    return loader->sources->source->label_heading != NULL;
 }
 
 bool loader_classes_are_guessed(const tn_loader *loader) {

@@ -52,6 +52,8 @@ void loader_keep_quiet(tn_loader *loader);
  * tn_loader_classes(), as against being an index. */
 bool loader_has_class_labels(const tn_loader *loader);
 bool loader_labels_are_names(const tn_loader *loader);
+/* As against an array. */
+bool loader_labels_are_column(const tn_loader *loader);
 /* Whether the order of the classes comes from sorting their names, and not from the model or from
  * names that can only be indices. */
 bool loader_classes_are_guessed(const tn_loader *loader);

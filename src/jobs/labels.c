@@ -92,12 +92,23 @@ static bool is_beyond_luck(const check *c) {
            c->order.reordered_accuracy >= SURE_ACCURACY;
 }
 
+/* Pairs of texts come with ratings on a scale of their own, which a reranker's logit is not on. A
+ * head of one row always looks drawn, so it may be a new one that fine-tuning is to fit. */
+static bool scores_may_be_foreign(const data_survey *survey) {
+    const tn_job *job = survey->job;
+    bool learns_labels = job->kind == JOB_TRAIN || job->kind == JOB_LOTTERY ||
+                         (job->trains && job->kind != JOB_COMPRESS && survey->drawn.last);
+    return tn_loader_has_sequences(survey->loader) && survey->graded->kind == OUTPUT_NUMBERS &&
+           !survey->drawn.all && !learns_labels && job->kind != JOB_EVALUATE;
+}
+
 static verdict verdict_of(const check *c) {
     const data_survey *survey = c->survey;
     bool fits = grades_show_training(&c->grades, &survey->drawn);
     if (c->order.label_of_output && is_beyond_luck(c) && has_most_classes(survey))
         return LABELS_PERMUTED;
-    return fits ? LABELS_FIT : classes_may_be_foreign(survey) ? LABELS_FOREIGN : LABELS_UNKNOWN;
+    bool is_foreign = classes_may_be_foreign(survey) || scores_may_be_foreign(survey);
+    return fits ? LABELS_FIT : is_foreign ? LABELS_FOREIGN : LABELS_UNKNOWN;
 }
 
 /* As the data writes it. An output that has no folder goes by its number. */
@@ -207,11 +218,16 @@ static tn_status weigh_evidence(check *c) {
         warn_of_guessing(c);
     if (found != LABELS_FOREIGN)
         return TN_OK;
+    bool are_scores = survey->graded->kind == OUTPUT_NUMBERS;
+    phrase which = are_scores
+                       ? (phrase){"scores"}
+                       : phrase_format("%zu classes", tn_loader_classes(survey->loader)->count);
     JOB_NOTE(job,
-             "the %zu classes of %s are not the model's, so the original's answers take the place "
+             "the %s of %s are not the model's, so the original's answers take the place "
              "of the labels; `train` would learn them",
-             tn_loader_classes(survey->loader)->count, job->data.label);
-    job->labels = "none, as the data's classes are not the model's";
+             which.text, job->data.label);
+    job->labels = are_scores ? "none, as the data's scores are not the model's"
+                             : "none, as the data's classes are not the model's";
     job->options.without_labels = true;
     return data_survey_reload(survey, NULL);
 }
@@ -236,7 +252,7 @@ static tn_status state_labels(const data_survey *survey) {
         return TN_OK;
     }
     const char *name = tn_loader_label_name(loader);
-    const char *holder = loader_stored_form(loader, 0) == STORED_TABLE ? "column" : "array";
+    const char *holder = loader_labels_are_column(loader) ? "column" : "array";
     phrase order = {""};
     if (loader_labels_are_names(loader))
         order = phrase_format(", %s: %s",

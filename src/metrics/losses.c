@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/dtype.h"
+#include "metrics/tokens.h"
 
 /* As floats, and for a cross-entropy as logits. */
 static const float *scores_of(const output *o, const tn_batch *results, region *memory) {
@@ -58,6 +59,7 @@ tn_status output_distance(const output *o, const answers *a, double *distance) {
     scoring job = {&options};
     region memory = {0};
     tn_status status = prepare(&job, o, a->other, NULL, &memory);
+    tokens_mask_scoring(&job, o->padding, a->batch, &tn_batch_get(a->other, o->name)->shape);
     if (status == TN_OK && !(job.teacher = scores_of(o, a->original, &memory)))
         status = TN_ERROR_MEMORY;
     *distance = status == TN_OK ? score(&job, &(tally){0}) : 0;

@@ -148,6 +148,7 @@ static double taught_terms(const scoring *job, const criterion *rule) {
     size_t rows = 0;
     for (size_t i = 0; i < job->targets.rows; i++)
         rows += !is_padding(job, i);
+    rows += !rows;
     return (double)(rule->mean_over_classes ? rows * job->targets.classes : rows);
 }
 

@@ -38,7 +38,7 @@ typedef struct scoring {
     int probe_ranks;
     /* [samples, tokens], if the rows lie along those. A teacher has no say where it holds `pad`. */
     const tn_tensor *mask;
-    bool pad;
+    double pad;
 } scoring;
 
 /* Gives the weighted loss. Adds to all of `counts` but its samples and loss. */

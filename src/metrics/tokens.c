@@ -51,12 +51,19 @@ void tokens_describe(output *o, const tn_model *model, const tn_batch *batch) {
         o->padding = by_token;
 }
 
-void tokens_mask_scoring(scoring *job, const tn_model *model, const tn_batch *batch,
+padding tokens_find_padding(const tn_model *model, const tn_batch *batch) {
+    bool pad = false;
+    const edge *mask = padded_mask(model->graph, batch, &pad);
+    return (padding){mask ? mask->name : NULL, pad};
+}
+
+void tokens_mask_scoring(scoring *job, padding marks, const tn_batch *batch,
                          const tn_shape *scores) {
-    const edge *input = scores->rank > 2 ? padded_mask(model->graph, batch, &job->pad) : NULL;
-    const tn_tensor *mask = input ? tn_batch_get(batch, input->name) : NULL;
-    if (mask && mask->shape.dims[0] == scores->dims[0] && mask->shape.dims[1] == scores->dims[1] &&
-        job->targets.classes * job->targets.stride <=
-            (size_t)shape_product(scores, 2, scores->rank))
-        job->mask = mask;
+    const tn_tensor *mask = tn_batch_get(batch, marks.input);
+    if (!mask || mask->shape.rank != 2 || scores->rank < 3 ||
+        mask->shape.dims[0] != scores->dims[0] || mask->shape.dims[1] != scores->dims[1] ||
+        job->targets.classes * job->targets.stride > (size_t)shape_product(scores, 2, scores->rank))
+        return;
+    job->mask = mask;
+    job->pad = marks.pad;
 }

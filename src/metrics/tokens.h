@@ -8,9 +8,10 @@
 /* Sets `padding` and `tokens`, with names that the model owns. */
 void tokens_describe(output *o, const tn_model *model, const tn_batch *batch);
 
-/* Once the job's targets are matched: gives it the batch's mask, if that marks padding among the
- * rows of `scores`. */
-void tokens_mask_scoring(scoring *job, const tn_model *model, const tn_batch *batch,
+/* How the model's mask marks the padding in this batch; its input is NULL if there is none. */
+padding tokens_find_padding(const tn_model *model, const tn_batch *batch);
+/* Once the job's targets are matched: gives it the mask, if the rows of `scores` lie along that. */
+void tokens_mask_scoring(scoring *job, padding marks, const tn_batch *batch,
                          const tn_shape *scores);
 
 #endif

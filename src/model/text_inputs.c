@@ -65,6 +65,10 @@ const edge *token_input(const graph *g) {
     return candidates == 1 ? found : NULL;
 }
 
+bool model_takes_tokens(const tn_model *model) {
+    return token_input(model->graph) != NULL;
+}
+
 text_role text_role_of(const graph *g, const edge *input) {
     const edge *tokens = token_input(g);
     text_role role = role_by_name(input);

@@ -18,6 +18,7 @@ typedef enum text_role {
 
 /* NULL if the model takes no tokens. All its inputs are then TEXT_OTHER. */
 const edge *token_input(const graph *g);
+bool model_takes_tokens(const tn_model *model);
 text_role text_role_of(const graph *g, const edge *input);
 /* The first input with that role, or NULL. */
 const edge *input_with_role(const graph *g, text_role role);

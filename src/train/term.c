@@ -244,7 +244,7 @@ static tn_status compute(term *t, const tn_tensor *scores, const tn_batch *batch
     TRY(find_targets(t, &scores->shape, batch, &given));
     TRY(targets_match(&job.targets, &scores->shape, given, t->class_axis));
     TRY(check_targets(t, &job.targets));
-    tokens_mask_scoring(&job, t->model, batch, &scores->shape);
+    tokens_mask_scoring(&job, tokens_find_padding(t->model, batch), batch, &scores->shape);
     if (t->teacher && !t->probe_key && (gradient || !given))
         TRY(teacher_scores(&job.teacher, t->teacher, t->teacher_tensor, t->model, batch,
                            &scores->shape));

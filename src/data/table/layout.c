@@ -156,7 +156,8 @@ static tn_status find_rows(search *s, byte_span text) {
         status = rows_walk(text, dialect, find_start, s);
     if (status == TN_OK)
         return FAIL(TN_ERROR_FORMAT,
-                    "the file is not IDX, .npy or .npz, and as CSV it has no rows of numbers");
+                    "the file is not IDX, .npy or .npz, and as CSV it has no rows of numbers. "
+                    "Text is read only for a model that takes tokens, or with a tokenizer");
     return status == TN_END ? TN_OK : status;
 }
 

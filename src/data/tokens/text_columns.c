@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/name_map.h"
+#include "data/binding.h"
 #include "data/columns/headings.h"
 #include "data/tokens/texts.h"
 #include "graph/shape.h"
@@ -54,29 +55,35 @@ static bool names_rows(const data_table *t, size_t column) {
            (is_index_column(t, column) && !t->columns[column].is_text);
 }
 
-/* Names of classes are short, and come again and again. */
-static tn_status find_class_names(bool *are, const data_table *t, size_t column) {
+/* Names of classes are short, and come again and again. So do a reranker's queries, so names of
+ * several words must be no more than the model's classes. */
+static tn_status find_class_names(bool *are, const data_table *t, size_t column, size_t classes) {
     const tn_classes *words = &t->columns[column].words;
     name_map seen = {0};
     size_t distinct = 0;
+    bool has_spaces = false;
     tn_status status = TN_OK;
     *are = words->count > 0;
     for (size_t i = 0; *are && status == TN_OK && i < words->count; i++) {
         distinct += !name_map_get(&seen, words->names[i]);
         status = name_map_put(&seen, words->names[i], &seen);
-        *are = strlen(words->names[i]) <= LONGEST_CLASS_NAME && 2 * distinct <= t->row_count + 2;
+        has_spaces |= strchr(words->names[i], ' ') != NULL;
+        *are = strlen(words->names[i]) <= LONGEST_CLASS_NAME && 2 * distinct <= t->row_count + 2 &&
+               (!has_spaces || distinct <= classes);
     }
     name_map_release(&seen);
     return status;
 }
 
 /* Where the headings say nothing, the label is the only column of numbers or of classes. */
-static tn_status guess_label(const data_table *t, const bool *is_free, size_t *label) {
+static tn_status guess_label(const reading *r, const data_table *t, const bool *is_free,
+                             size_t *label) {
+    int64_t scores = r->text.model ? widest_output(r->text.model) : 0;
     size_t candidates = 0, texts = 0, found = NO_COLUMN;
     for (size_t i = 0; i < t->width; i++) {
         bool is_label = !t->columns[i].is_text;
         if (is_free[i] && !is_label && !means_text(t->columns[i].heading))
-            TRY(find_class_names(&is_label, t, i));
+            TRY(find_class_names(&is_label, t, i, scores > 1 ? (size_t)scores : 0));
         candidates += is_free[i] && is_label;
         texts += is_free[i] && !is_label;
         found = is_free[i] && is_label ? i : found;
@@ -104,13 +111,20 @@ static tn_status choose_label(const reading *r, const source *s, bool is_json, b
     for (size_t i = 0; *label == NO_COLUMN && i < t->width; i++)
         if (is_free[i] && is_one_of(t->columns[i].heading, OTHER_LABELS))
             *label = i;
-    return *label == NO_COLUMN && !is_json ? guess_label(t, is_free, label) : TN_OK;
+    return *label == NO_COLUMN && !is_json ? guess_label(r, t, is_free, label) : TN_OK;
 }
 
 static tn_status choose_texts(const data_table *t, const bool *is_free, text_choice *choice) {
-    bool has_named = false;
-    for (size_t i = 0; i < t->width; i++)
-        has_named |= is_free[i] && t->columns[i].is_text && means_text(t->columns[i].heading);
+    bool has_named = false, has_query = false;
+    size_t count = 0;
+    for (size_t i = 0; i < t->width; i++) {
+        bool is_text = is_free[i] && t->columns[i].is_text;
+        has_named |= is_text && means_text(t->columns[i].heading);
+        has_query |= is_text && is_one_of(t->columns[i].heading, FIRST_TEXTS);
+        count += is_text;
+    }
+    /* A query has its partner, whatever that is called. */
+    has_named &= !(has_query && count == 2);
     for (size_t i = 0; i < t->width; i++) {
         const table_column *c = &t->columns[i];
         if (!is_free[i] || !c->is_text || (has_named && !means_text(c->heading)))

@@ -64,7 +64,9 @@ static tn_status call_tokenizer(tokenizing *z, const text_samples *samples, size
         memcpy(texts + count + 1, samples->pairs, count * sizeof *texts);
     tn_status status = r->text.tokenize(path, texts, texts + count + 1, count + 1, most_tokens,
                                         z->results, r->text.payload);
-    return callback_result(status, "the tokenizer");
+    if (status == TN_OK || status == TN_CANCELLED)
+        return callback_result(status, "the tokenizer");
+    return FAIL(status, "it could not be tokenized by %s", path);
 }
 
 static void add_token(tokenizing *z, const tn_tokens *from, size_t place) {

@@ -62,6 +62,7 @@ FILES = {
     "pairs.csv": (table({"a": TEXTS, "b": SECONDS, "c": LABELS}, header=False), True, True),
     "bare.csv": (table({"a": TEXTS, "b": SECONDS}, header=False), True, False),
     "answers.csv": (table({"context": SECONDS, "question": TEXTS, "title": TEXTS}), True, False),
+    "hits.csv": (table({"query": TEXTS, "hit": SECONDS}), True, False),
     "objects.jsonl": ("\n".join(map(json.dumps, OBJECTS)), False, True),
     "array.json": (json.dumps(OBJECTS, indent=1), False, True),
     "commas.tsv": (table({"text": TEXTS, "label": LABELS}), False, True),
@@ -132,6 +133,20 @@ def test_one_column_may_have_commas_without_quoting(model, tmp_path):
     texts = ["good , w1", "bad , w2", "w3 , w4"]
     (tmp_path / "d.csv").write_text("\n".join(["text", *texts]))
     assert read(model, tmp_path / "d.csv") == (list(map(ids_of, texts)), None)
+
+
+def test_queries_that_repeat_are_no_labels(tmp_path):
+    tokenizer = save_tokenizer(tmp_path / "words.json")
+    model = tn.load(save_encoder(tmp_path / "m.onnx", "score"))
+    (tmp_path / "d.tsv").write_text(unquoted(["w1 w2"] * 5, SECONDS))
+    expected = [ids_of("w1 w2", second) for second in SECONDS]
+    assert read(model, tmp_path / "d.tsv", tokenizer=tokenizer) == (expected, None)
+
+
+def test_a_data_set_that_knows_no_model_says_so(model, tmp_path):
+    (tmp_path / "d.tsv").write_text("sentence\tlabel\ngood w1\t1\nbad w2\t0\n")
+    with pytest.raises(tn.Error, match="opened without the model or a tokenizer"):
+        tn.evaluate(model, tn.Dataset(tmp_path / "d.tsv"))
 
 
 def test_a_table_of_ids_is_no_text(tmp_path):

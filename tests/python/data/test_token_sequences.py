@@ -271,6 +271,18 @@ def test_a_language_model_s_long_sequences_become_windows(tmp_path):
     assert found == [row[:24], row[24:48], row[48:], [5, 6]]
 
 
+def test_ratings_on_another_scale_are_left_unread(tmp_path):
+    path = save_encoder(tmp_path / "m.onnx", "score", trained=True)
+    rows = sequences(80)
+    for offset, labelled in (0, True), (50, False):
+        ratings = [
+            float(score[0]) + offset + i % 2 / 9 for i, score in enumerate(alone(path, rows))
+        ]
+        lines = [{"input_ids": x, "score": y} for x, y in zip(rows, ratings, strict=True)]
+        data = write_lines(tmp_path / "d.jsonl", lines)
+        assert tn.compare(tn.load(path), tn.load(path), data).fidelity.labelled == labelled
+
+
 def decode_stepwise(path, row):
     runtime, logits = session(str(path)), []
     names = [port.name for port in runtime.get_inputs()]

@@ -52,7 +52,7 @@ def weights():
     return made | tables | INTEGERS | dict(unit=np.float32(1), far=np.float32(1e4))
 
 
-def save_encoder(path, head="classes", length="L", mask=True, first_position=0):
+def save_encoder(path, head="classes", length="L", mask=True, first_position=0, trained=False):
     outputs, ending = HEADS[head]
     inputs = ["input_ids", "token_type_ids", *["attention_mask"] * mask]
     masking = """flags = Cast<to=1>(attention_mask)
@@ -81,7 +81,10 @@ def save_encoder(path, head="classes", length="L", mask=True, first_position=0):
         h = Add(mixed, x)
         {ending}
     }}"""
-    return save(parse(graph, start=np.int64(first_position), **weights()), path)
+    numbers = weights()
+    for name in ("wq", "wk", "wv") if trained else ():  # Training makes a layer's rows alike.
+        numbers[name] = numbers[name] / 2 + 4 * numbers[name][:1] * numbers[name][:, :1]
+    return save(parse(graph, start=np.int64(first_position), **numbers), path)
 
 
 def save_decoder(path, past="past_key_values.0", present="present.0"):
