@@ -53,11 +53,12 @@ static size_t bytes_in_parts(const powers *p, size_t count) {
 static edge *significands(editor *e, const int32_t *numbers, size_t count, int32_t *part) {
     for (size_t i = 0; i < count; i++)
         part[i] = HIGH_RADIX + (int32_t)((uint32_t)numbers[i] / LOW_RADIX % HIGH_RADIX);
-    edge *x = pack_numbers(e, TN_INT64, part, count);
-    x = EDIT(e, NULL, "Mul", x, edit_scalar(e, TN_INT64, LOW_RADIX));
+    tn_dtype dtype = working_type(count);
+    edge *x = pack_numbers(e, dtype, part, count);
+    x = EDIT(e, NULL, "Mul", x, edit_scalar(e, dtype, LOW_RADIX));
     for (size_t i = 0; i < count; i++)
         part[i] = (int32_t)((uint32_t)numbers[i] % LOW_RADIX);
-    x = edit_cast(e, EDIT(e, NULL, "Add", x, pack_numbers(e, TN_INT64, part, count)), TN_FLOAT32);
+    x = edit_cast(e, EDIT(e, NULL, "Add", x, pack_numbers(e, dtype, part, count)), TN_FLOAT32);
     float unit = 1.0f / (1 << FRACTION_BITS);
     return EDIT(e, NULL, "Mul", x,
                 edit_constant(e, "unit", &(tn_tensor){TN_FLOAT32, .data = &unit}));
@@ -81,7 +82,7 @@ edge *pack_survivors(editor *e, const number_list *all, const int32_t *numbers, 
     edge *x = significands(e, numbers, count, part);
     for (size_t i = 0; i < count; i++)
         part[i] = p.codes[power_of(numbers[i])];
-    edge *codes = pack_numbers(e, TN_INT64, part, count);
+    edge *codes = pack_numbers(e, working_type(count), part, count);
     mem_free(part);
     edge *scales = EDIT(e, NULL, "Gather", pack_numbers(e, dtype, p.entries, p.count), codes);
     return EDIT(e, NULL, "Mul", x, scales);

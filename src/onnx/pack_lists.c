@@ -105,26 +105,41 @@ static edge *store_words(editor *e, const number_list *list, const list_form *fo
     return stored;
 }
 
+static edge *converted(editor *e, edge *x, tn_dtype from, tn_dtype to) {
+    return from == to ? x : edit_cast(e, x, to);
+}
+
+static edge *powers_of(editor *e, const list_form *form, tn_dtype dtype) {
+    int64_t powers[64] = {1};
+    for (int i = 1; i < form->digits; i++)
+        powers[i] = powers[i - 1] * form->radix;
+    if (dtype == TN_INT64)
+        return edit_list(e, powers, form->digits);
+    int32_t narrow[64];
+    elements_convert(dtype, narrow, TN_INT64, powers, (size_t)form->digits);
+    return edit_integers(e, "powers", dtype, &SHAPE(form->digits), narrow);
+}
+
 static edge *pack_list(editor *e, const number_list *list) {
     list_form form = best_form(list);
     edge *x = store_words(e, list, &form);
     if (form.digits == 1)
-        return form.word == list->dtype ? x : edit_cast(e, x, list->dtype);
-    int64_t powers[64] = {1};
-    for (int i = 1; i < form.digits; i++)
-        powers[i] = powers[i - 1] * form.radix;
-    if (form.word != TN_INT64)
-        x = edit_cast(e, x, TN_INT64);
-    x = EDIT(e, NULL, "Div", x, edit_list(e, powers, form.digits));
-    x = EDIT(e, NULL, "Mod", x, edit_scalar(e, TN_INT64, form.radix));
-    x = EDIT(e, NULL, "Reshape", x, edit_list(e, &(int64_t){-1}, 1));
-    if (list->count % (size_t)form.digits) {
-        edge *start = edit_list(e, &(int64_t){0}, 1);
-        x = EDIT(e, NULL, "Slice", x, start, edit_list(e, &(int64_t){(int64_t)list->count}, 1));
+        return converted(e, x, form.word, list->dtype);
+    tn_dtype working = form.radix <= INT32_MAX ? working_type(list->count) : TN_INT64;
+    tn_dtype dtype = tn_dtype_size(form.word) <= 2 ? working : TN_INT64;
+    x = EDIT(e, NULL, "Div", converted(e, x, form.word, dtype), powers_of(e, &form, dtype));
+    x = EDIT(e, NULL, "Mod", x, edit_scalar(e, dtype, form.radix));
+    if (form.offset) {
+        x = converted(e, x, dtype, working);
+        dtype = working;
+        x = EDIT(e, NULL, "Add", x, edit_scalar(e, dtype, form.offset));
     }
-    if (form.offset)
-        x = EDIT(e, NULL, "Add", x, edit_scalar(e, TN_INT64, form.offset));
-    return list->dtype == TN_INT64 ? x : edit_cast(e, x, list->dtype);
+    x = converted(e, x, dtype, list->dtype);
+    x = EDIT(e, NULL, "Reshape", x, edit_list(e, &(int64_t){-1}, 1));
+    if (list->count % (size_t)form.digits == 0)
+        return x;
+    edge *start = edit_list(e, &(int64_t){0}, 1);
+    return EDIT(e, NULL, "Slice", x, start, edit_list(e, &(int64_t){(int64_t)list->count}, 1));
 }
 
 edge *pack_numbers(editor *e, tn_dtype dtype, const int32_t *numbers, size_t count) {

@@ -25,6 +25,13 @@ static inline size_t list_plain_bytes(const number_list *list) {
     return CONSTANT_BYTES + list->count * tn_dtype_size(list->dtype);
 }
 
+/* The type of the indices and counts that rebuild `count` elements. ONNX Runtime holds every
+ * tensor that it folds until it has folded all, so large ones are narrow, though that takes more
+ * Casts. */
+static inline tn_dtype working_type(size_t count) {
+    return count > 1 << 16 && count < INT32_MAX ? TN_INT32 : TN_INT64;
+}
+
 /* Zeros, for mem_free(). A failure gives NULL, and stays noted in the editor. */
 int32_t *edit_array(editor *e, size_t count);
 

@@ -121,7 +121,7 @@ static edge *place_by_mask(editor *e, const number_list *all) {
     int32_t *bits = edit_array(e, all->count);
     for (size_t i = 0; bits && i < all->count; i++)
         bits[i] = all->numbers[i] != 0;
-    edge *mask = pack_numbers(e, TN_INT64, bits, all->count);
+    edge *mask = pack_numbers(e, working_type(all->count), bits, all->count);
     mem_free(bits);
     return deal_out(e, all, mask);
 }
@@ -141,32 +141,33 @@ static size_t spell_gaps(const number_list *all, const sparse_form *form, int32_
     return count;
 }
 
-static edge *distances(editor *e, const sparse_form *form, edge *codes) {
+static edge *distances(editor *e, const sparse_form *form, edge *codes, tn_dtype dtype) {
     if (!form->skips)
-        return EDIT(e, NULL, "Add", codes, edit_scalar(e, TN_INT64, 1));
+        return EDIT(e, NULL, "Add", codes, edit_scalar(e, dtype, 1));
     int32_t lengths[LARGEST_RADIX] = {0}, longest = form->longest_gap,
             radix = longest + form->skips;
     for (int32_t code = 0; code < radix; code++)
         lengths[code] = code < longest ? code + 1 : (int32_t)skip_length(form, code - longest);
-    return EDIT(e, NULL, "Gather", pack_numbers(e, TN_INT64, lengths, (size_t)radix), codes);
+    return EDIT(e, NULL, "Gather", pack_numbers(e, dtype, lengths, (size_t)radix), codes);
 }
 
 static edge *place_by_gaps(editor *e, const number_list *all, const sparse_form *form) {
     size_t count = spell_gaps(all, form, NULL, NULL);
     int32_t *spelled = edit_array(e, count), *values = form->skips ? NULL : edit_array(e, count);
     spell_gaps(all, form, spelled, values);
-    edge *codes = pack_numbers(e, TN_INT64, spelled, count), *updates;
+    tn_dtype dtype = working_type(all->count) == TN_INT32 ? working_type(count) : TN_INT64;
+    edge *codes = pack_numbers(e, dtype, spelled, count), *updates;
     if (form->skips) {
-        edge *lands = EDIT(e, NULL, "Less", codes, edit_scalar(e, TN_INT64, form->longest_gap));
-        updates = deal_out(e, all, edit_cast(e, lands, TN_INT64));
+        edge *lands = EDIT(e, NULL, "Less", codes, edit_scalar(e, dtype, form->longest_gap));
+        updates = deal_out(e, all, edit_cast(e, lands, dtype));
     } else {
         updates = pack_survivors(e, all, values, count);
     }
     mem_free(spelled);
     mem_free(values);
-    edge *steps = distances(e, form, codes);
+    edge *steps = distances(e, form, codes, dtype);
     edge *ends = EDIT(e, NULL, "CumSum", steps, edit_scalar(e, TN_INT64, 0));
-    edge *positions = EDIT(e, NULL, "Sub", ends, edit_scalar(e, TN_INT64, 1));
+    edge *positions = EDIT(e, NULL, "Sub", ends, edit_scalar(e, dtype, 1));
     edge *zeros = pack_uniform(e, all->dtype, 0, &SHAPE((int64_t)all->count));
     return EDIT(e, NULL, "ScatterElements", zeros, positions, updates);
 }

@@ -96,11 +96,12 @@ edge *pack_reshaped(editor *e, edge *x, const tn_shape *shape) {
 }
 
 static edge *pack_table(editor *e, const table *t, tn_dtype dtype, const tn_shape *shape) {
-    number_list codes = list_of(TN_INT64, t->codes, tn_shape_count(shape));
+    size_t count = tn_shape_count(shape);
+    number_list codes = list_of(working_type(count), t->codes, count);
     edge *index = pack_reshaped(e, pack_sparse(e, &codes, &t->form), shape);
     if (t->axis >= 0) {
         tn_shape along = shape_along(shape->rank - t->axis, 0, t->map.channels);
-        edge *starts = pack_numbers(e, TN_INT64, t->starts, t->map.channels);
+        edge *starts = pack_numbers(e, codes.dtype, t->starts, t->map.channels);
         index = EDIT(e, NULL, "Add", index, pack_reshaped(e, starts, &along));
     }
     return EDIT(e, NULL, "Gather", pack_numbers(e, dtype, t->entries, t->entry_count), index);

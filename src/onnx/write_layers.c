@@ -7,6 +7,7 @@
  * integers take its name and its note. */
 #include "base/memory.h"
 #include "onnx/export.h"
+#include "onnx/sizes.h"
 #include "onnx/write_tables.h"
 
 typedef struct weight_site {
@@ -88,7 +89,7 @@ static const weight_site *store_weight(layer_writer *w, edge *weight) {
     editor *e = &w->edit;
     weight_site *s = &w->weights[weight->index];
     const tn_quantizer *q = &weight->quantizer->settings;
-    bool packed = w->options->packed;
+    bool packed = w->options->packed && gains_by_packing(weight);
     if (s->parts.codes)
         return s;
     e->stem = weight->name;

@@ -88,15 +88,19 @@ edge *write_codes(editor *e, const edge *x, const tn_quantizer *q, bool packed) 
     return codes;
 }
 
-edge *write_scales(editor *e, const tn_quantizer *q, const tn_shape *shape) {
-    bool halves = q->channels >= FEWEST_HALVED_SCALES;
-    for (size_t c = 0; halves && c < q->channels; c++) {
+bool has_half_scales(const tn_quantizer *q) {
+    for (size_t c = 0; c < q->channels; c++) {
         uint16_t half;
         element_set_real(TN_FLOAT16, &half, 0, q->scale[c]);
-        halves = element_get_real(TN_FLOAT16, &half, 0) == q->scale[c];
+        if (element_get_real(TN_FLOAT16, &half, 0) != q->scale[c])
+            return false;
     }
+    return q->channels >= FEWEST_HALVED_SCALES;
+}
+
+edge *write_scales(editor *e, const tn_quantizer *q, const tn_shape *shape) {
     tn_tensor contents = {TN_FLOAT32, .shape = *shape, (void *)q->scale};
-    if (!halves)
+    if (!has_half_scales(q))
         return edit_constant(e, "scale", &contents);
     edge *scales = edit_edge(e, "scale");
     if (!scales || !edit_ok(e, edge_set_contents(scales, &contents)))

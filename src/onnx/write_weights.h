@@ -19,7 +19,8 @@ tn_dtype narrow_storage(const tn_quantizer *q, bool packed);
 tn_shape shape_of_encodings(const tn_quantizer *q, const tn_shape *weight);
 
 edge *write_codes(editor *e, const edge *x, const tn_quantizer *q, bool packed);
-/* In float16 where that loses nothing and pays for a Cast. */
+/* Whether they are written in float16: where that loses nothing and pays for a Cast. */
+bool has_half_scales(const tn_quantizer *q);
 edge *write_scales(editor *e, const tn_quantizer *q, const tn_shape *shape);
 /* Gives them as float32. */
 edge *widen_scales(editor *e, edge *scales);
