@@ -73,35 +73,22 @@ static const edge *rounded_result(const runtime_cost *c, const node *n) {
     return edge_is_quantized(e) && holds_bytes(grid_of(e)) ? e : NULL;
 }
 
-/* MatMulNBits takes blocks along the inputs, of a power of two from 16 to 256. */
-static runtime_form weights_form(const node *n) {
-    matrix_layer l;
-    if (!matrix_layer_of(&l, n))
-        return RUNTIME_UNFUSED;
-    const tn_quantizer *q = &l.weight->quantizer->settings;
-    size_t block = (size_t)q->block_size;
-    if (!scales_outputs(&l) &&
-        (q->axis != l.input_axis || block < 16 || block > 256 || block & (block - 1)))
-        return RUNTIME_UNFUSED;
-    return q->bits > 4 ? RUNTIME_WEIGHTS_8 : q->bits > 2 ? RUNTIME_WEIGHTS_4 : RUNTIME_WEIGHTS_2;
-}
-
 static runtime_form layer_form(const runtime_cost *c, const node *n) {
     if (node_is_dynamic_layer(n))
         return RUNTIME_DYNAMIC_INT8;
     int side = product_weight_input(n);
     const tn_quantizer *input = grid_of(n->inputs[1 - side]), *weight = grid_of(n->inputs[side]);
-    if (!weight)
+    if (weight && node_is_narrow_layer(n))
+        return weight->bits > 4   ? RUNTIME_WEIGHTS_8
+               : weight->bits > 2 ? RUNTIME_WEIGHTS_4
+                                  : RUNTIME_WEIGHTS_2;
+    /* Other weights beside floats are expanded when the file is loaded. */
+    if (!weight || !input)
         return RUNTIME_FLOAT;
-    bool is_byte = weight->bits <= 8 && weight->bits != 4 && !weight->block_size;
-    if (node_is_integer_layer(n) && is_byte && holds_bytes(input) &&
-        (!node_is_convolution(n) || rounded_result(c, n)))
+    if (node_is_integer_layer(n) && weight->bits <= 8 && !weight->block_size &&
+        holds_bytes(input) && (!node_is_convolution(n) || rounded_result(c, n)))
         return RUNTIME_STATIC_INT8;
-    if (from_data(c, n->inputs[side]))
-        return RUNTIME_FLOAT;
-    if (node_is_convolution(n))
-        return is_byte && !input ? RUNTIME_WEIGHTS_8 : RUNTIME_UNFUSED;
-    return weights_form(n);
+    return from_data(c, n->inputs[side]) ? RUNTIME_FLOAT : RUNTIME_UNFUSED;
 }
 
 runtime_form runtime_node_form(const runtime_cost *c, const node *n) {
@@ -135,6 +122,22 @@ static void count_pool(runtime_work *sum, const runtime_cost *c, const node *n, 
                          : UNIT_UNBLOCKED_POOLED] += window_of(n) * elements_of(c, n->outputs[0]);
 }
 
+static bool moves_last_axis(const node *n) {
+    const attribute *order = node_attribute(n, "perm", ATTRIBUTE_INTS);
+    if (!node_is(n, "Transpose"))
+        return node_is_any(n, "DepthToSpace SpaceToDepth");
+    return !order || !order->count || order->ints[order->count - 1] != (int64_t)order->count - 1;
+}
+
+/* Whether a Transpose moves only the last two axes. */
+static bool keeps_stack(const node *n) {
+    const attribute *order = node_attribute(n, "perm", ATTRIBUTE_INTS);
+    for (size_t i = 0; order && i + 2 < order->count; i++)
+        if (order->ints[i] != (int64_t)i)
+            return false;
+    return order != NULL;
+}
+
 /* How well the runtime's kernel for the operator is vectorized. */
 static runtime_unit unit_of(const node *n) {
     if (node_is_any(n, "Erf Exp Gelu Sigmoid Softmax LogSoftmax Swish Tanh"))
@@ -145,7 +148,7 @@ static runtime_unit unit_of(const node *n) {
     if (node_is_any(n, "Where IsNaN IsInf Cos Sin Log Mish Softplus Elu Selu Celu Resize LRN "
                        "CumSum GatherElements GatherND ScatterElements ScatterND"))
         return UNIT_UNVECTORIZED;
-    return node_is_any(n, "Transpose DepthToSpace SpaceToDepth") ? UNIT_TRANSPOSED : UNIT_PLAIN;
+    return moves_last_axis(n) ? UNIT_TRANSPOSED : UNIT_PLAIN;
 }
 
 /* A node that selects touches only what it gives; a reduction, all that it reads. */
@@ -157,8 +160,23 @@ static double touched_by(const runtime_cost *c, const node *n) {
     return selects ? given : fmax(given, elements_of(c, node_input(n, 0)));
 }
 
+/* A float convolution adds the residual as it writes. */
+static bool adds_residual(const runtime_cost *c, const node *n) {
+    for (int i = 0; node_is(n, "Add") && i < n->input_count; i++)
+        if (from_data(c, n->inputs[i]) && node_is_convolution(n->inputs[i]->producer) &&
+            !edge_is_quantized(n->inputs[i]) && sole_reader(c->usage, n->inputs[i]))
+            return true;
+    return false;
+}
+
 static bool vanishes(const runtime_cost *c, const node *n) {
+    if (adds_residual(c, n))
+        return true;
     if (node_copies_floats(n) && c->tensors[n->inputs[0]->index].dtype == TN_FLOAT32)
+        return true;
+    /* A product reads a transposed operand as it lies. */
+    if (moves_last_axis(n) && node_is(sole_reader(c->usage, n->outputs[0]), "MatMul") &&
+        node_is(n, "Transpose") && !grid_source(n->outputs[0]) && keeps_stack(n))
         return true;
     const node *before = joins_layer(c, n) ? n->inputs[0]->producer : NULL;
     return before && (node_is_convolution(before) || node_is_any(before, "Add BatchNormalization"));

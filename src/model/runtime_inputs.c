@@ -1,7 +1,7 @@
 #include "model/runtime_inputs.h"
 
 #include "base/error.h"
-#include "query/facts.h"
+#include "model/text_inputs.h"
 
 static bool has_open_length(const edge *input) {
     bool open = input->shape.rank < 0;
@@ -10,52 +10,29 @@ static bool has_open_length(const edge *input) {
     return open;
 }
 
-static bool is_mask(const edge *input) {
-    return strstr(input->name, "mask");
-}
-
-/* A decoder joins it with the keys or values of the new tokens. */
-static bool is_cache(const graph *g, const edge *input) {
-    if (input->dtype != TN_FLOAT32 || input->shape.rank < 3 || !has_open_length(input))
-        return false;
-    FOR_EACH_NODE (n, g)
-        for (int i = 0; i < n->input_count; i++)
-            if (n->inputs[i] == input && node_is(n, "Concat"))
-                return true;
-    return false;
-}
-
-static bool holds_tokens(const edge *input) {
-    return (input->dtype == TN_INT64 || input->dtype == TN_INT32) && input->shape.rank == 2 &&
-           has_open_length(input) && !is_mask(input);
-}
-
-/* Whether every open length is that of the tokens, or of a cache of them. */
-static bool reads_text(const graph *g, bool *has_cache) {
-    bool has_tokens = false;
-    *has_cache = false;
-    for (size_t i = 0; i < g->inputs.count; i++)
-        has_tokens |= holds_tokens(g->inputs.items[i]);
-    for (size_t i = 0; has_tokens && i < g->inputs.count; i++) {
+/* Whether every open length is that of the tokens, or of a cache of them. A mask of another name
+ * is taken to be the tokens' if it has their rank. */
+static bool reads_text(const graph *g) {
+    const edge *tokens = token_input(g);
+    for (size_t i = 0; tokens && i < g->inputs.count; i++) {
         const edge *input = g->inputs.items[i];
-        if (is_cache(g, input))
-            *has_cache = true;
-        else if (has_open_length(input) && !holds_tokens(input) &&
-                 !(is_mask(input) && input->shape.rank == 2))
+        if (input->shape.rank < 0 || (has_open_length(input) && input->shape.rank != 2 &&
+                                      text_role_of(g, input) == TEXT_OTHER))
             return false;
     }
-    return has_tokens;
+    return tokens && has_open_length(tokens);
 }
 
-static int64_t length_of(const runtime_call *call, const edge *input, int64_t tokens) {
-    if (!call->decodes || input->shape.rank > 2)
+static int64_t length_of(const runtime_call *call, text_role role, int64_t tokens) {
+    if (!call->decodes || role == TEXT_CACHE)
         return tokens;
-    return is_mask(input) ? tokens + 1 : 1;
+    return role == TEXT_TOKENS || role == TEXT_POSITIONS || role == TEXT_TOKEN_TYPES ? 1
+                                                                                     : tokens + 1;
 }
 
 /* `tokens` is 0 unless it gives the open lengths. */
-static tn_status sketch(runtime_call *call, const edge *input, const tn_batch *example,
-                        int64_t tokens) {
+static tn_status sketch(runtime_call *call, const graph *g, const edge *input,
+                        const tn_batch *example, int64_t tokens) {
     const tn_tensor *given = example ? tn_batch_get(example, input->name) : NULL;
     tn_shape shape = input->shape;
     if (has_open_length(input) && !tokens && !given)
@@ -65,7 +42,7 @@ static tn_status sketch(runtime_call *call, const edge *input, const tn_batch *e
         shape = given->shape;
     for (int axis = 1; axis < shape.rank; axis++)
         if (shape.dims[axis] < 0)
-            shape.dims[axis] = length_of(call, input, tokens);
+            shape.dims[axis] = length_of(call, text_role_of(g, input), tokens);
     if (shape.rank > 0 && (input->shape.rank < 0 || input->shape.dims[0] < 0))
         shape.dims[0] = 1;
     if (shape.rank > 0 && !call->batch)
@@ -78,13 +55,12 @@ static tn_status sketch(runtime_call *call, const edge *input, const tn_batch *e
 tn_status runtime_sketch_call(runtime_call *out, const graph *g, const tn_batch *example,
                               int64_t tokens) {
     *out = (runtime_call){0};
-    bool has_cache = false;
-    if (!tokens || !reads_text(g, &has_cache))
+    if (!tokens || !reads_text(g))
         tokens = 0;
-    out->decodes = tokens && has_cache;
+    out->decodes = tokens && input_with_role(g, TEXT_CACHE);
     out->tokens = out->decodes ? 1 : tokens;
     TRY(tn_batch_new(&out->inputs));
     for (size_t i = 0; i < g->inputs.count; i++)
-        TRY(sketch(out, g->inputs.items[i], example, tokens));
+        TRY(sketch(out, g, g->inputs.items[i], example, tokens));
     return TN_OK;
 }

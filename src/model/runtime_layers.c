@@ -63,10 +63,8 @@ static void count_blocked(runtime_work *sum, const runtime_machine *m, const run
 /* An unblocked convolution multiplies its weights by the unfolded input, so its rows are columns.
  */
 static void count_unfolded(runtime_work *sum, const runtime_sizes *s) {
-    double unfolded = s->rows * s->taps * s->inputs;
     sum->of[UNIT_MATRIX] += s->groups;
-    sum->of[UNIT_UNFOLDED] += s->taps > 1 ? unfolded : 0;
-    sum->of[UNIT_PACKED] += unfolded;
+    sum->of[UNIT_PACKED] += s->rows * s->taps * s->inputs;
     sum->of[UNIT_DENSE_PRODUCT] += weights_of(s) * padded(s->rows, PANEL);
     sum->of[UNIT_DENSE_OUTPUT] += s->rows * s->outputs;
 }
@@ -105,17 +103,12 @@ static double block_of(const runtime_sizes *s) {
     return s->block_size > 0 ? s->block_size : USUAL_BLOCK;
 }
 
-/* MatMulNBits rounds its input to bytes, and scales the sum of each block. It has no such kernel
- * for 2 bits, and dequantizes those. */
+/* MatMulNBits rounds its input to bytes, and scales the sum of each block. */
 static void count_narrow_weights(runtime_work *sum, const runtime_sizes *s, runtime_form form) {
-    static const runtime_unit units[][2] = {{UNIT_8_BIT_PRODUCT, UNIT_8_BIT_WEIGHT},
-                                            {UNIT_4_BIT_PRODUCT, UNIT_4_BIT_WEIGHT},
-                                            {UNIT_2_BIT_PRODUCT, UNIT_2_BIT_WEIGHT}};
     double weights = padded(s->inputs, block_of(s)) * s->outputs;
-    sum->of[units[form - RUNTIME_WEIGHTS_8][0]] += s->rows * weights;
-    sum->of[units[form - RUNTIME_WEIGHTS_8][1]] += weights;
-    if (form == RUNTIME_WEIGHTS_2)
-        return;
+    bool has_bytes = form == RUNTIME_WEIGHTS_8;
+    sum->of[has_bytes ? UNIT_8_BIT_PRODUCT : UNIT_4_BIT_PRODUCT] += s->rows * weights;
+    sum->of[has_bytes ? UNIT_8_BIT_WEIGHT : UNIT_4_BIT_WEIGHT] += weights;
     sum->of[UNIT_BLOCK_SUM] += s->rows * weights / block_of(s);
     sum->of[UNIT_DYNAMICALLY_QUANTIZED] += s->rows * s->inputs;
 }
@@ -128,7 +121,8 @@ double runtime_weight_bytes(const runtime_sizes *s, runtime_form form) {
     if (s->kind == RUNTIME_DATA_PRODUCT)
         return 0;
     if (has_narrow_weights(s, form))
-        return weights_of(s) * (ldexp(1, RUNTIME_WEIGHTS_8 - (int)form) + 4 / block_of(s));
+        return weights_of(s) *
+               ((form == RUNTIME_WEIGHTS_8 ? 1 : 0.5) + sizeof(float) / block_of(s));
     return weights_of(s) * (is_integer(form) ? 1 : 4);
 }
 
@@ -138,9 +132,9 @@ void runtime_count_layer(runtime_work *sum, const runtime_machine *m, const runt
         return;
     bool is_unfused = form == RUNTIME_UNFUSED && s->kind != RUNTIME_DATA_PRODUCT;
     sum->of[is_integer(form) ? UNIT_INTEGER_NODE : UNIT_NODE]++;
-    sum->of[s->rows > 1 ? UNIT_OVERLAPPED_BYTE : UNIT_STREAMED_BYTE] +=
-        m->streamed * runtime_weight_bytes(s, form);
-    sum->of[UNIT_DEQUANTIZED_WEIGHT] += is_unfused ? weights_of(s) : 0;
+    sum->of[UNIT_STREAMED_BYTE] += m->streamed * runtime_weight_bytes(s, form);
+    sum->of[is_convolution(s) ? UNIT_DEQUANTIZED_KERNEL_WEIGHT : UNIT_DEQUANTIZED_MATRIX_WEIGHT] +=
+        is_unfused ? weights_of(s) : 0;
     if (is_integer(form) && is_convolution(s))
         count_integer_convolution(sum, s);
     else if (is_integer(form))
@@ -156,10 +150,9 @@ void runtime_count_layer(runtime_work *sum, const runtime_machine *m, const runt
 }
 
 void runtime_count_conversion(runtime_work *sum, double elements, runtime_conversion kind) {
-    static const runtime_unit units[] = {UNIT_QUANTIZED, UNIT_DEQUANTIZED,
-                                         UNIT_DYNAMICALLY_QUANTIZED};
     sum->of[UNIT_NODE]++;
-    sum->of[units[kind]] += elements;
+    sum->of[kind == RUNTIME_QUANTIZE_DYNAMICALLY ? UNIT_DYNAMICALLY_QUANTIZED : UNIT_CONVERTED] +=
+        elements;
 }
 
 double runtime_layer_time(const runtime_machine *m, const runtime_sizes *s, runtime_form form) {

@@ -11,7 +11,7 @@ typedef enum runtime_form {
     /* Float activations. A dense layer becomes MatMulNBits; a convolution runs in float. */
     RUNTIME_WEIGHTS_8,
     RUNTIME_WEIGHTS_4,
-    RUNTIME_WEIGHTS_2,
+    RUNTIME_WEIGHTS_2, /* They reach the kernel as 4 bits. */
     /* No kernel takes its quantizers, so the weights are dequantized in every call. */
     RUNTIME_UNFUSED
 } runtime_form;

@@ -15,14 +15,12 @@ typedef enum runtime_unit {
     UNIT_INTEGER_NODE,
     UNIT_MATRIX, /* One of a stack, or a group. */
     UNIT_STREAMED_BYTE,
-    UNIT_OVERLAPPED_BYTE, /* Streamed while other rows keep the core busy. */
 
     UNIT_BLOCKED_PRODUCT,
     UNIT_STEM_PRODUCT,
     UNIT_DEPTHWISE_PRODUCT,
     UNIT_BLOCKED_FETCH,
     UNIT_BLOCKED_OUTPUT,
-    UNIT_UNFOLDED, /* By im2col. */
     UNIT_DENSE_PRODUCT,
     UNIT_DENSE_WEIGHT,
     UNIT_DENSE_OUTPUT,
@@ -41,20 +39,18 @@ typedef enum runtime_unit {
     UNIT_8_BIT_WEIGHT,
     UNIT_4_BIT_PRODUCT,
     UNIT_4_BIT_WEIGHT,
-    UNIT_2_BIT_PRODUCT,
-    UNIT_2_BIT_WEIGHT,
     UNIT_BLOCK_SUM,
-    UNIT_DEQUANTIZED_WEIGHT,
+    UNIT_DEQUANTIZED_KERNEL_WEIGHT,
+    UNIT_DEQUANTIZED_MATRIX_WEIGHT, /* Its neighbour has another scale. */
 
-    UNIT_QUANTIZED,
-    UNIT_DEQUANTIZED,
+    UNIT_CONVERTED, /* By QuantizeLinear or DequantizeLinear. */
     UNIT_DYNAMICALLY_QUANTIZED,
 
     UNIT_PLAIN,
     UNIT_CURVED, /* Through an exponential or its kin. */
     UNIT_NORMALIZED,
     UNIT_UNVECTORIZED,
-    UNIT_TRANSPOSED,
+    UNIT_TRANSPOSED, /* Where the last axis moves. */
     UNIT_POOLED,
     UNIT_UNBLOCKED_POOLED,
     UNIT_INTEGER_PLAIN,
