@@ -12,8 +12,8 @@ ctest = ctest --output-on-failure --timeout 600
 
 benchmarks = bench-speed bench-serving bench-loops bench-quantized bench-channels
 
-.PHONY: all demo test test-peers bench $(benchmarks) lint sanitize fuzz portability clean help \
-	build-tests venv venv-peers
+.PHONY: all demo test test-peers bench $(benchmarks) bench-pretrained lint sanitize fuzz \
+	portability clean help build-tests venv venv-peers
 # The targets share build/ and apt's lock. The compiler still uses every core.
 .NOTPARALLEL:
 
@@ -52,11 +52,15 @@ bench-loops: all venv ## The cost of one's own loop, of swaps, of mask updates a
 	build/lottery_memory
 	.venv/bin/python bench/python_step.py
 
-bench-quantized: all venv-peers ## Quantization-aware steps, and int8 in ONNX Runtime
+bench-quantized: all venv-peers ## Quantization-aware steps against float ones
 	.venv-peers/bin/python bench/quantized.py
 
 bench-channels: all venv-peers ## Networks with half their channels in ONNX Runtime
 	.venv-peers/bin/python bench/channels.py
+
+bench-pretrained: all venv-peers ## Pretrained models beside the peers, for hours; BENCH_FLAGS picks rows
+	@scripts/install-packages speech
+	.venv-peers/bin/python bench/run_pretrained.py $(BENCH_FLAGS)
 
 lint: build-tests ## Check formatting and run the static analysers
 	@scripts/install-packages lint

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 PHOTO_FLAGS = ("--preprocess", "imagenet", "--crop", "0.875")
 DETECTOR_FLAGS = ("--preprocess", "raw", "--bgr", "--resize", "letterbox")
+UNIT_FLAGS = ("--preprocess", "unit")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -33,7 +34,9 @@ SUBJECTS = {
         timm_classifier("efficientnet-b0", "EfficientNet-B0", "efficientnet_b0.ra_in1k"),
         timm_classifier("deit-tiny", "DeiT-tiny", "deit_tiny_patch16_224.fb_in1k"),
         Subject("yolox-nano", "YOLOX-nano", "detector", "yolox_nano.onnx", DETECTOR_FLAGS),
-        Subject("fashion-cnn", "Fashion CNN", "fashion classifier", "fashion_cnn_torch.onnx"),
+        Subject(
+            "fashion-cnn", "Fashion CNN", "fashion classifier", "fashion_cnn_torch.onnx", UNIT_FLAGS
+        ),
         Subject("minilm", "MiniLM", "embedder", "Xenova/all-MiniLM-L6-v2"),
         Subject(
             "distilbert",

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tokenizers import Tokenizer
-
 HELD_OUT_TEXTS = 1000
 LONGEST_TEXT = 512  # In tokens, as BERT's table of positions allows.
 WINDOW, HELD_OUT_WINDOWS = 512, 16
@@ -68,7 +66,7 @@ READERS: dict[str, Callable[[Path, bool], list[Text]]] = {
 DECODERS = ("decoder", "cached decoder")
 
 
-def encode(tokenizer: Tokenizer, text: Text) -> Record:
+def encode(tokenizer: Any, text: Text) -> Record:
     tokens = tokenizer.encode(*text.parts)
     types = {"token_type_ids": tokens.type_ids} if len(text.parts) > 1 else {}
     label = {} if text.label is None else {"label": text.label}
@@ -76,6 +74,8 @@ def encode(tokenizer: Tokenizer, text: Text) -> Record:
 
 
 def records(kind: str, folder: Path, tokenizer_file: Path, held_out: bool) -> Iterator[Record]:
+    from tokenizers import Tokenizer
+
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
     tokenizer.no_padding()
     if kind in DECODERS:
@@ -99,6 +99,6 @@ def write_calibration(kind: str, folder: Path, out: Path) -> None:
     texts = [text.parts for text in READERS[kind](folder, False)]
     with out.open("w", encoding="utf-8", newline="") as file:
         if out.suffix == ".csv":
-            csv.writer(file).writerows([("query", "passage"), *texts])
+            csv.writer(file).writerows([("text", "text_pair"), *texts])
         else:
             file.writelines(f"{words.strip()}\n" for (words,) in texts)

@@ -70,7 +70,7 @@ class Models:
 
         return self.cached(f"{network.name}-int8-{level}{''.join(flags)}.onnx", make)
 
-    def runtime_quantized(self, network: Network, form: str, scope: str = "channel") -> Path:
+    def runtime_quantized(self, network: Network, form: str) -> Path:
         """ONNX Runtime's own int8, with the unsigned activations that it runs fastest."""
 
         def make(out: Path) -> None:
@@ -83,13 +83,13 @@ class Models:
                 out,
                 Feeds(draw_inputs(network, CALIBRATION_SAMPLES)["input"]),
                 quant_format=quantization.QuantFormat[form],
-                per_channel=scope == "channel",
+                per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
                 reduce_range=True,  # As fast, and it cannot saturate without VNNI.
             )
 
-        return self.cached(f"{network.name}-int8-{form}-{scope}.onnx", make)
+        return self.cached(f"{network.name}-int8-{form}.onnx", make)
 
     def with_batch_statistics(self, source: Path) -> Path:
         def make(out: Path) -> None:

@@ -10,12 +10,12 @@ BEGIN, END = "<!-- bench/run.py writes from here -->", "<!-- to here -->"
 PLOT = "speed.svg"
 
 
-def replace_marked(page: Path, text: str) -> None:
-    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
+def replace_marked(page: Path, text: str, begin: str = BEGIN) -> None:
+    before, _, rest = page.read_text(encoding="utf-8").partition(begin)
     _, end, after = rest.partition(END)
     if not end:
-        raise BenchError(f"{page} lacks the markers {BEGIN} and {END}")
-    page.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}", encoding="utf-8")
+        raise BenchError(f"{page} lacks the markers {begin} and {END}")
+    page.write_text(f"{before}{begin}\n\n{text}\n\n{END}{after}", encoding="utf-8")
 
 
 def write(results: Results, root: Path) -> None:
