@@ -314,6 +314,7 @@ def test_a_decoder_is_given_positions_and_an_empty_cache(thinnet, tmp_path, name
     "command",
     [
         ("prune", "--sparsity", 0.3, "--steps", 4, "--include", "w[qkv]"),
+        ("quantize", "--activations", "float"),
         ("quantize",),
     ],
 )
@@ -324,4 +325,8 @@ def test_a_written_decoder_still_decodes_with_its_cache(thinnet, tmp_path, comma
     (whole,), (before,) = alone(written, rows[:1]), alone(path, rows[:1])
     assert whole.shape == (len(rows[0]), VOCABULARY)
     assert 0 < abs(whole - before).mean() < abs(before).mean() / 2
-    np.testing.assert_allclose(decode_stepwise(written, rows[0]), whole, atol=2e-3)
+    stepwise = decode_stepwise(written, rows[0])
+    if command == ("quantize",):  # A dynamic range depends on the tokens that run together.
+        assert abs(stepwise - before).mean() < 1.5 * abs(whole - before).mean()
+    else:
+        np.testing.assert_allclose(stepwise, whole, atol=2e-3)
