@@ -144,7 +144,7 @@ static tn_status refuse_unmarked_padding(const source *s, const stored_array *to
     for (size_t index = 0; !tokens->starts && index < s->count; index++) {
         stored_row row;
         TRY(row_read(&row, tokens, index, room));
-        padded += row.length > 2 &&
+        padded += row.length > 2 && row_element(&row, row.length - 1) != row_element(&row, 0) &&
                   row_element(&row, row.length - 1) == row_element(&row, row.length - 2) &&
                   row_element(&row, row.length - 1) == row_element(&row, row.length - 3);
     }
