@@ -11,6 +11,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from pretrained import tables
+from pretrained.peers import PEERS
 from pretrained.rows import ROWS
 from pretrained.steps import STEPS, Trial
 from speed.pages import replace_marked
@@ -26,6 +27,9 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Rows: {', '.join(ROWS)}.")
     parser.add_argument("rows", nargs="*", default=["*"], help="names or patterns (default: all)")
     parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS), help=STEPS_HELP)
+    parser.add_argument(
+        "--without", nargs="+", choices=PEERS, default=[], help="peers to leave out"
+    )
     parser.add_argument("--again", action="store_true", help="take the steps even so")
     parser.add_argument(
         "--data",
@@ -50,7 +54,7 @@ def main(words: list[str]) -> int:
         arguments.data.resolve(),
         arguments.flags.split(),
     )
-    trials = {name: Trial(row, cache, data, flags) for name, row in ROWS.items()}
+    trials = {name: Trial(row, cache, data, flags, arguments.without) for name, row in ROWS.items()}
     failed = []
     for name, trial in trials.items():
         try:

@@ -40,6 +40,11 @@ class Trial:
     cache: Path
     data: Path
     flags: Sequence[str] = ()  # For thinnet, beside the row's own.
+    left_out: Sequence[str] = ()  # Peers.
+
+    @property
+    def wanted_peers(self) -> list[str]:
+        return [peer for peer in self.row.peers if peer not in self.left_out]
 
     @property
     def files(self) -> Files:
@@ -65,7 +70,7 @@ class Trial:
     def peers(self) -> dict[str, Any]:
         """The float model's figures, and each peer's. A peer that fails gets None."""
         found: dict[str, Any] = {"float": self.describe_peer("float")}
-        for peer in self.row.peers:
+        for peer in self.wanted_peers:
             try:
                 found[peer] = self.describe_peer(peer)
             # The runtime's errors for a file that it refuses have no other base.
@@ -103,7 +108,8 @@ class Trial:
 
     def take(self, step: str, again: bool) -> None:
         result = self.result()
-        if step in result and not again:
+        lacks_peers = step == "peers" and not set(self.wanted_peers) <= set(result.get(step, ()))
+        if step in result and not again and not lacks_peers:
             return
         if step == "judge" and "run" not in result:
             raise BenchError(f"{self.row.name} has no file to judge; take the step `run` first")

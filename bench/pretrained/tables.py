@@ -151,13 +151,14 @@ def peer_cells(results: Results) -> Iterator[list[str]]:
     rows.sort(key=lambda row: (subjects.index(row.subject), "time" not in results[row.name]))
     for row in rows:
         result = results[row.name]
-        for side, file in result["peers"].items():
+        for side in ("float", *row.peers):
+            file = result["peers"].get(side)
             if (row.subject, side) in seen:
                 continue
             seen.add((row.subject, side))
             title = [row.subject.title, "Float" if side == "float" else PEERS[side][0]]
             if not file:
-                yield [*title, "fails", "", "", "", ""]
+                yield [*title, "fails" if side in result["peers"] else "not run", "", "", "", ""]
                 continue
             figures = known(figures_of_file(result, side, file))
             rest = (cell(name, figures, {}) for name in ("smaller", "faster", "loading"))

@@ -6,11 +6,11 @@
 
 /* What limits a unit, and so how it changes from one class of processor to the other. */
 typedef enum limit {
-    BY_FIXED,
+    BY_OVERHEAD, /* Calls, nodes, and what integer convolutions do beside their products. */
     BY_MEMORY,
     BY_FLOAT,
     BY_INTEGER,
-    BY_NARROW,
+    BY_NARROW, /* The products of MatMulNBits. */
     BY_OTHER,
     LIMIT_COUNT
 } limit;
@@ -21,14 +21,14 @@ typedef struct rate {
     limit by;
 } rate;
 
-/* Without VNNI. */
+/* Without VNNI: on a Zen 3, called from Python. */
 static const rate RATES[UNIT_COUNT] = {
-    [UNIT_CALL] = {"call", 11500, BY_FIXED},
-    [UNIT_PORT] = {"port", 210, BY_FIXED},
-    [UNIT_NODE] = {"node", 523, BY_FIXED},
-    [UNIT_SHAPE_NODE] = {"shape_node", 420, BY_FIXED},
-    [UNIT_INTEGER_NODE] = {"integer_node", 672, BY_FIXED},
-    [UNIT_MATRIX] = {"matrix", 348, BY_FIXED},
+    [UNIT_CALL] = {"call", 11500, BY_OVERHEAD},
+    [UNIT_PORT] = {"port", 210, BY_OVERHEAD},
+    [UNIT_NODE] = {"node", 523, BY_OVERHEAD},
+    [UNIT_SHAPE_NODE] = {"shape_node", 420, BY_OVERHEAD},
+    [UNIT_INTEGER_NODE] = {"integer_node", 672, BY_OVERHEAD},
+    [UNIT_MATRIX] = {"matrix", 348, BY_OVERHEAD},
     [UNIT_STREAMED_BYTE] = {"streamed_byte", 0.0386, BY_MEMORY},
     [UNIT_BLOCKED_PRODUCT] = {"blocked_product", 0.0204, BY_FLOAT},
     [UNIT_STEM_PRODUCT] = {"stem_product", 0.0266, BY_FLOAT},
@@ -40,9 +40,9 @@ static const rate RATES[UNIT_COUNT] = {
     [UNIT_DENSE_OUTPUT] = {"dense_output", 0.29, BY_OTHER},
     [UNIT_PACKED] = {"packed", 0.255, BY_OTHER},
     [UNIT_INTEGER_CONVOLUTION_PRODUCT] = {"integer_convolution_product", 0.00989, BY_INTEGER},
-    [UNIT_INTEGER_DEPTHWISE_PRODUCT] = {"integer_depthwise_product", 0.0191, BY_OTHER},
-    [UNIT_INTEGER_TAP] = {"integer_tap", 1.95, BY_OTHER},
-    [UNIT_INTEGER_CONVOLUTION_OUTPUT] = {"integer_convolution_output", 0.439, BY_OTHER},
+    [UNIT_INTEGER_DEPTHWISE_PRODUCT] = {"integer_depthwise_product", 0.0191, BY_OVERHEAD},
+    [UNIT_INTEGER_TAP] = {"integer_tap", 1.95, BY_OVERHEAD},
+    [UNIT_INTEGER_CONVOLUTION_OUTPUT] = {"integer_convolution_output", 0.439, BY_OVERHEAD},
     [UNIT_INTEGER_DENSE_PRODUCT] = {"integer_dense_product", 0.0117, BY_INTEGER},
     [UNIT_INTEGER_DATA_PRODUCT] = {"integer_data_product", 0.0344, BY_OTHER},
     [UNIT_INTEGER_WEIGHT] = {"integer_weight", 0.0176, BY_OTHER},
@@ -63,14 +63,15 @@ static const rate RATES[UNIT_COUNT] = {
     [UNIT_TRANSPOSED] = {"transposed", 0.389, BY_OTHER},
     [UNIT_POOLED] = {"pooled", 0.311, BY_OTHER},
     [UNIT_UNBLOCKED_POOLED] = {"unblocked_pooled", 0.88, BY_OTHER},
-    [UNIT_INTEGER_PLAIN] = {"integer_plain", 0.261, BY_OTHER},
-    [UNIT_INTEGER_POOLED] = {"integer_pooled", 0.189, BY_OTHER},
+    [UNIT_INTEGER_PLAIN] = {"integer_plain", 0.261, BY_OVERHEAD},
+    [UNIT_INTEGER_POOLED] = {"integer_pooled", 0.189, BY_OVERHEAD},
 };
 
-/* With VNNI, as shares of those. */
+/* With VNNI, as shares of those. They are fitted to the times of whole models on a Zen 5, and so
+ * are coarser; see docs/speed-estimate.md. */
 static const double VNNI_SHARES[LIMIT_COUNT] = {
-    [BY_FIXED] = 0.6,    [BY_MEMORY] = 1,   [BY_FLOAT] = 0.45,
-    [BY_INTEGER] = 0.25, [BY_NARROW] = 0.5, [BY_OTHER] = 0.6};
+    [BY_OVERHEAD] = 1,   [BY_MEMORY] = 0.63, [BY_FLOAT] = 0.62,
+    [BY_INTEGER] = 0.27, [BY_NARROW] = 0.44, [BY_OTHER] = 0.71};
 
 /* What one core can count on in the last level of cache. */
 static const double CACHE_BYTES = 16e6;
