@@ -15,10 +15,12 @@ static tn_model *layer_new(tn_context *context, double share, int bits, bool in_
     static float values[COUNT];
     static uint8_t mask[COUNT];
     tn_model *model;
-    ASSERT_OK(tn_model_new(&model, context, &SHAPE(UNITS), "dense 512", NULL));
+    ASSERT_OK(tn_model_new(&model, context, &SHAPE(UNITS), "dense:512", NULL));
     const char *name = tn_model_parameter(model, 0)->name;
     for (size_t i = 0; i < COUNT; i++) {
         values[i] = (float)(random_bits(1, i) % 2000001) / 1e6f - 1;
+        if (bits == 32) /* What pruning leaves spans few powers of two. */
+            values[i] += copysignf(1.0f / 8, values[i]);
         mask[i] = (double)(random_bits(2, i) % 1000) < 1000 * share;
     }
     ASSERT_OK(tn_model_set_values(model, name, values, COUNT));
