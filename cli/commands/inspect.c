@@ -33,6 +33,8 @@ static void put_layers(json_t *array, const tn_inspection *found) {
         put_count(layer, "macs", info->macs);
         put_count(layer, "weight_bits", (uint64_t)info->weight_bits);
         put_count(layer, "output_bits", (uint64_t)info->output_bits);
+        put_count(layer, "block_size", info->block_size);
+        put_bool(layer, "has_dynamic_input", info->has_dynamic_input);
     }
 }
 
@@ -76,6 +78,13 @@ static phrase count_or_blank(uint64_t count) {
     return count ? as_count(count) : (phrase){""};
 }
 
+static phrase as_weight_bits(const tn_layer_info *layer) {
+    if (layer->block_size)
+        return phrase_format("%d, blocks of %zu", layer->weight_bits, layer->block_size);
+    return layer->has_dynamic_input ? phrase_format("%d, dynamic input", layer->weight_bits)
+                                    : count_or_blank((uint64_t)layer->weight_bits);
+}
+
 static void print_layers(const tn_inspection *found) {
     bool quantized = false;
     for (size_t i = 0; i < found->layer_count; i++)
@@ -88,8 +97,7 @@ static void print_layers(const tn_inspection *found) {
         phrase sparsity = layer->weights ? as_percent(layer_sparsity(layer)) : (phrase){""};
         TABLE_ROW(&rows, layer->name, layer->op_type, layer->output, as_shape(&layer->shape).text,
                   count_or_blank(layer->parameters).text, sparsity.text,
-                  count_or_blank(layer->macs).text,
-                  count_or_blank((uint64_t)layer->weight_bits).text,
+                  count_or_blank(layer->macs).text, as_weight_bits(layer).text,
                   count_or_blank((uint64_t)layer->output_bits).text);
     }
     table_print(&rows);

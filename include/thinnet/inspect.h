@@ -30,6 +30,8 @@ typedef struct tn_layer_info {
     uint64_t macs;           /* Multiply-adds for one sample, counting zeros too. */
     /* Of the quantizers on its weight and on its first output; 0 where there is none. */
     int weight_bits, output_bits;
+    size_t block_size;      /* Of the quantizer on its weight; 0 unless that has blocks. */
+    bool has_dynamic_input; /* It reads its input through a quantizer with a dynamic range. */
 } tn_layer_info;
 
 /* Something that is named, with the reason why. */

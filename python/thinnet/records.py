@@ -97,6 +97,8 @@ class Layer:
     macs: int
     weight_bits: int
     output_bits: int
+    block_size: int = 0
+    has_dynamic_input: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@
 #include <thinnet/inspect.h>
 
 #include "model/runtime_rates.h"
+#include "onnx/needs.h"
 #include "text/phrase.h"
 
 enum {
@@ -66,6 +67,7 @@ typedef struct milestone {
 typedef struct history {
     double started, working_seconds;
     milestone before, after;
+    runtime_needs needs;           /* Of the result's file. */
     tn_batch *example;             /* The shapes of a batch of the data, or NULL. */
     uint64_t steps, resumed_steps; /* The latter are a checkpoint's, and in no curve. */
     curve training, validation;

@@ -196,6 +196,7 @@ tn_status measure_result(tn_job *job, tn_model *model) {
     }
     figures after = figures_of(model, &job->result.after);
     history_mark(&job->history.after, model, job->options.input_shape, &after);
+    TRY(onnx_runtime_needs(&job->history.needs, model->graph, &job->save));
     /* By now the data has shown any sizes that the model leaves open. */
     if (job->original && !job->history.before.call.seconds)
         TRY(speed_estimate(&job->history.before, job, job->original));

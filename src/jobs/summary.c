@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "jobs/gain.h"
+#include "jobs/needs.h"
 #include "jobs/speed.h"
 #include "jobs/splits.h"
 
@@ -188,6 +189,7 @@ json_t *summary_begin(tn_job *job) {
     buffer_add_table(&job->summary, &rows);
     buffer_add_gap(&job->summary);
     add_deed(job);
+    summary_add_needs(job);
     summary_add_inputs(job);
     if (job->kind != JOB_TRAIN)
         summary_add_gains(job);
@@ -197,6 +199,7 @@ json_t *summary_begin(tn_job *job) {
     put_text(result, "path", job->options.output);
     put_fidelity(result, job->result.fidelity);
     put_speed(result, job);
+    put_needs(result, job);
     put_count(result, "steps", (uint64_t)done->steps);
     put_count(result, "epochs", (uint64_t)done->epochs);
     put_count(result, "batch", job->batch);

@@ -70,7 +70,7 @@ static tn_status find_unsupported(inspection *in, const graph *g) {
 }
 
 static int bits_of(const edge *e) {
-    return e && edge_is_quantized(e) ? e->quantizer->settings.bits : 0;
+    return edge_is_quantized(e) && !edge_is_dynamic(e) ? e->quantizer->settings.bits : 0;
 }
 
 /* The parameter that an edge holds, perhaps rearranged. */
@@ -78,11 +78,13 @@ typedef struct holding {
     const parameter *parameter;
     uint64_t zeros;
     int bits;
+    size_t block_size;
 } holding;
 
 static holding holding_of(const edge *e) {
     const parameter *p = e->parameter;
-    return (holding){p, p ? parameter_zeros(p) : 0, bits_of(e)};
+    return (holding){p, p ? parameter_zeros(p) : 0, bits_of(e),
+                     bits_of(e) ? e->quantizer->settings.block_size : 0};
 }
 
 /* By edge, in one pass: many layers may read the end of one long chain. */
@@ -110,8 +112,10 @@ static void count_parameters(tn_layer_info *layer, const node *n, const holding 
         if (!p || p->info.kind == TN_PARAMETER_STATISTIC)
             continue;
         layer->parameters += p->info.count;
-        if (parameter_is_prunable(p))
+        if (parameter_is_prunable(p)) {
             layer->weight_bits = held->bits;
+            layer->block_size = held->block_size;
+        }
         if (p->info.kind != TN_PARAMETER_WEIGHT)
             continue;
         layer->weights += p->info.count;
@@ -131,7 +135,8 @@ static tn_status list_layers(inspection *in, const graph *g, const tn_tensor *ed
                                .op_type = n->op_type,
                                .output = output ? output->name : "",
                                .shape.rank = -1,
-                               .output_bits = bits_of(output)};
+                               .output_bits = bits_of(output),
+                               .has_dynamic_input = node_is_dynamic_layer(n)};
         if (edges && output) {
             layer.shape = edges[output->index].shape;
             layer.macs = macs[output->index] / (uint64_t)batch;

@@ -3,7 +3,7 @@
  * it. Exporters put all sorts of things in between. */
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "onnx/export.h"
 #include "query/grids.h"
 

@@ -61,8 +61,8 @@ static tn_status widen_halves(graph *g) {
     return editor_finish(&e);
 }
 
-static tn_status rewrite(graph *g, const graph *original, bool quantized,
-                         const tn_save_options *options) {
+static tn_status write_quantizers(graph *g, const graph *original, bool quantized,
+                                  const tn_save_options *options) {
     for (size_t i = 0; i < g->edges.count; i++) {
         const edge *source = original->edges.items[i];
         edge *e = g->edges.items[i];
@@ -84,22 +84,31 @@ static tn_status rewrite(graph *g, const graph *original, bool quantized,
         TRY(export_layers(g, options));
         TRY(export_pairs(g, options));
     }
-    if (options->packed) {
-        TRY(export_pack(g));
-        export_drop_defaults(g);
-        TRY(names_shorten(g, original));
-        TRY(graph_set_metadata(g, PACKED_KEY, PACKED_VERSION));
-    }
-    return quantized ? notes_write(g) : TN_OK;
+    return TN_OK;
+}
+
+static bool has_quantizers(const graph *g) {
+    for (size_t i = 0; i < g->edges.count; i++)
+        if (edge_is_quantized(g->edges.items[i]))
+            return true;
+    return false;
+}
+
+tn_status onnx_export_unpacked(graph **out, const graph *g, const tn_save_options *options) {
+    *out = NULL;
+    if (!has_quantizers(g) && !options->packed)
+        return TN_OK;
+    TRY(graph_clone(out, g));
+    return write_quantizers(*out, g, has_quantizers(g), options);
 }
 
 tn_status onnx_export(graph **out, const graph *g, const tn_save_options *options) {
-    *out = NULL;
-    bool quantized = false;
-    for (size_t i = 0; i < g->edges.count; i++)
-        quantized |= edge_is_quantized(g->edges.items[i]);
-    if (!quantized && !options->packed)
-        return TN_OK;
-    TRY(graph_clone(out, g));
-    return rewrite(*out, g, quantized, options);
+    TRY(onnx_export_unpacked(out, g, options));
+    if (options->packed) {
+        TRY(export_pack(*out));
+        export_drop_defaults(*out);
+        TRY(names_shorten(*out, g));
+        TRY(graph_set_metadata(*out, PACKED_KEY, PACKED_VERSION));
+    }
+    return has_quantizers(g) ? notes_write(*out) : TN_OK;
 }

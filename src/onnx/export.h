@@ -9,6 +9,8 @@
 
 /* Gives NULL if the graph can be written as it is. */
 tn_status onnx_export(graph **out, const graph *g, const tn_save_options *options);
+/* The same, but it stops before export_pack(), whose nodes every opset has. */
+tn_status onnx_export_unpacked(graph **out, const graph *g, const tn_save_options *options);
 
 /* Rearranges the graph, without changing any result, into the shapes that runtimes turn into
  * integer kernels. */

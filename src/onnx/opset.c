@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "onnx/opset_rewrites.h"
 #include "query/facts.h"
 
@@ -46,6 +46,7 @@ enum {
     HALVES = 1 << TN_FLOAT16,
     SHORTS = 1 << TN_INT16 | 1 << TN_UINT16,
     NIBBLES = 1 << FILE_INT4 | 1 << FILE_UINT4,
+    TWO_BITS = 1 << FILE_INT2 | 1 << FILE_UINT2,
     NARROW_INTEGERS = SHORTS | 1 << TN_INT8 | 1 << TN_UINT8,
     INTEGERS = NARROW_INTEGERS | 1 << TN_INT32 | 1 << TN_INT64
 };
@@ -140,6 +141,9 @@ static const change changes[] = {
     {24, "Swish TensorScatter", NEW_OPERATOR},
     {24, "Attention", NEW_INPUT, .input = 6},
     {24, "Cast CastLike", NEW_IDLE_ATTRIBUTE, "round_mode"},
+
+    {25, "Cast DequantizeLinear Reshape Transpose", NEW_DTYPES, .dtypes = TWO_BITS},
+    {25, "QuantizeLinear", NEW_DTYPES, .input = 2, .dtypes = TWO_BITS},
 
     {26, "BitCast CumProd", NEW_OPERATOR},
     {26, "Erfc", REWRITTEN, .rewrite = rewrite_erfc},

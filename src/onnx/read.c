@@ -9,7 +9,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/path.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "onnx/names.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
@@ -45,12 +45,12 @@ static tn_status note_obstacle(reader *r, const edge *e, const char *obstacle) {
 static tn_status read_initializer(reader *r, const Onnx__TensorProto *source) {
     edge *e;
     TRY(define_edge(&e, r, source->name));
-    bool nibbles =
-        is_nibble_type(source->data_type) && !source->segment && !rank_obstacle(source->n_dims);
-    if (!nibbles && tensor_obstacle(source))
+    bool is_narrow =
+        is_sub_byte_type(source->data_type) && !source->segment && !rank_obstacle(source->n_dims);
+    if (!is_narrow && tensor_obstacle(source))
         return note_obstacle(r, e, tensor_obstacle(source));
     tn_tensor tensor;
-    tn_status status = (nibbles ? read_nibbles : read_tensor)(&tensor, r, source);
+    tn_status status = (is_narrow ? read_sub_bytes : read_tensor)(&tensor, r, source);
     if (status != TN_OK)
         return FAIL_WITHIN(status, "initializer \"%s\"", e->name);
     if (tensor.dtype == TN_FLOAT16) {
@@ -59,7 +59,7 @@ static tn_status read_initializer(reader *r, const Onnx__TensorProto *source) {
         return status;
     }
     e->dtype = tensor.dtype;
-    e->stored_dtype = nibbles ? (tn_dtype)source->data_type : TN_UNDEFINED;
+    e->stored_dtype = is_narrow ? (tn_dtype)source->data_type : TN_UNDEFINED;
     e->shape = tensor.shape;
     e->data = tensor.data;
     return TN_OK;

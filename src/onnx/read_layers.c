@@ -3,7 +3,7 @@
  * its readers become float nodes again. */
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "onnx/metadata.h"
 #include "onnx/notes.h"
 #include "onnx/reader.h"
@@ -51,11 +51,16 @@ static int64_t scalar_of(const edge *e) {
     return is_scalar ? element_get_integer(e->dtype, e->data, 0) : 0;
 }
 
-/* Skips a Cast that keeps every number. */
+/* Skips a Cast that keeps every number. One from 2 bits to 4 is marked as unsupported, as no node
+ * can give such a type. */
 static edge *uncast(edge *e) {
+    edge *from = node_is(e->producer, "Cast") ? node_input(e->producer, 0) : NULL;
+    if (from && e->producer->unsupported_reason && sub_byte_bits(from->stored_dtype) == 2)
+        return from;
     const node *n = made_by(e, "Cast", 1);
     int64_t to = n ? node_int(n, "to", 0) : 0;
-    bool is_widened = n && is_nibble_type(n->inputs[0]->stored_dtype) && to == n->inputs[0]->dtype;
+    bool is_widened =
+        n && is_sub_byte_type(n->inputs[0]->stored_dtype) && to == n->inputs[0]->dtype;
     return to == TN_FLOAT32 || to == TN_INT32 || is_widened ? n->inputs[0] : e;
 }
 

@@ -2,7 +2,7 @@
  * fit that mould stays in the graph, and runs as an operator. */
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "ir/builder.h"
 #include "onnx/metadata.h"
 #include "onnx/notes.h"

@@ -2,7 +2,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "onnx/reader.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw_data is used as it is");
@@ -99,19 +99,20 @@ tn_status read_tensor(tn_tensor *out, reader *r, const Onnx__TensorProto *tensor
     return TN_OK;
 }
 
-tn_status read_nibbles(tn_tensor *out, reader *r, const Onnx__TensorProto *tensor) {
+tn_status read_sub_bytes(tn_tensor *out, reader *r, const Onnx__TensorProto *tensor) {
     TRY(read_header(out, tensor));
     size_t count = tn_shape_count(&out->shape);
+    tn_dtype dtype = out->dtype;
     Onnx__TensorProto as_bytes = *tensor;
     as_bytes.data_type = TN_UINT8;
     as_bytes.n_dims = 1;
-    as_bytes.dims = &(int64_t){(int64_t)(count + 1) / 2};
-    tn_tensor pairs;
-    TRY(read_tensor(&pairs, r, &as_bytes));
-    out->dtype = out->dtype == FILE_INT4 ? TN_INT8 : TN_UINT8;
+    as_bytes.dims = &(int64_t){(int64_t)sub_bytes_size(dtype, count)};
+    tn_tensor packed;
+    TRY(read_tensor(&packed, r, &as_bytes));
+    out->dtype = held_dtype(dtype);
     out->data = mem_alloc_aligned(count, 1);
     if (out->data)
-        nibbles_unpack(out->data, pairs.data, count, out->dtype == TN_INT8);
-    mem_free(pairs.data);
+        sub_bytes_unpack(out->data, packed.data, count, dtype);
+    mem_free(packed.data);
     return out->data ? TN_OK : TN_ERROR_MEMORY;
 }

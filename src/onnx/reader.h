@@ -38,8 +38,8 @@ const char *tensor_obstacle(const Onnx__TensorProto *tensor);
 /* For a tensor with no obstacle. The caller frees `out->data`, which is aligned. */
 tn_status read_tensor(tn_tensor *out, reader *r, const Onnx__TensorProto *tensor);
 
-/* The same for integers of 4 bits, which come as bytes. */
-tn_status read_nibbles(tn_tensor *out, reader *r, const Onnx__TensorProto *tensor);
+/* The same for integers of 2 or 4 bits, which come as bytes. */
+tn_status read_sub_bytes(tn_tensor *out, reader *r, const Onnx__TensorProto *tensor);
 
 tn_status check_name_length(const char *name);
 /* Adds an edge by exactly this name, which must be new. */

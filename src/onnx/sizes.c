@@ -39,11 +39,7 @@ weight_size weight_size_of(const edge *initializer) {
 }
 
 static int stored_bits(const weight_size *w) {
-    return w->bits <= 2 && w->is_table ? 2
-           : w->bits <= 4              ? 4
-           : w->bits <= 8              ? 8
-           : w->bits <= 16             ? 16
-                                       : 32;
+    return w->bits <= 2 ? 2 : w->bits <= 4 ? 4 : w->bits <= 8 ? 8 : w->bits <= 16 ? 16 : 32;
 }
 
 /* As digits of a byte or of a word of 63 bits, whichever wastes less. */

@@ -10,10 +10,9 @@ typedef struct weight_size {
     int bits;      /* 32 for floats. For a clustered weight in a packed file, those of a code. */
     size_t scales; /* 0 for floats. */
     bool has_half_scales, has_zero_points;
-    bool is_table; /* It is only looked up, so 2 bits take 2 and not 4. */
 } weight_size;
 
-/* Of an initializer with its mask and quantizer as they are. It leaves `is_table` false. */
+/* Of an initializer with its mask and quantizer as they are. */
 weight_size weight_size_of(const edge *initializer);
 
 /* Within a few percent for a large weight whose survivors lie anywhere. Its nodes are not counted.

@@ -6,6 +6,7 @@
  * fold, gives each reader what it needs. Where the file has no tensor of the weight's floats, the
  * integers take its name and its note. */
 #include "base/memory.h"
+#include "graph/integer_types.h"
 #include "onnx/export.h"
 #include "onnx/sizes.h"
 #include "onnx/write_tables.h"
@@ -111,7 +112,10 @@ static const weight_site *store_weight(layer_writer *w, edge *weight) {
     return s;
 }
 
+/* ONNX Runtime has no Transpose for 2 bits. */
 static edge *transposed(editor *e, edge *x) {
+    if (x && sub_byte_bits(x->stored_dtype) == 2)
+        x = edit_cast(e, x, x->dtype == TN_INT8 ? FILE_INT4 : FILE_UINT4);
     return x ? EDIT(e, NULL, "Transpose", x) : NULL;
 }
 

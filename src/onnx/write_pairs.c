@@ -2,7 +2,7 @@
 #include <float.h>
 
 #include "base/memory.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "onnx/export.h"
 #include "onnx/write_weights.h"
 

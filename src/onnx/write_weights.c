@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 
 enum {
     FEWEST_HALVED_SCALES = 128
@@ -39,7 +39,11 @@ int32_t *initializer_codes(editor *e, const edge *initializer, const tn_quantize
 
 tn_dtype narrow_storage(const tn_quantizer *q, bool packed) {
     tn_dtype plain = plain_storage(q);
-    return packed || q->bits > 4 ? plain : plain == TN_INT8 ? FILE_INT4 : FILE_UINT4;
+    if (packed || q->bits > 4)
+        return plain;
+    if (q->bits > 2)
+        return plain == TN_INT8 ? FILE_INT4 : FILE_UINT4;
+    return plain == TN_INT8 ? FILE_INT2 : FILE_UINT2;
 }
 
 tn_shape shape_of_encodings(const tn_quantizer *q, const tn_shape *weight) {

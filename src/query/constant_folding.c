@@ -1,7 +1,7 @@
 #include "query/constant_folding.h"
 
 #include "base/memory.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "ops/operator.h"
 #include "query/facts.h"
 
@@ -41,8 +41,8 @@ static tn_status fold_node(graph *g, node *n, size_t *uses, tn_dtype file_dtype,
     edge *result = n->outputs[0];
     if (status != TN_OK || !result->data)
         return status;
-    if (is_nibble_type(file_dtype) ? tn_dtype_size(result->dtype) == 1
-                                   : file_dtype == TN_FLOAT16 && result->dtype == TN_FLOAT32)
+    if (is_sub_byte_type(file_dtype) ? tn_dtype_size(result->dtype) == 1
+                                     : file_dtype == TN_FLOAT16 && result->dtype == TN_FLOAT32)
         result->stored_dtype = file_dtype;
     graph_remove_node(g, n);
     for (int i = 0; i < n->input_count; i++)

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "ops/operator.h"
 
 enum {
@@ -77,7 +77,7 @@ static edge *add_constant(editor *e, const char *suffix, const tn_tensor *conten
     edge *added = edit_edge(e, suffix);
     if (!added || !edit_ok(e, edge_set_contents(added, contents)))
         return NULL;
-    if (is_nibble_type(file_dtype))
+    if (is_sub_byte_type(file_dtype))
         added->stored_dtype = file_dtype;
     return !key || edit_ok(e, name_map_put(&e->constants, key, added)) ? added : NULL;
 }
@@ -88,10 +88,7 @@ edge *edit_constant(editor *e, const char *suffix, const tn_tensor *contents) {
 
 edge *edit_integers(editor *e, const char *suffix, tn_dtype dtype, const tn_shape *shape,
                     const int32_t *numbers) {
-    tn_tensor contents = {.dtype = dtype == FILE_INT4    ? TN_INT8
-                                   : dtype == FILE_UINT4 ? TN_UINT8
-                                                         : dtype,
-                          .shape = *shape};
+    tn_tensor contents = {.dtype = held_dtype(dtype), .shape = *shape};
     void *data = contents.data = mem_alloc(tensor_bytes(&contents), 1);
     edge *added = NULL;
     if (noted(e, data)) {

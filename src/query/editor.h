@@ -31,7 +31,7 @@ edge *edit_edge(editor *e, const char *suffix);
 void edit_swap_names(editor *e, edge *a, edge *b);
 /* An initializer. A small one is shared with any equal one that this editor made. */
 edge *edit_constant(editor *e, const char *suffix, const tn_tensor *contents);
-/* The same, with the numbers converted to `dtype`, which may have 4 bits. */
+/* The same, with the numbers converted to `dtype`, which may have 2 or 4 bits. */
 edge *edit_integers(editor *e, const char *suffix, tn_dtype dtype, const tn_shape *shape,
                     const int32_t *numbers);
 edge *edit_scalar(editor *e, tn_dtype dtype, int64_t number);

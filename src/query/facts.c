@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/plain_text.h"
 #include "graph/dtype.h"
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 
 bool node_is_any(const node *n, const char *op_types) {
     return n && !*n->domain && words_include(op_types, n->op_type);
@@ -36,8 +36,8 @@ tn_status edge_set_contents(edge *e, const tn_tensor *tensor) {
 
 size_t edge_file_bytes(const edge *e) {
     size_t count = tn_shape_count(&e->shape);
-    return is_nibble_type(e->stored_dtype) ? (count + 1) / 2
-                                           : count * tn_dtype_size(edge_file_dtype(e));
+    return is_sub_byte_type(e->stored_dtype) ? sub_bytes_size(e->stored_dtype, count)
+                                             : count * tn_dtype_size(edge_file_dtype(e));
 }
 
 const void *edge_file_contents(region *memory, const edge *e) {
@@ -47,8 +47,8 @@ const void *edge_file_contents(region *memory, const edge *e) {
     if (!masked && !e->stored_dtype)
         return source;
     void *contents = region_alloc(memory, edge_file_bytes(e), 1);
-    if (contents && is_nibble_type(e->stored_dtype))
-        nibbles_pack(contents, source, tn_shape_count(&e->shape));
+    if (contents && is_sub_byte_type(e->stored_dtype))
+        sub_bytes_pack(contents, source, tn_shape_count(&e->shape), e->stored_dtype);
     else if (contents && !masked)
         elements_convert(e->stored_dtype, contents, e->dtype, source, tn_shape_count(&e->shape));
     tn_dtype dtype = edge_file_dtype(e);
@@ -101,8 +101,8 @@ static tn_dtype input_dtype(const node *n, int position, const tn_dtype *dtypes)
 
 static tn_dtype named_dtype(const node *n) {
     int64_t number = node_int(n, "to", node_int(n, "dtype", node_int(n, "output_dtype", 0)));
-    return (number > 0 && number <= TN_UINT64) || is_nibble_type(number) ? (tn_dtype)number
-                                                                         : TN_UNDEFINED;
+    return (number > 0 && number <= TN_UINT64) || is_sub_byte_type(number) ? (tn_dtype)number
+                                                                           : TN_UNDEFINED;
 }
 
 static tn_dtype output_dtype(const node *n, int position, const tn_dtype *dtypes) {

@@ -2,7 +2,7 @@
  * into quantizers. */
 #include <float.h>
 
-#include "graph/nibbles.h"
+#include "graph/integer_types.h"
 #include "ops/elementwise.h"
 #include "ops/layers/quantize.h"
 #include "ops/movement.h"
@@ -44,10 +44,10 @@ static value *lined_up(builder *b, const lowering *op, value *each) {
 static tn_dtype quantized_dtype(const lowering *op) {
     const edge *zero_point = op->in[2] ? op->node->inputs[2] : NULL;
     if (zero_point)
-        return is_nibble_type(zero_point->stored_dtype) ? zero_point->stored_dtype
-                                                        : op->in[2]->dtype;
+        return is_sub_byte_type(zero_point->stored_dtype) ? zero_point->stored_dtype
+                                                          : op->in[2]->dtype;
     int64_t named = node_int(op->node, "output_dtype", 0);
-    return !named ? TN_UINT8 : named > 0 && named <= FILE_INT4 ? (tn_dtype)named : TN_UNDEFINED;
+    return !named ? TN_UINT8 : named > 0 && named <= FILE_INT2 ? (tn_dtype)named : TN_UNDEFINED;
 }
 
 static value *rounded(builder *b, value *x) {
@@ -58,7 +58,7 @@ static void lower_quantize_linear(builder *b, lowering *op) {
     tn_dtype dtype = quantized_dtype(op);
     integer_type type = integer_type_of(dtype);
     SUPPORT(b, type.bits && type.bits <= 16,
-            "quantizes to a type other than integers of 4 to 16 bits");
+            "quantizes to a type other than integers of 2 to 16 bits");
     value *x = build_cast(b, op->in[0], TN_FLOAT32);
     x = rounded(b, build_binary(b, BINARY_DIV, x, lined_up(b, op, op->in[1])));
     if (op->in[2])
@@ -116,5 +116,5 @@ const op_def op_dequantize_linear = {
     .most_inputs = 3,
     .lower = lower_dequantize_linear,
     .roles = {ROLE_SETTING, ROLE_SETTING, ROLE_SETTING},
-    .limits = "from integers; those of 4 bits only as initializers",
+    .limits = "from integers; those of 2 or 4 bits only as initializers",
 };

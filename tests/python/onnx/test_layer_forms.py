@@ -7,7 +7,7 @@ import pytest
 from binding import Model, lib
 from forms import dynamic, in_blocks, rounded_weight
 from onnx import numpy_helper
-from onnx_files import checked_save, normal, parse, session
+from onnx_files import checked_save, normal, opset_of, parse, session
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from qdq_files import FLOAT_LAYERS, as_runtime, by_default, optimized_operators
 from quantizers import quantizers, set_quantizer, track
@@ -72,6 +72,8 @@ def test_blocks_reach_matmul_nbits(name, symmetry, bits, size, tmp_path):
     in_blocks(model, "w", axis, size, bits=bits, symmetry=symmetry)
     _, same_bytes = assert_round_trip(model, inputs, tmp_path)
     assert same_bytes
+    (codes,) = (t for t in onnx.load(tmp_path / "first.onnx").graph.initializer if K in t.dims)
+    assert len(codes.raw_data) * 8 == K * N * {2: 2, 3: 4, 4: 4, 6: 8, 8: 8}[bits]
     assert set(optimized_operators(tmp_path / "first.onnx")) - {"Add"} == {"MatMulNBits"}
     assert_close(as_runtime(model, inputs), by_default(model, inputs, tmp_path))
 
@@ -125,6 +127,7 @@ def test_scales_that_are_halves_are_stored_so(transposed, tmp_path):
     [
         (7, lib.TN_SYMMETRIC_STRICT, True),
         (4, lib.TN_SYMMETRIC, False),
+        (2, lib.TN_ASYMMETRIC, True),
         (8, lib.TN_ASYMMETRIC, True),
     ],
 )
@@ -247,6 +250,7 @@ def test_pruned_tables(saving, granularity, tmp_path):
     [
         ("blocks", 4, "MatMulNBits"),
         ("blocks", 8, "MatMulNBits"),
+        ("blocks", 2, "MatMulNBits"),
         ("rows", 4, "MatMulNBits"),
         ("rows", 7, "DynamicQuantizeMatMul"),
     ],
@@ -263,7 +267,7 @@ def test_a_tied_table_is_stored_once(twice, symmetry, granularity, bits, kernel,
         dynamic(model, "h")
     again, same_bytes = assert_round_trip(model, inputs, tmp_path)
     assert list(again.parameters()) == ["w"] and (same_bytes or twice)
-    assert stored_bytes(tmp_path / "first.onnx") < WORDS * K * (0.75 if bits == 4 else 1.25)
+    assert stored_bytes(tmp_path / "first.onnx") < WORDS * K * (0.75 if bits <= 4 else 1.25)
     operators = optimized_operators(tmp_path / "first.onnx")
     assert operators[kernel] == 1 and "DequantizeLinear" not in operators
     assert_close(as_runtime(model, inputs), by_default(model, inputs, tmp_path))
@@ -297,3 +301,54 @@ def test_narrow_weights_reach_the_integer_convolution(bits, tmp_path):
     assert operators["QLinearConv"] == 1 and not operators.keys() & FLOAT_LAYERS
     assert encodings(Model(tmp_path / "saved.onnx", 1))["w"] == encodings(model)["w"]
     assert np.mean(as_runtime(model, inputs) != by_default(model, inputs, tmp_path)) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("form", "needs", "shown"),
+    [
+        ("dynamic", (13, "1.6", "1.6"), "7, dynamic input"),
+        ("matmul", (21, "1.19", "1.25"), "4, blocks of 32"),
+        ("linear", (21, "1.23", "1.25"), "4, blocks of 32"),
+    ],
+)
+def test_jobs_name_what_a_form_needs_and_inspect_shows_it(form, needs, shown, thinnet, tmp_path):
+    model, axis, _ = layer("matmul" if form == "dynamic" else form)
+    if form == "dynamic":
+        track(model, "w", 1, bits=7)
+        dynamic(model, "x")
+    else:
+        in_blocks(model, "w", axis, 32)
+    source, result = tmp_path / "source.onnx", tmp_path / "result.onnx"
+    model.save(source)
+    pruning = ["prune", source, "--sparsity", 0.5, "--epochs", 0, "--include", "w", "-o", result]
+    assert tuple(thinnet.json(*pruning)["needs"].values()) == needs
+    assert f"needs opset {needs[0]}: ONNX Runtime {needs[1]} or later" in thinnet(*pruning).stdout
+    assert opset_of(onnx.load(result)) == needs[0]
+    assert not optimized_operators(result).keys() & FLOAT_LAYERS
+    assert shown in thinnet("inspect", result).stdout
+
+
+@pytest.mark.parametrize("form", ["dynamic", "blocks"])
+def test_removing_channels_keeps_the_form(form, thinnet, tmp_path):
+    graph = f"""(float[n, {K}] x) => (float[n, {N}] y) {{
+        p = MatMul(x, w)  h = Relu(p)  y = Gemm<transB = 1>(h, v) }}"""
+    model = Model(parse(graph, w=normal(K, 128) / 9, v=normal(N, 128) / 9), 1)
+    for name, source, axis in [("w", "x", 0), ("v", "h", 1)]:
+        if form == "blocks":
+            in_blocks(model, name, axis, 32, bits=8, symmetry=lib.TN_ASYMMETRIC)
+        else:
+            track(model, name, 1 - axis, bits=7)
+            dynamic(model, source)
+    source, result = tmp_path / "source.onnx", tmp_path / "result.onnx"
+    model.save(source)
+    thinnet(
+        "prune", source, "--pattern", "channels", "--sparsity", 0.4, "--epochs", 0, "-o", result
+    )
+    before, after = Model(source, 1), Model(result, 1)
+    w, v = before.values("w"), before.values("v")
+    kept = [int(np.flatnonzero((column == w.T).all(1))[0]) for column in after.values("w").T]
+    assert 64 < len(kept) < 96
+    x = normal(1, K)
+    expected = np.maximum(x @ w[:, kept], 0) @ v[:, kept].T
+    np.testing.assert_allclose(after.run({"x": x})["y"], expected, atol=abs(expected).max() / 50)
+    assert not optimized_operators(result).keys() & FLOAT_LAYERS

@@ -117,7 +117,7 @@ def test_any_width_is_exact_and_remembered(weight_bits, bits, symmetry, form, tm
     assert again.mask("w").all(), "zeros from rounding were taken for pruning"
     if form == "integers":
         (stored,) = (t for t in saved.graph.initializer if t.name == "v_quantized")
-        width = {2: 4, 4: 4, 5: 8, 12: 16, 16: 16}[weight_bits]
+        width = {2: 2, 4: 4, 5: 8, 12: 16, 16: 16}[weight_bits]
         assert len(stored.raw_data) == 2880 * width // 8
 
 
