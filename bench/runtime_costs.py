@@ -51,11 +51,13 @@ def measure(family: Family, seed: int, forms: Sequence[str], folder: Path) -> It
 
 
 def speedup_errors(all_timed: Sequence[Timed], estimates: Array) -> Array:
-    """As factors from 1 up; NaN for the float networks themselves."""
+    """As factors from 1 up; NaN for the float networks, and for forms that do not differ."""
     ratios = estimates / [timed.seconds for timed in all_timed]
     floats = {(t.family, t.seed): i for i, t in enumerate(all_timed) if t.form == "float"}
-    ratios = ratios / ratios[[floats[t.family, t.seed] for t in all_timed]]
-    return np.where([t.form == "float" for t in all_timed], np.nan, np.maximum(ratios, 1 / ratios))
+    originals = [floats[t.family, t.seed] for t in all_timed]
+    ratios = ratios / ratios[originals]
+    is_same = [t.work == all_timed[i].work for t, i in zip(all_timed, originals, strict=True)]
+    return np.where(is_same, np.nan, np.maximum(ratios, 1 / ratios))
 
 
 def describe(errors: Array) -> str:
@@ -75,7 +77,7 @@ def fit(all_timed: Sequence[Timed]) -> None:
     errors = [speedup_errors(all_timed, estimates) for estimates in (work @ rates, built)]
     families = np.array([timed.family for timed in all_timed])
     rows = [[f, *(describe(e[families == f]) for e in errors)] for f in dict.fromkeys(families)]
-    rows.append([f"All {len(all_timed)}", *map(describe, errors)])
+    rows.append(["All", *map(describe, errors)])
     print(table(("Error of the speed-up: median, 9 in 10", "Fitted", "As built"), rows))
     print(f"\n{processor()}")
 

@@ -16,8 +16,8 @@ static bool from_data(const runtime_cost *c, const edge *e) {
     return e && c->usage[e->index].from_data;
 }
 
-static const tn_quantizer *grid_of(const edge *e) {
-    const edge *source = grid_source(e);
+static const tn_quantizer *grid_of(const runtime_cost *c, const edge *e) {
+    const edge *source = e && c->knows_sources ? c->sources[e->index] : grid_source(e);
     return source ? &source->quantizer->settings : NULL;
 }
 
@@ -48,7 +48,7 @@ bool runtime_sizes_of(runtime_sizes *out, const runtime_cost *c, const node *n) 
                            outputs,
                            (double)l.taps,
                            stack * (double)l.groups,
-                           grid_of(l.weight) ? (double)grid_of(l.weight)->block_size : 0};
+                           grid_of(c, l.weight) ? (double)grid_of(c, l.weight)->block_size : 0};
     return true;
 }
 
@@ -70,14 +70,15 @@ static const edge *rounded_result(const runtime_cost *c, const node *n) {
         e = l.result;
     while (joins_layer(c, sole_reader(c->usage, e)))
         e = sole_reader(c->usage, e)->outputs[0];
-    return edge_is_quantized(e) && holds_bytes(grid_of(e)) ? e : NULL;
+    return edge_is_quantized(e) && holds_bytes(grid_of(c, e)) ? e : NULL;
 }
 
 static runtime_form layer_form(const runtime_cost *c, const node *n) {
     if (node_is_dynamic_layer(n))
         return RUNTIME_DYNAMIC_INT8;
     int side = product_weight_input(n);
-    const tn_quantizer *input = grid_of(n->inputs[1 - side]), *weight = grid_of(n->inputs[side]);
+    const tn_quantizer *input = grid_of(c, n->inputs[1 - side]),
+                       *weight = grid_of(c, n->inputs[side]);
     if (weight && node_is_narrow_layer(n))
         return weight->bits > 4   ? RUNTIME_WEIGHTS_8
                : weight->bits > 2 ? RUNTIME_WEIGHTS_4
@@ -95,10 +96,10 @@ runtime_form runtime_node_form(const runtime_cost *c, const node *n) {
     if (node_is_product(n))
         return layer_form(c, n);
     if (node_keeps_grid(n))
-        return holds_bytes(grid_of(n->inputs[0])) ? RUNTIME_STATIC_INT8 : RUNTIME_FLOAT;
+        return holds_bytes(grid_of(c, n->inputs[0])) ? RUNTIME_STATIC_INT8 : RUNTIME_FLOAT;
     bool is_integer = node_has_integer_form(n);
     for (int i = 0; is_integer && i < n->input_count; i++)
-        is_integer = holds_bytes(grid_of(n->inputs[i]));
+        is_integer = holds_bytes(grid_of(c, n->inputs[i]));
     return is_integer && rounded_result(c, n) ? RUNTIME_STATIC_INT8 : RUNTIME_FLOAT;
 }
 
@@ -176,7 +177,7 @@ static bool vanishes(const runtime_cost *c, const node *n) {
         return true;
     /* A product reads a transposed operand as it lies. */
     if (moves_last_axis(n) && node_is(sole_reader(c->usage, n->outputs[0]), "MatMul") &&
-        node_is(n, "Transpose") && !grid_source(n->outputs[0]) && keeps_stack(n))
+        node_is(n, "Transpose") && !grid_of(c, n->outputs[0]) && keeps_stack(n))
         return true;
     const node *before = joins_layer(c, n) ? n->inputs[0]->producer : NULL;
     return before && (node_is_convolution(before) || node_is_any(before, "Add BatchNormalization"));
@@ -218,7 +219,7 @@ static void count_node(runtime_work *sum, const runtime_cost *c, const node *n, 
 /* Conversions */
 
 static void count_dequantizing(runtime_work *sum, const runtime_cost *c, const edge *e) {
-    if (from_data(c, e) && grid_source(e))
+    if (from_data(c, e) && grid_of(c, e))
         runtime_count_conversion(sum, elements_of(c, e), RUNTIME_DEQUANTIZE);
 }
 
@@ -256,9 +257,7 @@ static double weight_bytes_of(const runtime_cost *c) {
     return bytes;
 }
 
-runtime_work runtime_model_work(const runtime_cost *of_model) {
-    runtime_cost now = *of_model, *c = &now;
-    now.machine = runtime_host(weight_bytes_of(c));
+static runtime_work count_model(const runtime_cost *c) {
     const graph *g = c->graph;
     runtime_work sum = {
         .of = {[UNIT_CALL] = 1, [UNIT_PORT] = (double)(g->inputs.count + g->outputs.count)}};
@@ -274,6 +273,31 @@ runtime_work runtime_model_work(const runtime_cost *of_model) {
     for (size_t i = 0; i < g->outputs.count; i++)
         count_dequantizing(&sum, c, g->outputs.items[i]);
     return sum;
+}
+
+/* In one pass, as asking each tensor of a long chain would take quadratic time. */
+static void find_sources(runtime_cost *c) {
+    for (size_t i = 0; i < c->graph->edges.count; i++)
+        if (!c->graph->edges.items[i]->producer)
+            c->sources[i] = grid_source(c->graph->edges.items[i]);
+    FOR_EACH_NODE (n, c->graph) {
+        for (int i = 0; i < n->output_count; i++) {
+            const edge *e = n->outputs[i];
+            const edge *above =
+                e && !edge_is_quantized(e) && !node_is_lookup(n) ? kept_from(e) : NULL;
+            if (e)
+                c->sources[e->index] = above ? c->sources[above->index] : grid_source(e);
+        }
+    }
+    c->knows_sources = true;
+}
+
+/* Narrower weights may fit into a cache that the ones at the start did not. */
+runtime_work runtime_model_work(const runtime_cost *c) {
+    runtime_cost now = *c;
+    find_sources(&now);
+    now.machine = runtime_host(weight_bytes_of(&now));
+    return count_model(&now);
 }
 
 double runtime_model_time(const runtime_cost *c) {
@@ -309,8 +333,9 @@ tn_status runtime_cost_open(runtime_cost *out, const tn_model *model, const tn_b
     const graph *g = model->graph;
     *out = (runtime_cost){g, .tensors = mem_alloc(g->edges.count, sizeof *out->tensors),
                           .macs = mem_alloc(g->edges.count, sizeof *out->macs),
-                          .usage = graph_usage(g)};
-    if (!out->tensors || !out->macs || !out->usage)
+                          .usage = graph_usage(g),
+                          .sources = mem_alloc(g->edges.count, sizeof(edge *))};
+    if (!out->tensors || !out->macs || !out->usage || !out->sources)
         return TN_ERROR_MEMORY;
     tn_status status = find_shapes(out, example, USUAL_TOKENS);
     /* A model may have fewer positions than that. */
@@ -319,7 +344,9 @@ tn_status runtime_cost_open(runtime_cost *out, const tn_model *model, const tn_b
     TRY(status);
     for (size_t i = 0; i < g->inputs.count; i++)
         out->has_open_sizes |= !shape_is_valid(&g->inputs.items[i]->shape);
+    find_sources(out);
     out->machine = runtime_host(weight_bytes_of(out));
+    out->knows_sources = false; /* The caller may go on to change quantizers. */
     return TN_OK;
 }
 
@@ -327,6 +354,7 @@ void runtime_cost_release(runtime_cost *c) {
     mem_free(c->tensors);
     mem_free(c->macs);
     mem_free(c->usage);
+    mem_free(c->sources);
     *c = (runtime_cost){0};
 }
 

@@ -21,6 +21,8 @@ typedef struct runtime_cost {
     tn_tensor *tensors; /* These go by edge index. */
     uint64_t *macs;
     edge_usage *usage;
+    const edge **sources; /* Room for each grid_source(), while the whole model is counted. */
+    bool knows_sources;
 } runtime_cost;
 
 /* `example` is any batch for the model, or NULL. It gives the open sizes that are no tokens, such

@@ -35,10 +35,11 @@ static tn_status sketch(runtime_call *call, const graph *g, const edge *input,
                         const tn_batch *example, int64_t tokens) {
     const tn_tensor *given = example ? tn_batch_get(example, input->name) : NULL;
     tn_shape shape = input->shape;
-    if (has_open_length(input) && !tokens && !given)
+    bool follows_example = has_open_length(input) && !tokens;
+    if (follows_example && !given)
         return FAIL(TN_END, "the input \"%s\" leaves sizes open: %s", input->name,
                     shape_text(&shape).text);
-    if (has_open_length(input) && !tokens)
+    if (follows_example)
         shape = given->shape;
     for (int axis = 1; axis < shape.rank; axis++)
         if (shape.dims[axis] < 0)
