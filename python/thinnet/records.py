@@ -168,6 +168,7 @@ class ChannelGroup:
     parameters: int
     pinned: str | None
     weights: list[str]
+    heads: int = 0
 
 
 @dataclass(frozen=True)

@@ -195,7 +195,8 @@ static void add_writer(mapper *m, const channel_use *use) {
 }
 
 /* The last layer that makes or reads them has the say. */
-static void measure_heads(const mapper *m, const carrier *c) {
+static void measure_heads(const mapper *m, const channel_use *use) {
+    const carrier *c = use->weights;
     for (size_t i = 0; i < c->length; i++) {
         channel_group *group = group_led_by(m, c->channels[i]);
         if (group && group->is_heads)
@@ -204,7 +205,7 @@ static void measure_heads(const mapper *m, const carrier *c) {
     for (size_t i = 0; i < c->length; i++) {
         channel_group *group = group_led_by(m, c->channels[i]);
         if (group && group->is_heads)
-            group->width++;
+            group->width += use->spread;
     }
 }
 
@@ -219,7 +220,7 @@ static void keep_uses(mapper *m) {
         if (use->kind == USE_WRITES)
             add_writer(m, use);
         if (use->kind == USE_WRITES || use->kind == USE_READS)
-            measure_heads(m, use->weights);
+            measure_heads(m, use);
         link = &use->next;
     }
 }
@@ -279,7 +280,8 @@ static bool has_attention(const graph *g, const edge_usage *usage) {
     return false;
 }
 
-tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sample_shape) {
+tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sample_shape,
+                           head_handling heads) {
     *map = (channel_map){.model = model};
     TRY(model_check_operators(model));
     graph *g = model->graph;
@@ -288,7 +290,8 @@ tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sa
         return TN_ERROR_MEMORY;
     sketch shapes;
     program scratch = {0};
-    tn_status status = sketch_init(&shapes, model, sample_shape, has_attention(g, usage));
+    tn_status status =
+        sketch_init(&shapes, model, sample_shape, heads == FOLLOW_HEADS && has_attention(g, usage));
     mapper m = {{.graph = g, .tensors = shapes.tensors, .resized = shapes.resized, .usage = usage},
                 map};
     if (status == TN_OK)

@@ -52,6 +52,7 @@ typedef struct channel_use {
     use_kind kind;
     const carrier *weights; /* On the operand, as the node sees it. */
     parameter *parameter;
+    size_t spread; /* The layer's inputs or outputs at each index: 1, unless they have two axes. */
 } channel_use;
 
 /* Channels that show up on the same carriers, as often as each other. */
@@ -82,8 +83,14 @@ typedef struct channel_map {
     bool squeezes_any; /* A Squeeze names no axes, and so would take any that shrinks to 1. */
 } channel_map;
 
+typedef enum head_handling {
+    FOLLOW_HEADS,
+    PIN_HEADS /* Numbers the channels as the checkpoints of release 0.1.0 do. */
+} head_handling;
+
 /* `sample_shape` may be NULL. Release the map whatever the outcome. */
-tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sample_shape);
+tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sample_shape,
+                           head_handling heads);
 void channel_map_release(channel_map *map);
 
 /* `kept` has a byte for each channel, and brings none back. The first takes the others out of the

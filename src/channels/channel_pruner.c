@@ -56,14 +56,15 @@ static quota find_quota(const channel_map *map, const channel_group *group,
     return q;
 }
 
-tn_status channel_pruner_init(channel_pruner *t, tn_model *model, const tn_prune_options *options) {
+tn_status channel_pruner_init(channel_pruner *t, tn_model *model, const tn_prune_options *options,
+                              head_handling heads) {
     *t = (channel_pruner){.pool_target = options->sparsity, .calibration = options->calibration};
     if (options->channel_multiple < 1)
         return FAIL(TN_ERROR_ARGUMENT, "the channel multiple is %d, but must be at least 1",
                     options->channel_multiple);
     TRY(selection_check(&model->store, options));
     channel_map *map = &t->map;
-    TRY(channel_map_init(map, model, options->input_shape));
+    TRY(channel_map_init(map, model, options->input_shape, heads));
     for (size_t i = 0; i < options->target_count; i++) {
         const channel_group *named = find_group(map, options->targets[i].glob);
         if (!named)

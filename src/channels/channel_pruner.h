@@ -23,7 +23,8 @@ typedef struct channel_pruner {
 } channel_pruner;
 
 /* Release it whatever the outcome. */
-tn_status channel_pruner_init(channel_pruner *t, tn_model *model, const tn_prune_options *options);
+tn_status channel_pruner_init(channel_pruner *t, tn_model *model, const tn_prune_options *options,
+                              head_handling heads);
 void channel_pruner_release(channel_pruner *t);
 /* Fails, with the first reason, if every group is spared. */
 tn_status channel_pruner_require_work(const channel_pruner *t);

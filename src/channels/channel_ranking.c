@@ -40,7 +40,7 @@ static tn_status rank(owned_ranking *r, const sensitivity *rows, const tn_prune_
     TRY(prune_options_read(&options, given));
     options.pattern = TN_PRUNE_CHANNELS;
     r->sample = options.input_shape ? *options.input_shape : (tn_shape){.rank = -1};
-    TRY(channel_pruner_init(&r->pruner, shapes->model, &options));
+    TRY(channel_pruner_init(&r->pruner, shapes->model, &options, FOLLOW_HEADS));
     size_t *fewest = region_alloc(&map->memory, map->group_count, sizeof *fewest);
     r->order = region_alloc(&map->memory, map->channel_count, sizeof *r->order);
     if (!fewest || !r->order)
@@ -113,7 +113,8 @@ tn_status channel_ranking_apply(const channel_ranking *ranking, tn_model *clone,
                                 const size_t *counts) {
     const owned_ranking *r = (const owned_ranking *)ranking;
     channel_map map;
-    tn_status status = channel_map_init(&map, clone, r->sample.rank < 0 ? NULL : &r->sample);
+    tn_status status =
+        channel_map_init(&map, clone, r->sample.rank < 0 ? NULL : &r->sample, FOLLOW_HEADS);
     if (status == TN_OK)
         status = narrow_clone(r, &map, counts);
     channel_map_release(&map);

@@ -58,8 +58,8 @@ tn_status tn_channel_groups_new(tn_channel_groups **out, const tn_model *model,
     tn_prune_options full;
     TRY(prune_options_read(&full, options));
     full.pattern = TN_PRUNE_CHANNELS;
-    channel_pruner t;
-    tn_status status = channel_pruner_init(&t, (tn_model *)model, &full); /* Which only reads it. */
+    channel_pruner t; /* Which only reads the model. */
+    tn_status status = channel_pruner_init(&t, (tn_model *)model, &full, FOLLOW_HEADS);
     if (status == TN_OK)
         status = list_groups(out, &t);
     channel_pruner_release(&t);
@@ -81,7 +81,7 @@ tn_status tn_model_mask_channels(tn_model *model, const tn_prune_options *option
     TRY(schedule_check(&full));
     full.pattern = TN_PRUNE_CHANNELS;
     channel_pruner t;
-    tn_status status = channel_pruner_init(&t, model, &full);
+    tn_status status = channel_pruner_init(&t, model, &full, FOLLOW_HEADS);
     if (status == TN_OK)
         status = channel_pruner_require_work(&t);
     if (status == TN_OK)

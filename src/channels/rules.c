@@ -81,12 +81,24 @@ static parameter *weight_in(const edge *e) {
     return p && p->info.kind == TN_PARAMETER_WEIGHT ? p : NULL;
 }
 
-static void note_layer(tracer *t, axis_of columns, axis_of rows) {
+static size_t spread_of(const tracer *t, axis_of a, unsigned axes) {
+    size_t spread = 1;
+    for (int axis = 0; axis < rank_of(t, a.edge); axis++)
+        spread *= axis != a.axis && axes >> axis & 1 ? (size_t)length_of(t, AXIS(a.edge, axis)) : 1;
+    return spread;
+}
+
+static void note_layer(tracer *t, const weight_layer *l, axis_of columns, axis_of rows) {
     parameter *p = weight_in(rows.edge);
     for (int64_t i = 0; i < length_of(t, rows); i++)
         slot_root(slot_at(t, rows, i))->written = true;
-    note_use(t, columns, (channel_use){.kind = USE_READS, .parameter = p});
-    note_use(t, rows, (channel_use){.kind = USE_WRITES, .parameter = p});
+    note_use(t, columns,
+             (channel_use){.kind = USE_READS,
+                           .parameter = p,
+                           .spread = spread_of(t, columns, l->input_axes)});
+    note_use(t, rows,
+             (channel_use){
+                 .kind = USE_WRITES, .parameter = p, .spread = spread_of(t, rows, l->output_axes)});
 }
 
 /* A writer's slots must exist before they are tied, so that its group is listed even if pinned. */
@@ -127,14 +139,14 @@ static void trace_convolution(tracer *t, const weight_layer *l) {
     } else if (groups == 1) {
         tie(t, x, columns);
         tie_rows(t, rows, y);
-        note_layer(t, columns, rows);
+        note_layer(t, l, columns, rows);
     } else if (transposed) {
         pin_operands(t, "is both grouped and transposed");
     } else {
         tie_repeats(t, x, columns, length_of(t, columns));
         tie_repeats(t, rows, rows, length_of(t, rows) / groups);
         tie_rows(t, rows, y);
-        note_layer(t, columns, rows);
+        note_layer(t, l, columns, rows);
     }
     if (l->addend)
         tie(t, AXIS(l->addend, 0), y);
@@ -176,17 +188,40 @@ static void mark_stack(tracer *t, const weight_layer *l) {
         }
 }
 
-static void trace_product(tracer *t, const weight_layer *l) {
+/* Keras's weights have an axis of heads and one of their size, in place of one of channels. Gives
+ * the first of two such axes, and pins the second. */
+static int heads_among(tracer *t, const weight_layer *l, unsigned axes, int only) {
+    if (!t->resized || !l->is_matrix || __builtin_popcount(axes) != 2)
+        return only;
+    axis_of heads = AXIS(l->weight, __builtin_ctz(axes));
+    pin_axis(t, AXIS(l->weight, __builtin_ctz(axes & (axes - 1))), "has them within its heads");
+    for (int64_t i = 0; i < length_of(t, heads); i++)
+        slot_root(slot_at(t, heads, i))->is_head = true;
+    return heads.axis;
+}
+
+/* The input's axis that the weight's `input_axis` meets, or -1. */
+static int summed_axis(const tracer *t, const weight_layer *l) {
+    const char *at =
+        l->input_axis < 0 ? NULL : strchr(l->labels.input, l->labels.weight[l->input_axis]);
+    int axis = at ? (int)(at - l->labels.input) : -1;
+    return at && length_of(t, AXIS(l->input, axis)) == length_of(t, AXIS(l->weight, l->input_axis))
+               ? axis
+               : -1;
+}
+
+static void trace_product(tracer *t, weight_layer *l) {
     bool has_weights = weight_in(l->weight) && is_data(t, l->input);
     if (rank_of(t, l->input) < 2 || rank_of(t, l->weight) < 2) {
         pin_operands(t, "multiplies by a vector");
         return;
     }
-    axis_of summed = AXIS(l->input, rank_of(t, l->input) - 1 - l->input_trailing);
-    axis_of columns = AXIS(l->weight, l->input_axis);
+    if (has_weights) {
+        l->output_axis = heads_among(t, l, l->output_axes, l->output_axis);
+        l->input_axis = heads_among(t, l, l->input_axes, l->input_axis);
+    }
     if (t->node->input_count > 2 + node_takes_bias(t->node) ||
-        (has_weights && (l->output_axis < 0 || l->input_trailing < 0 ||
-                         length_of(t, summed) != length_of(t, columns)))) {
+        (has_weights && (l->output_axis < 0 || summed_axis(t, l) < 0))) {
         pin_operands(t, "is no product with one axis of inputs and one of outputs");
         return;
     }
@@ -197,8 +232,9 @@ static void trace_product(tracer *t, const weight_layer *l) {
         mark_stack(t, l);
     if (!has_weights)
         return;
-    tie(t, summed, columns);
-    note_layer(t, columns, AXIS(l->weight, l->output_axis));
+    axis_of columns = AXIS(l->weight, l->input_axis);
+    tie(t, AXIS(l->input, summed_axis(t, l)), columns);
+    note_layer(t, l, columns, AXIS(l->weight, l->output_axis));
 }
 
 static void trace_pool(tracer *t) {
@@ -436,7 +472,10 @@ static const struct {
 void trace_node(tracer *t) {
     weight_layer l;
     if (layer_of(&l, t->node, NULL, t->tensors) && rank_of(t, l.product) >= 0) {
-        (layer_is_convolution(&l) ? trace_convolution : trace_product)(t, &l);
+        if (layer_is_convolution(&l))
+            trace_convolution(t, &l);
+        else
+            trace_product(t, &l);
         return;
     }
     for (size_t i = 0; i < COUNT_OF(RULES) && rank_of(t, node_first_output(t->node)) >= 0; i++)

@@ -75,11 +75,8 @@ static bool is_settled(tn_status status) {
 
 /* Some files leave the batch open, and yet run only single samples. */
 static tn_status infer_any_batch(sketch *s, const graph *g, sizes *z) {
-    bool open_batch = true;
-    for (size_t i = 0; i < g->inputs.count; i++)
-        open_batch &= g->inputs.items[i]->shape.rank < 1 || g->inputs.items[i]->shape.dims[0] < 0;
     z->batch = SKETCHED_BATCH;
-    tn_status status = open_batch ? infer(s->tensors, &s->memory, g, z) : TN_END;
+    tn_status status = infer(s->tensors, &s->memory, g, z);
     if (is_settled(status))
         return status;
     z->batch = 1;

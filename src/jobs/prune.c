@@ -148,8 +148,15 @@ static void put_groups(json_t *result, const pruning *p) {
         put_text(entry, "name", group->name);
         put_count(entry, "channels", group->channels);
         put_count(entry, "kept", channels_after(p, group));
+        put_count(entry, "heads", group->heads);
         put_text(entry, "pinned", group->pinned);
     }
+}
+
+static phrase as_units(const tn_channel_group *group, size_t channels) {
+    size_t heads = channels * group->heads / group->channels;
+    return group->heads ? phrase_format("%zu head%s", heads, heads == 1 ? "" : "s")
+                        : as_count(channels);
 }
 
 static void add_groups(tn_job *job, const pruning *p, bool pinned) {
@@ -159,8 +166,8 @@ static void add_groups(tn_job *job, const pruning *p, bool pinned) {
         const tn_channel_group *group = p->before->groups[i];
         if ((group->pinned != NULL) == pinned && found++ < MOST_GROUP_ROWS)
             TABLE_ROW(&rows, phrase_format("  %s", group->name).text,
-                      as_count(group->channels).text,
-                      pinned ? group->pinned : as_count(channels_after(p, group)).text);
+                      as_units(group, group->channels).text,
+                      pinned ? group->pinned : as_units(group, channels_after(p, group)).text);
     }
     if (!found)
         return;

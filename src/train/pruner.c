@@ -88,6 +88,7 @@ static tn_status select_tensors(pruner *p, const mask_pattern *tiles) {
 
 static void take_selection(pruner *p, const pruner *from) {
     p->chosen = from->chosen;
+    p->channels = from->channels;
     p->targets = from->targets;
     p->pooled = from->pooled;
     p->options.sparsity = from->options.sparsity;
@@ -95,8 +96,11 @@ static void take_selection(pruner *p, const pruner *from) {
     p->applied = 0;
 }
 
-tn_status pruner_toggle_embeddings(pruner *p) {
-    TRY(lay_out(p->other));
+tn_status pruner_toggle_selection(pruner *p) {
+    if (removes_channels(p) && channel_pruner_sparsity(&p->channels) > 0)
+        return FAIL(TN_ERROR_MISMATCH,
+                    "the checkpoint has channels that are gone here: load the model again");
+    TRY(removes_channels(p) ? TN_OK : lay_out(p->other));
     pruner before = *p;
     take_selection(p, p->other);
     take_selection(p->other, &before);
@@ -124,8 +128,29 @@ static tn_status warn_of_unfolded(const tn_model *model) {
     return status;
 }
 
+static tn_status select_without_heads(pruner *p) {
+    bool has_heads = false;
+    for (size_t i = 0; i < p->channels.map.group_count; i++)
+        has_heads |= p->channels.map.groups[i].is_heads;
+    if (!has_heads)
+        return TN_OK;
+    if (!(p->other = mem_alloc(1, sizeof *p->other)))
+        return TN_ERROR_MEMORY;
+    *p->other = (pruner){.model = p->model, .options = p->options};
+    tn_status status = channel_pruner_init(&p->other->channels, p->model, &p->options, PIN_HEADS);
+    p->other->options.sparsity = p->other->channels.highest;
+    if (status == TN_OK || status == TN_ERROR_MEMORY)
+        return status;
+    /* A target names heads, so no stored run can have had these options. */
+    pruner_release(p->other);
+    mem_free(p->other);
+    p->other = NULL;
+    return TN_OK;
+}
+
 static tn_status select_channels(pruner *p) {
-    TRY(channel_pruner_init(&p->channels, p->model, &p->options));
+    TRY(channel_pruner_init(&p->channels, p->model, &p->options, FOLLOW_HEADS));
+    TRY(select_without_heads(p));
     p->options.sparsity = p->channels.highest;
     return channel_pruner_require_work(&p->channels);
 }

@@ -16,7 +16,8 @@ typedef struct pruner {
     selection chosen;         /* Empty for channels. */
     double *targets;          /* Of each chosen tensor. */
     size_t pooled;            /* The first so many of them share one threshold. */
-    /* The selection that asking for embeddings would give, or NULL if that is the same. */
+    /* The selection that a checkpoint may have instead: with embeddings, or for channels without
+     * heads. NULL if that is the same. */
     struct pruner *other;
     channel_pruner channels;
     sampling samples; /* For the solver. Its loader may be NULL. */
@@ -32,8 +33,9 @@ typedef struct pruner {
 
 tn_status pruner_init(pruner *p, tn_model *model, const tn_prune_options *options);
 void pruner_release(pruner *p);
-/* Exchanges the selection with that of `other`. It cannot fail on the way back. */
-tn_status pruner_toggle_embeddings(pruner *p);
+/* Exchanges the selection with that of `other`. On the way back it fails only if channels have gone
+ * meanwhile. */
+tn_status pruner_toggle_selection(pruner *p);
 
 /* Prunes until the highest target is `due`: by the solver if there are samples, else by magnitude.
  * A schedule makes its first cut so, and the later ones by magnitude. */

@@ -106,7 +106,7 @@ typedef struct reader {
     tn_trainer *trainer;
     tn_loader *loader;
     fit_state *fit;
-    bool took_embeddings;
+    bool took_other_selection;
 } reader;
 
 static bool has(const reader *r, int wanted) {
@@ -126,7 +126,8 @@ static tn_status check_run(const reader *r, const description *setup) {
     return description_compare(setup, r->found.description, r->found.description_length);
 }
 
-/* A run that prunes embedding tables goes on doing so, as their zeros cannot be undone. */
+/* A run that prunes embedding tables goes on doing so, as their zeros cannot be undone. One that
+ * left attention heads alone goes on doing that. */
 static tn_status follow_selection(reader *r, description *setup) {
     pruner *p = &r->trainer->pruner;
     if (!p->other)
@@ -138,9 +139,10 @@ static tn_status follow_selection(reader *r, description *setup) {
     description_release(&wider);
     if (!fits)
         return TN_OK;
-    TRY(pruner_toggle_embeddings(p));
-    r->took_embeddings = true;
+    TRY(pruner_toggle_selection(p));
+    r->took_other_selection = true;
     r->found.pruner = *p;
+    r->found.channel_count = p->channels.map.channel_count;
     describe_pruning(setup, p);
     return TN_OK;
 }
@@ -288,8 +290,8 @@ tn_status checkpoint_read(const char *path, description *setup, tn_trainer *trai
         status = read_all(&r, setup);
     if (status == TN_OK)
         status = restore(&r);
-    else if (r.took_embeddings)
-        (void)pruner_toggle_embeddings(&trainer->pruner);
+    else if (r.took_other_selection)
+        (void)pruner_toggle_selection(&trainer->pruner);
     tn_snapshot_free(r.found.fit.best);
     release(&r.found);
     storage_release(&r.file.memory);

@@ -7,6 +7,7 @@ from attention_graphs import HEADS, SPELLINGS, WIDTH, inputs_for, transformer
 from binding import Model
 from channel_support import assert_removal_matches_masking, groups, heads, remove
 from onnx_files import session
+from training import Loader
 
 
 def assert_same_at_other_sizes(source, thin, folder):
@@ -68,3 +69,23 @@ def test_the_channel_multiple_is_not_for_heads():
     model = Model(transformer("bert"))
     remove(model, sparsity=0.1, channel_multiple=16)
     assert list(heads(model).values()) == [HEADS - 1]
+
+
+@pytest.mark.parametrize("with_data", [False, True])
+def test_weights_with_an_axis_of_heads(with_data, tmp_path):
+    source = transformer("keras")
+    data = inputs_for(source, 8, 5)
+    thin, _ = assert_removal_matches_masking(
+        source, data, tmp_path, lambda model: {"calibration": with_data and Loader(model, data)}
+    )
+    ((name, count),) = heads(thin).items()
+    assert (count, groups(thin)[name][0]) == (HEADS // 2, WIDTH // 2)
+    assert_same_at_other_sizes(source, thin, tmp_path)
+
+
+def test_an_input_without_a_batch_does_not_fix_that_of_the_others(tmp_path):
+    source = transformer("bart")
+    source.graph.input[1].type.tensor_type.shape.dim[0].dim_value = 1
+    thin, _ = assert_removal_matches_masking(source, inputs_for(source, 2, 5), tmp_path)
+    assert list(heads(thin).values()) == [HEADS // 2]
+    assert_same_at_other_sizes(source, thin, tmp_path)

@@ -114,6 +114,17 @@ class AttentionGraph(GraphBuilder):
         weights = self.op("Softmax", self.op("Einsum", q, k, equation="bqhd,bkhd->bhqk"))
         return self.reshape(self.op("Einsum", weights, v, equation="bhqk,bkhd->bqhd"), 0, 0, WIDTH)
 
+    def keras(self, x):
+        """It also has the last layer, as that sums over two axes."""
+        q, k, v = (
+            self.op("Einsum", x, self.normal(WIDTH, HEADS, SIZE), equation="abc,cde->abde")
+            for _ in "qkv"
+        )
+        q = self.op("Add", q, self.normal(HEADS, SIZE))
+        weights = self.op("Softmax", self.op("Einsum", k, q, equation="aecd,abcd->acbe"))
+        heads = self.op("Einsum", weights, v, equation="acbe,aecd->abcd")
+        return self.op("Einsum", heads, self.normal(HEADS, SIZE, WIDTH), equation="abcd,cde->abe")
+
     def cross(self, x):
         self.inputs["memory"] = ["batch", "keys", 10]
         k, v = (self.into_heads(self.linear("memory", inputs=10)) for _ in "kv")
