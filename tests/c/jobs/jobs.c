@@ -390,6 +390,17 @@ static tn_status whole_tokens(workbench *w) {
     return atomic_file_put(OWN(w, "summary.txt"), summary, strlen(summary));
 }
 
+static tn_status quantize_tokens(workbench *w) {
+    TRY(open_text(w, "tokens.jsonl", FIXTURE_VOCABULARY));
+    path file = path_in(w->shop->folder, "quantize-tokens/net.onnx");
+    OPTIONS(tn_job_options, options);
+    options.data = w->dataset;
+    options.output = file.text;
+    OPTIONS(tn_quantize_method, method);
+    method.max_drop = 1e-3;
+    return tn_job_quantize(&w->whole, w->model, &method, &options);
+}
+
 static tn_status whole_lottery(workbench *w) {
     whole_job j;
     TRY(new_small_network(w));
@@ -425,6 +436,7 @@ const job JOBS[] = {{"new", make_network},
                     {"whole-table", whole_table},
                     {"text", read_text},
                     {"whole-tokens", whole_tokens},
+                    {"quantize-tokens", quantize_tokens},
                     {"whole-lottery", whole_lottery},
                     {NULL, NULL}};
 

@@ -23,7 +23,7 @@ SOURCES = {
 
 
 def transformer(source="norm", outlier=1):
-    """Some channels of `h` are `outlier` times too large, and the weights that read it undo that."""
+    """Some channels of `h` are `outlier` times too large, which its readers undo."""
     gain = np.ones(WIDTH, np.float32)
     gain[OUTLIERS] = outlier
     random = np.random.default_rng(0)
