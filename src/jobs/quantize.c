@@ -184,11 +184,13 @@ static tn_status place_quantizers(tn_job *job, quantization *q) {
                                 .payload = job};
     TRY(job_begin_stage(job, TN_STAGE_WORKING, "quantizing"));
     reference *checks = NULL;
-    if (job_has_data(job) && (isfinite(request.max_drop) || !request.rounds_to_nearest))
+    if (job_has_data(job) && (isfinite(request.max_drop) || !is_plain))
         TRY(job_open_unreported(&checks, job, MAX(fitted_samples(q), USUAL_CALIBRATION_SAMPLES)));
     request.judged = checks ? &checks->outputs : NULL;
     TRY(quantize_within_budget(&q->outcome, job->model, &request, checks ? &checks->baseline : NULL,
                                &job->memory));
+    if (checks)
+        baseline_release(&checks->baseline);
     job->result.raised_layers = q->outcome.raised;
     job->result.raised_layer_count = q->outcome.raised_count;
     if (q->options.override_count && q->outcome.drop > request.max_drop)

@@ -6,11 +6,14 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "collect/pass.h"
+#include "graph/batch.h"
 #include "metrics/losses.h"
 #include "metrics/margin.h"
 #include "model/text_inputs.h"
 
 static const size_t REMEMBERED_BYTES = (size_t)256 << 20;
+/* Where not even this share of the answers fits, as of a language model's, none are kept. */
+static const double LEAST_REMEMBERED = 0.25;
 
 void baseline_release(baseline *b) {
     batch_cache_release(&b->results);
@@ -43,7 +46,10 @@ static tn_status ask_original(pass *p, size_t index, answers *a, bool *ran) {
         return TN_OK;
     TRY(model_run_as_runtime_into(b->original, a->batch, &p->outputs[0]));
     a->original = p->outputs[0];
-    b->results.most_bytes = REMEMBERED_BYTES;
+    size_t samples = MIN(b->samples, tn_loader_sample_count(b->loader));
+    double all = (double)batch_bytes(a->original) / (double)a->samples * (double)samples;
+    b->results.most_bytes =
+        all * LEAST_REMEMBERED < (double)REMEMBERED_BYTES ? REMEMBERED_BYTES : 0;
     return batch_cache_put(&b->results, index, digest, a->original);
 }
 

@@ -3,10 +3,12 @@
 #include "base/group.h"
 #include "compress/quantize/distortion.h"
 #include "compress/quantize/quantize.h"
+#include "compress/quantize/rescale.h"
 #include "compress/quantize/site.h"
 #include "compress/quantize/smooth.h"
 #include "data/loader.h"
 #include "model/runtime_cost.h"
+#include "solve/round_form.h"
 
 enum {
     PROBED_SAMPLES = 128,
@@ -285,6 +287,28 @@ size_t quantized_path_best(const quantized_path *p, size_t fewest) {
     return p->chooses ? path_best(p->steps, fewest, price_of(p)) : fewest;
 }
 
+/* A plan keeps a rounded copy of any weight that is not on its grid. */
+static void round_table(const edge *table) {
+    const tn_quantizer *q = quantizer_of(table);
+    parameter *p = table->parameter;
+    grid g = quantizer_grid(q);
+    channel_indexer channels = quantizer_channels(q, &table->shape);
+    channels.positions = p->positions;
+    channel_walk walk = {0, channels.run};
+    float *values = parameter_edit(p);
+    for (size_t i = 0; i < p->info.survivors; i++) {
+        encoding e = quantizer_encoding(q, channel_walk_next(&walk, &channels, i));
+        values[i] = decode(e, encode(&g, e, values[i]));
+    }
+}
+
+static void round_tables(const tn_model *model) {
+    FOR_EACH_NODE (n, model->graph)
+        if (node_reads_table(n) && edge_is_quantized(n->inputs[0]) &&
+            parameter_may_change(n->inputs[0]->parameter))
+            round_table(n->inputs[0]);
+}
+
 tn_status quantized_path_apply(const quantized_path *p, size_t steps, tn_model *model) {
     TRY(steps ? path_apply(p->steps, steps, model) : TN_OK);
     for (size_t i = 0; i < p->map.layer_count; i++) {
@@ -297,6 +321,8 @@ tn_status quantized_path_apply(const quantized_path *p, size_t steps, tn_model *
             r = r->next;
         TRY(r && q ? rounded_weight_apply(r, model) : TN_OK);
     }
+    if (!p->request.rounds_to_nearest)
+        round_tables(model);
     /* A clone's edges have the same indices, which is all that a map's arrays go by. */
     graph_map map = p->map;
     map.model = model;

@@ -8,7 +8,7 @@ static const weight_layer *dense_layer_of(const graph_map *map, const node *n) {
 }
 
 static bool add_vector(channel_makers *m, const graph_map *map, const edge *e, int64_t channels) {
-    if (!e || !parameter_can_be_scaled(e->parameter) || e->parameter->positions || e->quantizer ||
+    if (!e || !parameter_may_change(e->parameter) || e->parameter->positions || e->quantizer ||
         map->usage[e->index].readers != 1 || shape_last(&e->shape) != channels ||
         e->parameter->info.count != (size_t)channels || m->vector_count == MOST_SCALED_VECTORS)
         return false;
@@ -49,7 +49,7 @@ static bool trace(channel_makers *m, const graph_map *map, const node *n, int64_
     if (node_is_any(n, "Relu LeakyRelu") || map_is_copy(map, n))
         return trace_input(m, map, n, 0, channels);
     m->layer = node_is_product(n) ? dense_layer_of(map, n) : NULL;
-    return m->layer && parameter_can_be_scaled(m->layer->weights) &&
+    return m->layer && parameter_may_change(m->layer->weights) &&
            (!node_input(n, 2) || add_vector(m, map, n->inputs[2], channels));
 }
 

@@ -22,7 +22,7 @@ void divide_channels(const channel_makers *makers, const float *factors);
 /* Multiplies the weights of each input of a dense layer. */
 void scale_layer_inputs(const weight_layer *l, const float *factors);
 
-static inline bool parameter_can_be_scaled(const parameter *p) {
+static inline bool parameter_may_change(const parameter *p) {
     return p && !p->info.frozen && !p->info.clusters;
 }
 

@@ -208,7 +208,7 @@ static size_t best_strength(const survey *v, const smoother *s, bool needs_node)
     double least = v->of_input[0] + v->of_weights[0] - time / s->task->price;
     size_t best = 0;
     for (size_t i = 0; i < v->fan->layer_count; i++)
-        if (!parameter_can_be_scaled(v->fan->layers[i]->weights))
+        if (!parameter_may_change(v->fan->layers[i]->weights))
             return 0;
     for (size_t k = 1; k < STRENGTHS; k++)
         if (v->of_input[k] + v->of_weights[k] < least) {

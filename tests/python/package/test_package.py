@@ -71,7 +71,7 @@ def test_preprocessing_reads_back_as_its_keywords():
 
 def test_json_may_start_with_a_byte_order_mark(tmp_path):
     first, second, path = fresh(), fresh(), tmp_path / "ranges.encodings"
-    tn.quantize(first, samples())
+    tn.quantize(first, samples(), round_to_nearest=True)
     tn.save_encodings(first, path)
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     tn.quantize(second, load_encodings=path)
