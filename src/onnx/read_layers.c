@@ -37,7 +37,7 @@ typedef struct layer_reader {
 /* The producer of `e`, if that is such a node with at least so many inputs. */
 static node *made_by(const edge *e, const char *op_type, int inputs) {
     node *n = e ? e->producer : NULL;
-    if (!node_is(n, op_type) || n->unsupported_reason)
+    if (!n || !node_is(n, op_type) || n->unsupported_reason)
         return NULL;
     for (int i = 0; i < inputs; i++)
         if (!node_input(n, i))
@@ -352,7 +352,7 @@ static void read_transposed(layer_reader *r, node *n, spelled_weight *w) {
     node *layer = n->next;
     while (layer && node_input(layer, 1) != view)
         layer = layer->next;
-    if (weight && node_is(layer, "Gemm") && !node_int(layer, "transB", 0)) {
+    if (weight && layer && node_is(layer, "Gemm") && !node_int(layer, "transB", 0)) {
         layer->inputs[1] = weight;
         edit_ok(&r->edit, node_set_int(r->edit.graph, layer, "transB", 1));
     } else if (!graph_has_output(r->edit.graph, view)) {

@@ -159,11 +159,11 @@ static bool round_alike(const matrix_layer *layer, const edge *table) {
     const edge *weight = layer->weight;
     const tn_quantizer *a = &weight->quantizer->settings, *b = &table->quantizer->settings;
     const float *x = dense_values(weight), *y = dense_values(table);
-    if (!x || !y)
-        return false;
     grid g = quantizer_grid(a);
     channel_indexer of_x = quantizer_channels(a, &weight->shape);
     channel_indexer of_y = quantizer_channels(b, &table->shape);
+    if (!x || !y || !of_x.channels || !of_y.channels)
+        return false;
     size_t rows = (size_t)table->shape.dims[0], columns = (size_t)table->shape.dims[1];
     for (size_t j = 0; j < rows * columns; j++) {
         size_t i = layer->input_axis ? j : j % columns * rows + j / columns;

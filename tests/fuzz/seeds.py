@@ -90,6 +90,24 @@ def unusual_models():
     model.graph.initializer.append(weight)
     yield "external", model
 
+    forms = """(int64[n,2] ids) => (float[n,2,4] y)
+        <uint8[4,2] t = {1, 2, 35, 4, 5, 96, 7, 8}, float[4,2] s = {1, 2, 3, 4, 5, 6, 7, 8},
+         int8[4,4] w = {1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4, 5, 6, 7, 8}, float[4] c = {1, 2, 3, 4},
+         int32 base = {16}, int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 four = {4}> {
+        g = Gather(t, ids) i = Cast<to = 6>(g) low = Mod(i, base) high = Div(i, base)
+        d = Concat<axis = -1>(low, high) f = Cast<to = 1>(d) rows = Gather(s, ids)
+        r = Range(zero, four, one) b = Div(r, two) e = Gather<axis = -1>(rows, b) x = Mul(f, e)
+        q, step, z = DynamicQuantizeLinear(x) v = Transpose(w) m = MatMulInteger(q, v, z)
+        sums = Cast<to = 1>(m) steps = Mul(step, c) h = Mul(sums, steps)
+        u = Transpose(w) k = Transpose(s) a = DequantizeLinear<axis = 0, block_size = 2>(u, k)
+        p = MatMul(h, a) y = Max(p) }"""
+    groups = [{"bits": 4, "symmetry": "unsigned", "tensors": ["t"]}]
+    groups.append({"bits": 8, "symmetry": "symmetric", "tensors": ["w"]})
+    model = parse(forms, 21)
+    notes = json.dumps({"version": 1, "groups": groups})
+    helper.set_model_props(model, {"thinnet.quantizers": notes})
+    yield "layer-forms", model
+
     functions = """(float[n,4] x) => (float[n,4] y) { y = local.outer<a = 0.5>(x) }
         <domain: "local", opset_import: ["" : 17, "local" : 1]>
         outer<a>(p) => (q) { r = local.inner<b: float = @a>(p) q = Add(r, p) }

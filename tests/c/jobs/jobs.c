@@ -412,6 +412,37 @@ static tn_status whole_lottery(workbench *w) {
     return tn_model_save(tn_job_get_result(w->whole)->model, j.output.text, NULL);
 }
 
+static tn_status hang(workbench *w, const char *tensor, tn_quantizer q) {
+    q.size = sizeof q;
+    q.enabled = true;
+    q.range = q.range ? q.range : TN_RANGE_TRACKED;
+    return tn_model_set_quantizer(w->model, tensor, &q);
+}
+
+static tn_status save_and_read(workbench *w, const char *name, bool simulation) {
+    OPTIONS(tn_save_options, options);
+    options.simulation = simulation;
+    TRY(tn_model_save(w->model, OWN(w, name), &options));
+    tn_model_free(w->other);
+    return tn_model_load(&w->other, w->context, OWN(w, name));
+}
+
+/* A table in blocks, before a layer with blocks, then with channels, then with a dynamic input. */
+static tn_status write_layer_forms(workbench *w) {
+    TRY(new_token_model(&w->model, w->context, FIXTURE_VOCABULARY));
+    tn_quantizer blocks = {.bits = 4, .channels = 2 * FIXTURE_VOCABULARY, .block_size = 2};
+    tn_quantizer columns = {.bits = 4, .channels = FIXTURE_VOCABULARY, .axis = 1};
+    TRY(hang(w, "head", blocks));
+    blocks.axis = 1;
+    TRY(hang(w, "table", blocks));
+    TRY(save_and_read(w, "blocks.onnx", false));
+    TRY(hang(w, "head", columns));
+    TRY(save_and_read(w, "channels.onnx", false));
+    TRY(hang(w, "rows", (tn_quantizer){.bits = 8, .range = TN_RANGE_DYNAMIC, .channels = 1}));
+    TRY(save_and_read(w, "simulation.onnx", true));
+    return save_and_read(w, "dynamic.onnx", false);
+}
+
 const job JOBS[] = {{"new", make_network},
                     {"inspect", inspect},
                     {"train", train},
@@ -422,6 +453,7 @@ const job JOBS[] = {{"new", make_network},
                     {"quantize-clusters", quantize_clusters},
                     {"quantize", quantize},
                     {"integers", run_integers},
+                    {"layer-forms", write_layer_forms},
                     {"encodings", apply_encodings},
                     {"ranges", learn_ranges},
                     {"refine", refine},

@@ -48,6 +48,19 @@ def test_gradients_pass_through_blocks(axis, pruned):
     np.testing.assert_allclose(*gradients, atol=1e-5)
 
 
+def test_gradients_pass_through_a_dynamic_range():
+    graph = f"(float[n, {K}] x) => (float[n, {N}] y) {{ h = MatMul(x, v)  y = MatMul(h, w) }}"
+    model, x, target = Model(parse(graph, v=(K, K), w=(K, N)), 1), normal(8, K), normal(8, N)
+    track(model, "w", 1)
+    dynamic(model, "h")
+    trainer = Trainer(model, loss={"kind": lib.TN_LOSS_MEAN_SQUARED_ERROR})
+    trainer.backward({"x": x, TARGET: target})
+    h, w = rounded_dynamically(x @ model.values("v")), rounded_weight(model, "w")
+    dy = 2 * (h @ w - target) / target.size
+    for name, expected in [("w", h.T @ dy), ("v", x.T @ dy @ w.T)]:
+        np.testing.assert_allclose(trainer.gradient(name), expected, atol=abs(expected).max() / 1e3)
+
+
 def assert_mostly_close(got, expected):
     """An input at a half step may be tipped, and takes its row along."""
     assert np.mean(abs(got - expected) > 1e-4) < 0.1
