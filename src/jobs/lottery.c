@@ -11,6 +11,7 @@
 #include "data/preprocess.h"
 #include "jobs/gain.h"
 #include "jobs/measure.h"
+#include "jobs/needs.h"
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
 #include "model/fixed.h"
@@ -223,6 +224,7 @@ static json_t *rounds_json(const session *s) {
     const char *control = s->method.control == TN_CONTROL_REINIT ? "reinit" : "random-mask";
     json_t *result = json_object();
     put_fidelity(result, s->job->result.fidelity);
+    put_needs(result, s->job);
     put_text(result, "control", has_controls ? control : NULL);
     put_count(result, "batch", s->job->batch);
     json_t *rounds = put_array(result, "rounds");
@@ -263,6 +265,7 @@ static void add_rounds(const session *s) {
         s->tickets_folder);
     if (s->method.with_controls)
         SUMMARY_LINE(job, "%s has the same for the controls.", job->options.output);
+    summary_add_needs(job);
     summary_add_inputs(job);
     if (s->row_count > 1)
         summary_add_gains(job);

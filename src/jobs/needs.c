@@ -14,7 +14,7 @@ void summary_add_needs(tn_job *job) {
     if (needs->fast_from > needs->loads_from)
         faster = phrase_format(", and %s or later for its fast kernels",
                                as_version(needs->fast_from).text);
-    SUMMARY_LINE(job, "It needs opset %d: ONNX Runtime %s or later%s.", needs->opset,
+    SUMMARY_LINE(job, "The model needs opset %d: ONNX Runtime %s or later%s.", needs->opset,
                  as_version(needs->loads_from).text, faster.text);
 }
 
