@@ -232,7 +232,7 @@ static tn_status shift_offset(const refitter *r, const weight_layer *l, const mo
     bool *stays = status == TN_OK ? staying_columns(r, l) : NULL;
     float *offsets = stays ? parameter_edit(l->bias ? l->bias : l->running_mean) : NULL;
     for (size_t i = 0; stays && i < w.weights.rows; i++) {
-        const float *mean = input->mean + i / (w.weights.rows / input->groups) * input->columns;
+        const float *mean = input->mean + i * input->groups / w.weights.rows * input->columns;
         double lost = 0;
         for (size_t j = 0; j < input->columns; j++)
             lost += stays[j] ? 0 : (double)*matrix_at(w.weights, i, j) * mean[j];

@@ -20,7 +20,7 @@ typedef struct run {
 static bool extend(const tracer *t, run *r) {
     while (r->next < rank_of(t, r->edge) && length_of(t, AXIS(r->edge, r->next)) == 1)
         r->next++;
-    if (r->next == rank_of(t, r->edge))
+    if (r->next >= rank_of(t, r->edge))
         return false;
     r->size *= length_of(t, AXIS(r->edge, r->next));
     r->axes[r->count++] = r->next++;

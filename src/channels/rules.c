@@ -46,7 +46,7 @@ static void tie_through(tracer *t, int axis) {
 /* Aligned at their ends, and leaving out the last `skipped` axes. */
 static void tie_broadcast(tracer *t, const edge *operand, const edge *result, int skipped) {
     int rank = rank_of(t, operand), shift = rank_of(t, result) - rank;
-    for (int axis = MAX(-shift, 0); result && axis < rank - skipped; axis++)
+    for (int axis = MAX(-shift, 0); operand && result && axis < rank - skipped; axis++)
         if (length_of(t, AXIS(operand, axis)) == length_of(t, AXIS(result, axis + shift)))
             tie(t, AXIS(operand, axis), AXIS(result, axis + shift));
 }

@@ -74,7 +74,7 @@ static inline int rank_of(const tracer *t, const edge *e) {
 }
 
 static inline int64_t length_of(const tracer *t, axis_of a) {
-    return shape_of(t, a.edge)->dims[a.axis];
+    return t->tensors[a.edge->index].shape.dims[a.axis];
 }
 
 static inline traced_axis *traced(const tracer *t, axis_of a) {

@@ -147,7 +147,7 @@ static tn_status add_own_costs(unit_problem *p, const weight_matrix *w, const mo
     double sum = 0;
     for (size_t i = 0; i < w->weights.rows; i++) {
         const float *row = matrix_at(w->weights, i, 0);
-        const float *power = powers + i / (w->weights.rows / input->groups) * columns;
+        const float *power = powers + i * input->groups / w->weights.rows * columns;
         for (size_t j = 0; j < columns; j++) {
             double cost = (double)sensitivity[i] * row[j] * row[j] * power[j];
             sum += cost;

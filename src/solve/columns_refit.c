@@ -19,13 +19,15 @@ typedef struct refit {
     double *fits; /* For each row: its residual times the preconditioned one. */
 } refit;
 
-/* With ascending indices `to` may lie over `from`. NULL takes all rows. */
+static void gather_row(matrix to, size_t row, const float *from, const uint32_t *columns) {
+    for (size_t j = 0; j < to.columns; j++)
+        *matrix_at(to, row, j) = from[columns[j]];
+}
+
+/* With ascending indices `to` may lie over `from`. */
 static void gather(matrix to, matrix from, const uint32_t *rows, const uint32_t *columns) {
-    for (size_t i = 0; i < to.rows; i++) {
-        const float *row = matrix_at(from, rows ? rows[i] : i, 0);
-        for (size_t j = 0; j < to.columns; j++)
-            *matrix_at(to, i, j) = row[columns[j]];
-    }
+    for (size_t i = 0; i < to.rows; i++)
+        gather_row(to, i, matrix_at(from, rows[i], 0), columns);
 }
 
 static void apply_mask(const refit *r, matrix m) {
@@ -79,7 +81,8 @@ static void refit_group(refit *r, size_t group) {
     matrix w = group_rows(p->layer, p->w.weights, group), all = hessian_of(p, group);
     const uint32_t *going = r->columns + r->staying;
     r->kept = p->w.kept + group * w.rows * w.columns;
-    gather(r->lost, w, NULL, going);
+    for (size_t i = 0; i < w.rows; i++)
+        gather_row(r->lost, i, matrix_at(w, i, 0), going);
     gather(r->across, all, going, r->columns);
     matrix_multiply(p->kernels, r->residual, 1, r->lost, r->across);
     matrix h = matrix_of(all.values, r->staying, r->staying);

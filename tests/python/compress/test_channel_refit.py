@@ -5,8 +5,9 @@ import pytest
 from attention_graphs import SPELLINGS, inputs_for, transformer
 from binding import Model, check, lib
 from channel_support import groups, prune, remove
+from forms import in_blocks, rounded_weight
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx_files import parse
+from onnx_files import parse, session
 from training import Loader
 
 INPUTS = 12
@@ -117,6 +118,27 @@ def test_a_frozen_reader_keeps_its_weights_and_its_mean():
     np.testing.assert_array_equal(model.values("b"), chain.second[:, kept])
     after = model.run({"x": chain.x})["y"]
     np.testing.assert_allclose(after.mean((0, 2)), before.mean((0, 2)), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [lib.TN_RANGE_TRACKED, lib.TN_RANGE_FIXED])
+def test_weights_in_blocks_stay_so(kind, tmp_path):
+    random = np.random.default_rng(0)
+    a, b = np.float32(random.normal(size=(32, 64))), np.float32(random.normal(size=(64, 8)))
+    data = {"x": np.float32(random.normal(size=(400, 32)))}
+    graph = "(float[N, 32] x) => (float[N, 8] y) {h = MatMul(x, a) r = Relu(h) y = MatMul(r, b)}"
+    model = Model(parse(graph, a=a, b=b), threads=1)
+    for name, blocks in ("a", 128), ("b", 32):
+        in_blocks(model, name, 0, 16, range=kind, scale=random.uniform(0.5, 0.6, blocks))
+    before = rounded_weight(model, "a")
+    remove(model, sparsity=0.375, calibration=Loader(model, data))
+    first, second = rounded_weight(model, "a"), rounded_weight(model, "b")
+    np.testing.assert_array_equal(first, before[:, np.isin(a[0], model.values("a")[0])])
+    assert second.shape == (40, 8)
+    assert np.abs(second - model.values("b")).max() < np.abs(second).max() / 6
+    model.save(tmp_path / "thin.onnx")
+    (got,) = session(tmp_path / "thin.onnx").run(None, data)
+    wanted = np.maximum(data["x"] @ first, 0) @ second
+    assert np.linalg.norm(got - wanted) < 0.02 * np.linalg.norm(wanted)
 
 
 def test_both_of_two_twins_never_go_for_nothing():
