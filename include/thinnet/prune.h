@@ -1,6 +1,6 @@
-/* Pruning by magnitude, of single weights, blocks or whole channels. The zeros meet the target
- * unless that would erase a layer, ties go to the lower index, and masks only shrink. Frozen
- * weights are pruned too. */
+/* Pruning of single weights, blocks or whole channels: by magnitude, or from samples with a refit.
+ * The zeros meet the target unless that would erase a layer, ties go to the lower index, and masks
+ * only shrink. Frozen weights are pruned too. */
 #ifndef THINNET_PRUNE_H
 #define THINNET_PRUNE_H
 
@@ -23,7 +23,9 @@ typedef enum tn_prune_scope {
     TN_PRUNE_PER_LAYER = 0,
     /* One threshold for all the tensors. If that would nearly empty one of them, magnitudes are
      * measured against each tensor's norm instead. */
-    TN_PRUNE_GLOBAL = 1
+    TN_PRUNE_GLOBAL = 1,
+    /* The default. Global where weights are pruned at once from samples, and else per layer. */
+    TN_PRUNE_SCOPE_AUTO = 2
 } tn_prune_scope;
 
 /* Inputs and outputs are a layer's channels, however its file lays the weights out. */
@@ -79,9 +81,9 @@ typedef struct tn_prune_options {
 
     /* For channels. A group that loses some keeps a multiple of this many. Default 8. */
     int channel_multiple;
-    /* With data, channels are chosen by what they add to the others, and the next layers are
-     * refitted to make up for those that go. Its first batches are read at each removal, so it
-     * must last until the schedule ends, and cannot be the loader that training draws from. */
+    /* With samples, what goes is chosen by the error that it would leave, and the rest is refitted.
+     * For weights, a schedule makes only its first cut so. It must last until the schedule ends,
+     * and cannot be the loader that training draws from. */
     tn_loader *calibration;
     /* One sample's shape, for an input that leaves sizes open. NULL tries some usual ones. */
     const tn_shape *input_shape;

@@ -45,7 +45,7 @@ class Pruning:
     sparsity: float = 0.5
     _: KW_ONLY
     pattern: str = "unstructured"
-    scope: str = "layer"
+    scope: str | None = None
     include: str | Sequence[str] = ()
     exclude: str | Sequence[str] = ()
     embeddings: bool = False

@@ -69,15 +69,24 @@ tn_status group_broadcast(const tn_context *context, void *data, size_t bytes) {
     return group_broadcast_from(context, 0, data, bytes);
 }
 
+static tn_status start_sum(group *g, float *values, size_t count) {
+    TRY(check_alive(g));
+    double since = seconds_now();
+    return account(g, since, count * sizeof *values,
+                   g->table.start_sum(values, count, g->table.payload));
+}
+
 tn_status group_start_sum(const tn_context *context, float *values, size_t count) {
     group *g = context->group;
     if (!g || !count)
         return TN_OK;
-    TRY(check_alive(g));
     g->record->gradient_bytes += count * sizeof *values;
-    double since = seconds_now();
-    return account(g, since, count * sizeof *values,
-                   g->table.start_sum(values, count, g->table.payload));
+    return start_sum(g, values, count);
+}
+
+tn_status sum_over_ranks(const tn_context *context, float *values, size_t count) {
+    TRY(context->group && count ? start_sum(context->group, values, count) : TN_OK);
+    return group_advance(context, true);
 }
 
 tn_status group_advance(const tn_context *context, bool wait) {

@@ -51,6 +51,8 @@ tn_status group_follow(const tn_context *context, topic about, tn_status status,
 /* Only after a meeting that went well. All ranks must then go through with the same ones. */
 tn_status group_broadcast(const tn_context *context, void *data, size_t bytes);
 tn_status group_broadcast_from(const tn_context *context, int rank, void *data, size_t bytes);
+tn_status sum_over_ranks(const tn_context *context, float *values, size_t count);
+/* The same for gradients, while the backward pass goes on. */
 tn_status group_start_sum(const tn_context *context, float *values, size_t count);
 tn_status group_advance(const tn_context *context, bool wait);
 /* For the record of tn_ranks. */

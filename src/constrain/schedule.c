@@ -9,6 +9,7 @@
 
 static const tn_prune_options DEFAULTS = {.size = sizeof DEFAULTS,
                                           .sparsity = 0.5,
+                                          .scope = TN_PRUNE_SCOPE_AUTO,
                                           .begin_step = -1,
                                           .end_step = -1,
                                           .power = 3,
@@ -51,7 +52,8 @@ tn_status schedule_check(const tn_prune_options *options) {
         return FAIL(TN_ERROR_ARGUMENT,
                     "the initial sparsity %g must be between 0 and the final sparsity %g",
                     options->initial_sparsity, options->sparsity);
-    if ((unsigned)options->schedule > TN_PRUNE_CUSTOM || (unsigned)options->scope > TN_PRUNE_GLOBAL)
+    if ((unsigned)options->schedule > TN_PRUNE_CUSTOM ||
+        (unsigned)options->scope > TN_PRUNE_SCOPE_AUTO)
         return FAIL(TN_ERROR_ARGUMENT, "unknown pruning schedule %d or scope %d", options->schedule,
                     options->scope);
     if (options->schedule == TN_PRUNE_CUSTOM && !options->schedule_function)

@@ -7,7 +7,6 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/random.h"
-#include "solve/sampling.h"
 
 enum {
     /* More rows than these change a solution little. */
@@ -52,8 +51,10 @@ tn_status moment_sums_init(moment_sums *s, moments *m, const weight_layer *l, mo
         return TN_OK;
     m->error_mean = m->variance + groups * columns;
     m->error_variance = m->error_mean + groups * outputs;
-    m->error_covariance = mem_alloc(groups * outputs * columns, sizeof(float));
-    return m->error_covariance ? TN_OK : TN_ERROR_MEMORY;
+    if (!(m->error_covariance = mem_alloc(groups * outputs * columns, 2 * sizeof(float))))
+        return TN_ERROR_MEMORY;
+    m->error_noise = m->error_covariance + groups * outputs * columns;
+    return TN_OK;
 }
 
 void moment_sums_release(moment_sums *s) {
@@ -66,7 +67,8 @@ static matrix rows_of(const moment_sums *s, size_t group, size_t count) {
     return matrix_of(s->rows + group * s->capacity * s->width, count, s->width);
 }
 
-/* Adds `left`' `right` to the group's covariances. */
+/* Adds `left`' `right` to the group's covariances. Until the end, the two arrays for the
+ * error each have every other run of rows. */
 static void add_products(const moment_sums *s, const blas *kernels, size_t group, matrix left,
                          matrix right) {
     const moments *m = s->result;
@@ -76,7 +78,8 @@ static void add_products(const moment_sums *s, const blas *kernels, size_t group
                             matrix_block(across, 0, 0, m->columns, left.rows), x);
     if (m->outputs)
         matrix_multiply_add(kernels,
-                            matrix_of(m->error_covariance + group * m->outputs * m->columns,
+                            matrix_of((s->runs % 2 ? m->error_noise : m->error_covariance) +
+                                          group * m->outputs * m->columns,
                                       m->outputs, m->columns),
                             1, matrix_block(across, m->columns, 0, m->outputs, left.rows), x);
 }
@@ -120,6 +123,7 @@ static void sum_waiting(moment_sums *s, const blas *kernels) {
                           &(summing){s, kernels});
     s->result->rows += (double)s->waiting;
     s->waiting = 0;
+    s->runs++;
 }
 
 static void take_input(moment_sums *s, const tn_tensor *input, size_t row) {
@@ -218,6 +222,12 @@ tn_status moment_sums_finish(moment_sums *s, const blas *kernels, const tn_conte
     for (size_t j = 0; j < all; j++)
         mean[j] = (float)((s->sums[j] + m->rows * s->guess[j]) / fmaxf(rows, 1));
     TRY(sum_over_ranks(context, mean, all));
+    for (size_t i = 0; i < m->groups * m->outputs * m->columns; i++) {
+        float even = m->error_covariance[i], odd = m->error_noise[i];
+        m->error_covariance[i] = even + odd;
+        m->error_noise[i] = even - odd;
+    }
+    s->runs = 0;
     for (size_t group = 0; group < m->groups; group++)
         centre(s, kernels, group, mean, squares);
     m->rows = rows;
@@ -235,5 +245,5 @@ tn_status moment_sums_finish(moment_sums *s, const blas *kernels, const tn_conte
     TRY(average(m->covariance, m->groups * m->columns * m->columns, rows, context));
     for (size_t group = 0; m->covariance && group < m->groups; group++)
         matrix_mirror(covariance_of(m, group));
-    return average(m->error_covariance, m->groups * m->outputs * m->columns, rows, context);
+    return average(m->error_covariance, 2 * m->groups * m->outputs * m->columns, rows, context);
 }

@@ -17,6 +17,9 @@ typedef struct moments {
     size_t outputs;                     /* In a group. */
     float *error_mean, *error_variance; /* [group][output] */
     float *error_covariance;            /* [group][output][column], with the input. */
+    /* The same, with every other run of rows counted against the rest. What they share cancels,
+     * and as much noise is left as the covariance has. */
+    float *error_noise;
 } moments;
 
 static inline matrix covariance_of(const moments *m, size_t group) {
@@ -44,7 +47,7 @@ typedef struct moment_sums {
     double quota; /* Rows that are due and not yet taken. */
     size_t width; /* Of a group's row: its columns, and then its errors. */
     float *rows;  /* [group][row][width], not yet summed. */
-    size_t waiting, capacity;
+    size_t waiting, capacity, runs;
     float *patch, *guess;
     double *sums, *squares; /* [group][width] */
 } moment_sums;

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "base/group.h"
+#include "data/loader.h"
 
 enum {
     MOST_INPUT_ELEMENTS = 1 << 20, /* In one batch, unless it is a single sample. */
@@ -26,7 +26,7 @@ size_t usual_samples(const graph_map *map, const tn_loader *loader) {
         weights += (double)map->layers[i].weights->info.count;
     double wanted = fmax(AFFORDABLE_WORK, ENOUGH_ROWS * weights) / work;
     return MIN((size_t)fmin(fmax(wanted, FEWEST_SAMPLES), ENOUGH_ROWS),
-               tn_loader_sample_count(loader));
+               loader_affordable_samples(loader, tn_loader_sample_count(loader)));
 }
 
 sample_pass sampling_pass(const sampling *s, const graph_map *map) {
@@ -41,9 +41,4 @@ tn_status sampling_report(const sampling *s, const tn_context *context, size_t i
     if ((index + 1) % (size_t)context->ranks.count)
         return TN_OK;
     return s->report ? s->report(fmin(done, 1), work, s->payload) : context_poll(context);
-}
-
-tn_status sum_over_ranks(const tn_context *context, float *values, size_t count) {
-    TRY(group_start_sum(context, values, count));
-    return group_advance(context, true);
 }

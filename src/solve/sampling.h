@@ -36,7 +36,4 @@ static inline bool is_own_turn(const tn_context *context, size_t index) {
 tn_status sampling_report(const sampling *s, const tn_context *context, size_t index, double done,
                           double work);
 
-/* Replaces the values by their sums over the ranks, which must have met just before. */
-tn_status sum_over_ranks(const tn_context *context, float *values, size_t count);
-
 #endif

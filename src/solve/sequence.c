@@ -138,12 +138,23 @@ static void find_variances(double *variances, sequence *s, matrix room) {
     s->problem.work += (double)w.rows * (double)w.columns * (double)w.columns;
 }
 
-/* W += cov(E, X) H^-1. Pruned weights take no part of that, as the rest would then be no fit. */
+/* trace(C H^-1 C'): how much of the error a fit to the covariance C would explain. */
+static double explained_by(const sequence *s, matrix covariance, matrix factor, matrix room) {
+    matrix_multiply(&s->kernels, room, 1, covariance, matrix_transposed(factor));
+    double sum = 0;
+    for (size_t i = 0; i < room.rows; i++)
+        sum += dot_of_rows(room, room, i);
+    return sum;
+}
+
+/* W += cov(E, X) H^-1, shrunk by the share of that fit which is only noise (as James and Stein
+ * do). Few samples would otherwise be learnt by heart. */
 static tn_status refit(sequence *s, matrix room) {
     const weight_layer *l = s->layer;
     const moments *m = &s->input;
     layer_problem *p = &s->problem;
-    matrix change = error_covariance(s);
+    matrix change = error_covariance(s), noises = change;
+    noises.values = m->error_noise;
     float *factor = mem_alloc_aligned(m->columns * m->columns, sizeof *factor);
     if (!factor)
         return TN_ERROR_MEMORY;
@@ -153,14 +164,16 @@ static tn_status refit(sequence *s, matrix room) {
             matrix_multiply_add(&s->kernels, own, 1,
                                 matrix_of(m->error_mean + group * m->outputs, m->outputs, 1),
                                 matrix_of(m->mean + group * m->columns, 1, m->columns));
-        divide_by(&s->kernels, own,
-                  inverse_factor(&s->kernels, matrix_of(factor, m->columns, m->columns),
-                                 hessian_of(p, group)),
-                  group_rows(l, room, group));
+        matrix inverse = inverse_factor(&s->kernels, matrix_of(factor, m->columns, m->columns),
+                                        hessian_of(p, group));
+        matrix half = group_rows(l, room, group);
+        double noise = explained_by(s, group_rows(l, noises, group), inverse, half);
+        double all = explained_by(s, own, inverse, half);
+        if (all > noise)
+            matrix_multiply_add(&s->kernels, group_rows(l, p->w.weights, group),
+                                (float)(1 - noise / all), half, inverse);
     }
     mem_free(factor);
-    for (size_t i = 0; i < l->weights->info.count; i++)
-        p->w.weights.values[i] += change.values[i];
     p->work += (double)(m->groups * m->columns * m->columns) *
                ((double)m->columns / 3 + (double)m->outputs);
     return TN_OK;

@@ -141,23 +141,44 @@ tn_status solve_zeros(layer_problem *p, const mask_pattern *tiles, size_t surviv
     return has_memory ? TN_OK : TN_ERROR_MEMORY;
 }
 
-tn_status saliency_count(saliency_histogram *out, const weight_layer *l, const moments *input,
-                         const float *sensitivities) {
-    *out = (saliency_histogram){0};
+void input_powers(float *powers, const weight_layer *l, const moments *input) {
+    for (size_t j = 0; j < input->groups * input->columns; j++)
+        powers[j] =
+            input->variance[j] + (layer_has_offset(l) ? 0 : input->mean[j] * input->mean[j]);
+}
+
+void saliency_add_row(saliency_histogram *h, const float *weights, size_t count, float g,
+                      const float *powers) {
+    for (size_t j = 0; j < count; j++) {
+        float saliency = fminf(g * weights[j] * weights[j] * (powers ? powers[j] : 1), FLT_MAX);
+        size_t bin = magnitude_key(saliency) >> BIN_SHIFT;
+        h->counts[bin]++;
+        h->sums[bin] += saliency;
+    }
+}
+
+tn_status saliency_add_layer(saliency_histogram *h, const weight_layer *l, const moments *input,
+                             const float *sensitivities) {
     weight_matrix w;
     tn_status status = weight_matrix_read(&w, l);
-    size_t columns = input->columns;
-    for (size_t i = 0; status == TN_OK && i < w.weights.rows; i++) {
-        size_t first = i / (w.weights.rows / input->groups) * columns;
-        for (size_t j = 0, at = i * columns; j < columns; j++, at++) {
-            float mean = layer_has_offset(l) ? 0 : input->mean[first + j];
-            float weight = w.weights.values[at], power = input->variance[first + j] + mean * mean;
-            float saliency = fminf(sensitivities[i] * weight * weight * power, FLT_MAX);
-            size_t bin = magnitude_key(saliency) >> BIN_SHIFT;
-            out->counts[bin] += w.kept[at];
-            out->sums[bin] += saliency;
-        }
-    }
+    size_t rows = w.weights.rows, columns = input->columns;
+    float *powers = status == TN_OK ? mem_alloc(input->groups * columns, sizeof *powers) : NULL;
+    if (powers)
+        input_powers(powers, l, input);
+    for (size_t i = 0; powers && i < rows; i++)
+        saliency_add_row(h, matrix_at(w.weights, i, 0), columns, sensitivities[i],
+                         powers + i / (rows / input->groups) * columns);
+    mem_free(powers);
     weight_matrix_release(&w);
-    return status;
+    return powers ? TN_OK : TN_ERROR_MEMORY;
+}
+
+double saliency_of_least(const saliency_histogram *h, size_t count) {
+    double sum = 0;
+    for (size_t bin = 0; bin < SALIENCY_BINS && count; bin++) {
+        size_t taken = MIN(h->counts[bin], count);
+        sum += taken ? h->sums[bin] * (double)taken / (double)h->counts[bin] : 0;
+        count -= taken;
+    }
+    return sum;
 }

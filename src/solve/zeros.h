@@ -22,7 +22,15 @@ typedef struct saliency_histogram {
     double sums[SALIENCY_BINS];
 } saliency_histogram;
 
-tn_status saliency_count(saliency_histogram *out, const weight_layer *l, const moments *input,
-                         const float *sensitivities);
+/* The diagonal of H, for each group. */
+void input_powers(float *powers, const weight_layer *l, const moments *input);
+
+/* `powers` may be NULL for ones. Weights that are pruned count too, as the least salient. */
+void saliency_add_row(saliency_histogram *h, const float *weights, size_t count, float g,
+                      const float *powers);
+tn_status saliency_add_layer(saliency_histogram *h, const weight_layer *l, const moments *input,
+                             const float *sensitivities);
+/* The sum over the `count` least salient. */
+double saliency_of_least(const saliency_histogram *h, size_t count);
 
 #endif

@@ -95,8 +95,9 @@ static tn_status share_by_one_threshold(one_shot *s) {
             continue;
         if (!(own->saliencies = region_alloc(&s->map.memory, 1, sizeof *own->saliencies)))
             return TN_ERROR_MEMORY;
-        TRY(saliency_count(own->saliencies, l, statistics_find(s->measured, l),
-                           sensitivity_of_layer(&s->sensitivities, l)));
+        TRY(saliency_add_layer(own->saliencies, l, statistics_find(s->measured, l),
+                               sensitivity_of_layer(&s->sensitivities, l)));
+        own->saliencies->counts[0] -= l->weights->info.count - l->weights->info.survivors;
         elements += l->weights->info.count;
         survivors += own->survivors = l->weights->info.survivors;
     }

@@ -160,6 +160,7 @@ static tn_status set_up(pruner *p, const tn_prune_options *given) {
     mask_pattern tiles;
     TRY(prune_options_read(o, given));
     TRY(pattern_read(&tiles, o));
+    o->scope = o->scope == TN_PRUNE_SCOPE_AUTO ? TN_PRUNE_PER_LAYER : o->scope;
     p->samples.loader = o->calibration;
     if (tiles.kind == TN_PRUNE_N_OF_M)
         o->sparsity = (double)(o->m - o->n) / o->m;
@@ -334,8 +335,13 @@ tn_status pruner_advance(pruner *p, int64_t step) {
 }
 
 tn_status prune_at_once(tn_model *model, const tn_prune_options *options, const sampling *from) {
+    tn_prune_options own;
+    TRY(prune_options_read(&own, options));
+    if (own.scope == TN_PRUNE_SCOPE_AUTO && own.calibration &&
+        (own.pattern == TN_PRUNE_UNSTRUCTURED || own.pattern == TN_PRUNE_BLOCKS))
+        own.scope = TN_PRUNE_GLOBAL;
     pruner once;
-    TRY(pruner_init(&once, model, options));
+    TRY(pruner_init(&once, model, &own));
     once.samples = from ? *from : once.samples;
     tn_status status = pruner_solve(&once, once.options.sparsity);
     pruner_release(&once);

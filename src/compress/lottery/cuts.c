@@ -65,6 +65,7 @@ tn_status cuts_init(cuts *c, const tn_model *model, const tn_lottery_options *op
     tn_prune_options choice;
     tn_prune_options_init(&choice, sizeof choice);
     TRY(options_read(&choice, sizeof choice, options->selection, "tn_prune_options"));
+    choice.scope = choice.scope == TN_PRUNE_SCOPE_AUTO ? TN_PRUNE_PER_LAYER : choice.scope;
     TRY(check_rates(options, choice.scope));
     TRY(selection_check(s, &choice));
     *c = (cuts){mem_alloc(s->count, sizeof *c->kinds), options->rate, options->output_rate,

@@ -15,7 +15,7 @@ from cli_support import (
     assert_pruned,
     blobs,
     initializers,
-    runtime_accuracy,
+    runtime_accuracy, runtime_outputs,
     write_blobs,
     write_photos,
 )
@@ -119,6 +119,22 @@ def test_commands(job, call):
     assert "take those of rank 0" not in job.errors
     assert result["after"]["accuracy"] == pytest.approx(job.accuracy("out.onnx"), abs=0.02)
     assert result["after"]["accuracy"] > 0.7
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    "call",
+    [("prune", "--sparsity", 0.7, "--epochs", 0), ("quantize", "--weight-bits", 3)],
+    ids=lambda call: call[0],
+)
+def test_ranks_share_the_samples_and_layers_of_a_solver(job, call):
+    job.alone("train", "--epochs", 3, "-o", job.home / "net.onnx")
+    alone = job.alone(*call, "--batch", 16, "-o", job.home / "one.onnx")
+    shared = job.run(*call, "--batch", 16, "-o", "many.onnx", ranks=3)
+    x = blobs(61, 2)[0]
+    original, one, many = (runtime_outputs(job.home / f"{n}.onnx", x) for n in ("net", "one", "many"))
+    assert np.mean((many - original) ** 2) < 1.5 * np.mean((one - original) ** 2)
+    assert shared["after"]["bytes"] == pytest.approx(alone["after"]["bytes"], rel=0.01)
 
 
 @needs_mpi
