@@ -167,6 +167,8 @@ TN_API tn_status tn_loader_next_whole(tn_loader *loader, const tn_batch **batch)
 
 /* Whether its batches are sequences of tokens, whose length may change from one to the next. */
 TN_API bool tn_loader_has_sequences(const tn_loader *loader);
+/* The mean number of tokens in those, rounded up; 0 for other data. */
+TN_API size_t tn_loader_mean_length(const tn_loader *loader);
 /* For a batch of your own that has a model's tokens: adds those of the attention mask, the token
  * types, the positions and a decoder's empty cache that it lacks, as a loader does. */
 TN_API tn_status tn_model_supply_inputs(const tn_model *model, tn_batch *batch);

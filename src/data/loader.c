@@ -274,8 +274,8 @@ size_t loader_affordable_samples(const tn_loader *loader, size_t samples) {
     return MIN(samples, MAX((size_t)(MACS_OF_PASS / macs), FEWEST_SEQUENCES));
 }
 
-size_t loader_mean_length(const tn_loader *loader) {
-    return (loader->tokens + loader->sample_count - 1) / loader->sample_count;
+size_t tn_loader_mean_length(const tn_loader *loader) {
+    return !loader ? 0 : (loader->tokens + loader->sample_count - 1) / loader->sample_count;
 }
 
 bool tn_loader_has_labels(const tn_loader *loader) {

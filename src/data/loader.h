@@ -18,8 +18,6 @@ uint32_t loader_digest(const tn_loader *loader);
 /* For a default that is counted in samples: `samples`, or for long sequences through a large model
  * as many as one pass gets through in about half a minute on two cores, by counted work. */
 size_t loader_affordable_samples(const tn_loader *loader, size_t samples);
-/* The tokens of a sequence, rounded up; 0 for other data. */
-size_t loader_mean_length(const tn_loader *loader);
 
 /* Of the last batch, if the loader has padded it: how many samples from `first` on are of one
  * length. Else 0. */

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "model/survey.h"
+#include "model/text_inputs.h"
 #include "ops/layers/conv.h"
 #include "plan/compilation.h"
 
@@ -116,12 +117,10 @@ static tn_status survey(graph_map *map) {
     return builder_run(&(builder){.program = &map->program}, lower, map);
 }
 
-static tn_status survey_at(graph_map *map, const tn_batch *seen, int64_t size) {
+static tn_status survey_at(graph_map *map, int64_t size) {
     const edge_list *inputs = &map->model->graph->inputs;
-    for (size_t i = 0; i < inputs->count; i++) {
-        const edge *e = inputs->items[i];
-        TRY(sketch_input(map, e, seen ? tn_batch_get(seen, e->name) : NULL, size));
-    }
+    for (size_t i = 0; i < inputs->count; i++)
+        TRY(sketch_input(map, inputs->items[i], NULL, size));
     return survey(map);
 }
 
@@ -137,6 +136,23 @@ static bool leaves_sizes_open(const graph *g) {
     return false;
 }
 
+/* Sequences come in batches of unlike lengths, so the first stands in at the mean length. */
+static tn_status survey_typical(graph_map *map, const tn_batch *seen, size_t tokens) {
+    const graph *g = map->model->graph;
+    const edge *ids = tokens ? token_input(g) : NULL;
+    const tn_tensor *first = ids ? tn_batch_get(seen, ids->name) : NULL;
+    for (size_t i = 0; i < g->inputs.count; i++) {
+        const edge *e = g->inputs.items[i];
+        const tn_tensor *given = tn_batch_get(seen, e->name);
+        tn_tensor typical = given ? *given : (tn_tensor){0};
+        if (first && first->shape.rank == 2 && typical.shape.rank == 2 && e->shape.dims[1] < 0 &&
+            typical.shape.dims[1] == first->shape.dims[1])
+            typical.shape.dims[1] = (int64_t)tokens;
+        TRY(sketch_input(map, e, given ? &typical : NULL, trial_sizes[0]));
+    }
+    return survey(map);
+}
+
 static tn_status survey_with_loader(graph_map *map, tn_loader *loader) {
     uint64_t epoch;
     size_t place;
@@ -145,16 +161,17 @@ static tn_status survey_with_loader(graph_map *map, tn_loader *loader) {
     const tn_batch *seen;
     tn_status status = tn_loader_next_whole(loader, &seen);
     if (status == TN_OK || status == TN_END)
-        status = survey_at(map, status == TN_OK ? seen : NULL, trial_sizes[0]);
+        status = status == TN_OK ? survey_typical(map, seen, tn_loader_mean_length(loader))
+                                 : survey_at(map, trial_sizes[0]);
     TRY(tn_loader_seek(loader, epoch, place));
     return status;
 }
 
 static tn_status survey_by_trial(graph_map *map) {
-    tn_status status = survey_at(map, NULL, trial_sizes[0]);
+    tn_status status = survey_at(map, trial_sizes[0]);
     for (size_t i = 1; i < COUNT_OF(trial_sizes) && status != TN_OK && status != TN_ERROR_MEMORY;
          i++)
-        status = survey_at(map, NULL, trial_sizes[i]);
+        status = survey_at(map, trial_sizes[i]);
     return status;
 }
 

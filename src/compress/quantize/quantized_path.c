@@ -30,7 +30,7 @@ static const double SMALL_MODEL_TIME = 5e-4;
 static size_t probed_samples(const quantized_path *p, size_t effort) {
     size_t most = MIN(p->progress.options.samples, PROBED_SAMPLES);
     double affordable = AFFORDABLE_PASS / fmax(multiply_adds_of(&p->map), 1);
-    if (loader_mean_length(p->request.samples))
+    if (tn_loader_mean_length(p->request.samples))
         affordable = (double)loader_affordable_samples(p->request.samples, SIZE_MAX);
     return (size_t)fmin(fmax(affordable / (double)effort, FEWEST_SAMPLES), (double)most);
 }
@@ -184,7 +184,7 @@ static tn_status round_all(quantized_path *p) {
             p->rounded_layers++;
         }
     size_t samples = p->progress.options.samples;
-    if (samples <= USUAL_CALIBRATION_SAMPLES && !loader_mean_length(p->request.samples))
+    if (samples <= USUAL_CALIBRATION_SAMPLES && !tn_loader_mean_length(p->request.samples))
         samples = MIN(samples, usual_samples(&p->map, p->request.samples));
     return p->rounded_layers ? on_float_model(p, round_measured, COVARIANCES, samples, is_rounded)
                              : TN_OK;
