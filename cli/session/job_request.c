@@ -102,7 +102,8 @@ outcome request_prepare(request *r, session *s) {
     TRY(data_open(s));
     *r = (request){.fit = fit_options(c), .save = output_save_options(c), .view = {c}};
     training_set_up(&r->training, s, training_loss_kind(c));
-    if ((c->command->bit & (TRAIN | PRUNE | CLUSTER | QUANTIZE)) && !tuning_is_skipped(c))
+    if ((c->command->bit & (TRAIN | PRUNE | CLUSTER | QUANTIZE | COMPRESS)) &&
+        !tuning_is_skipped(c))
         add_checkpoint(&r->fit, s);
 
     tn_job_options *o = &r->options;
@@ -138,9 +139,9 @@ _Noreturn static void leave_cancelled(const request *r, const session *s) {
                                     r->fit.checkpoint));
     const tn_job_result *result = tn_job_get_result(s->job);
     if (result && result->search.best)
-        interrupt_leave(
-            text_format("interrupted; wrote the best model so far, that of trial %zu, to %s",
-                        result->search.best, r->options.output));
+        interrupt_leave(text_format("interrupted; wrote the best model so far, that of trial %zu, "
+                                    "to %s; to go on, run the same command with --resume",
+                                    result->search.best, r->options.output));
     if (view->has_written)
         interrupt_leave(
             text_format("interrupted; wrote the best model so far to %s", r->options.output));

@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 typedef enum tn_goal {
-    TN_GOAL_SIZE = 0, /* Of the file, when it is saved packed. */
+    TN_GOAL_SIZE = 0, /* Of the file; see the result's `packed`. */
     TN_GOAL_SPEED = 1 /* In ONNX Runtime on a CPU, by a cost model. */
 } tn_goal;
 
@@ -21,7 +21,7 @@ typedef struct tn_trial {
     double remaining; /* The share that pruning has left of the original's weights, in all. */
     double bits;      /* The mean over those weights; a float has 32. */
     bool integer;     /* Whether activations are quantized too. */
-    uint64_t bytes;   /* Packed, for TN_GOAL_SIZE. */
+    uint64_t bytes;   /* As it would be written; see the result's `packed`. */
     double speedup;   /* Over the original, by the cost model. */
     /* On the validation samples. The loss is NaN if they have no labels. */
     tn_metrics metrics;
@@ -34,6 +34,13 @@ typedef struct tn_trial {
     tn_metric metric; /* Of the drop. */
 } tn_trial;
 
+/* A candidate that needs no training, as it is estimated. */
+typedef struct tn_path_point {
+    double drop;    /* With its margin. */
+    uint64_t bytes; /* For TN_GOAL_SIZE; else 0. */
+    double speedup; /* For TN_GOAL_SPEED; else NaN. */
+} tn_path_point;
+
 typedef struct tn_compress_progress {
     double done;   /* The share of the planned work. The search may end before 1. */
     int64_t steps; /* Of training, in all. */
@@ -41,7 +48,11 @@ typedef struct tn_compress_progress {
     const tn_metrics *batch;
     double sparsity;       /* Of the model that took it. */
     const tn_trial *trial; /* Scored just now, or NULL. */
-    const tn_model *best;  /* With a trial: the best so far, or NULL while that is the original. */
+    const tn_model *
+        best; /* With a trial: the best so far, or NULL if that is the original or a later trial. */
+    bool packed;               /* As in the result. */
+    const tn_path_point *path; /* By rising drop. Empty until a candidate has been checked. */
+    size_t path_count;
 } tn_compress_progress;
 
 /* Comes after each batch. TN_CANCELLED ends the search with the best model so far; any other
@@ -70,6 +81,15 @@ typedef struct tn_compress_options {
     tn_metric metric; /* Of the main output. */
     tn_metric_function metric_function;
     void *metric_payload;
+
+    /* The samples that layers are solved on. NULL takes the training loader's. */
+    tn_loader *calibration;
+    /* Counts the bytes of packed files, however much memory those take to load. */
+    bool packed;
+    /* A file for the state of the search, which is kept after each trial. May be NULL. */
+    const char *checkpoint;
+    bool checkpoint_only_when_cancelled;
+    bool resume; /* Goes on from it, if it is there. The effort and the time limit may differ. */
 } tn_compress_options;
 
 typedef enum tn_compress_ending {
@@ -86,7 +106,10 @@ typedef struct tn_compress_result {
     /* If there were too few validation samples to show that any model holds the budget: as many as
      * would do. Nothing was tried then. A job that cuts them off itself counts all the samples. */
     uint64_t samples_needed;
-    uint64_t reserved[3];
+    /* Whether to save it packed: if that was asked for, or for the size of a model so small that
+     * ONNX Runtime then loads it in at most twice the original's memory. */
+    bool packed;
+    uint64_t reserved[2];
 } tn_compress_result;
 
 TN_API void tn_compress_options_init(tn_compress_options *options, size_t size);

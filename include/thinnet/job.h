@@ -115,12 +115,14 @@ typedef struct tn_compress_method {
     double max_drop;      /* Default 1. */
     double time_limit;    /* In seconds, for the whole job. Default 600. */
     double seconds_spent; /* Of that limit before the call, as on loading. */
-    double effort;        /* 0, the default: the time limit over 600. */
+    double effort;        /* 0, the default: what fills the time limit on the context's threads. */
 } tn_compress_method;
 
 TN_API void tn_compress_method_init(tn_compress_method *method, size_t size);
 /* The weights of `model` stay, and the result has a model of its own. Each best one so far goes to
- * `output`, packed for TN_GOAL_SIZE. A search that is cancelled succeeds, and measures no more. */
+ * `output`. A search that is cancelled succeeds, and measures no more. Of the options' `fit`, it
+ * reads `checkpoint` and `resume`, and a negative `checkpoint_every` keeps one only if cancelled.
+ */
 TN_API tn_status tn_job_compress(tn_job **out, tn_model *model, const tn_compress_method *method,
                                  const tn_job_options *options);
 

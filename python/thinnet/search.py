@@ -6,7 +6,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from ._jobs import check_keywords, result_fields, run_job
-from ._native import lib
+from ._native import StrPath, lib
 from ._structs import Struct, read
 from ._tuning import trainer_options
 from .context import warn
@@ -41,6 +41,7 @@ class Compressed(Result):
     best: Trial
     trials: list[Trial]
     ending: str
+    packed: bool
 
 
 def compress(
@@ -55,11 +56,13 @@ def compress(
     effort: float | None = None,
     time_limit: float | None = None,
     seed: int = 0,
+    checkpoint: StrPath | None = None,
+    resume: bool = False,
     progress: bool | None = None,
     **settings: Unpack[OutputSettings],
 ) -> Compressed:
-    """As `thinnet compress`: finds a copy that loses at most `max_drop` points, by default 1. For
-    the goal "size", save it packed.
+    """As `thinnet compress`: finds a copy that loses at most `max_drop` points, by default 1.
+    Save it packed if the result's `packed` says so.
 
     Ctrl-C ends the search with the best copy so far, and is raised only if there is none yet.
     """
@@ -67,6 +70,8 @@ def compress(
     method = Struct(
         "tn_compress_method", goal=goal, max_drop=max_drop, effort=effort, time_limit=time_limit
     )
+
+    fitting = {"checkpoint": checkpoint, "resume": resume}
 
     def has_best(done: Any) -> bool:
         if best := done.search.best:
@@ -88,7 +93,7 @@ def compress(
         [model._handle, method.pointer],
         model,
         data,
-        {**settings, "validation": validation, "batch": batch, "progress": progress},
+        {**settings, **fitting, "validation": validation, "batch": batch, "progress": progress},
         collect,
         interrupted=has_best,
         trainer=trainer_options(None, loss),

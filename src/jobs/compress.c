@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/options.h"
+#include "cpu/isa.h"
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
 #include "jobs/saving.h"
@@ -18,6 +19,7 @@ static const double SETTLING_SHARE = 0.1, SCORING_SHARE = 0.1;
 static const double SAVING_SECONDS = 1, SCORING_ALLOWANCE = 1.5;
 /* Of the samples, where the budget needs more than the usual cut. */
 static const double LARGEST_CUT = 5.0 / 6;
+static const double CORES_EXPONENT = 0.9, AVX512_PACE = 1.6;
 
 enum {
     USUAL_SECONDS = 600,
@@ -50,6 +52,8 @@ static tn_status follow(const tn_compress_progress *now, void *payload) {
     if (!now->trial)
         return job_advance(job, now->done);
     TRY(keep_trial(job, now->trial));
+    TRY(history_set_path(&job->history, now->path, now->path_count));
+    job->save.packed = now->packed;
     if (now->best && now->trial->is_best)
         save_interim(job, now->best);
     job->progress.done = now->done;
@@ -76,6 +80,7 @@ static tn_status search(compression *run, double share) {
     double scoring = seconds_now();
     TRY(measure_original(job, SCORING_SHARE * run->time_limit));
     TRY(standardize_columns(job));
+    TRY(job_load_samples(&run->options.calibration, job, TN_SPLIT_TRAIN, job->batch));
     double start = seconds_now(), reserve = SAVING_SECONDS + SCORING_ALLOWANCE * (start - scoring);
     run->options.time_limit = fmax(run->deadline - start - reserve, 1e-9);
     run->options.callback = follow;
@@ -121,6 +126,14 @@ static tn_status search_on_enough_samples(compression *run) {
     return TN_OK;
 }
 
+/* What fills most of the time limit, going by the kind of processor and not by the clock. More
+ * threads and ranks each add less. */
+static double effort_for(const tn_context *context, double time_limit) {
+    double cores = pow(context->threads * context->ranks.count, CORES_EXPONENT);
+    double pace = cpu_isa_detect() >= ISA_AVX512 ? AVX512_PACE : 1;
+    return (isinf(time_limit) ? 1 : time_limit / USUAL_SECONDS) * cores * pace;
+}
+
 static tn_status read_method(compression *run, tn_compress_method *m, const void *given) {
     const tn_job *job = run->job;
     TRY(options_read(m, sizeof *m, given, "tn_compress_method"));
@@ -130,9 +143,11 @@ static tn_status read_method(compression *run, tn_compress_method *m, const void
     tn_compress_options_init(o, sizeof *o);
     o->goal = m->goal;
     o->max_drop = m->max_drop;
-    o->effort = m->effort != 0         ? m->effort
-                : isinf(m->time_limit) ? 1
-                                       : m->time_limit / USUAL_SECONDS;
+    o->effort = m->effort != 0 ? m->effort : effort_for(job->context, m->time_limit);
+    o->packed = job->save.packed;
+    o->checkpoint = job->fit.checkpoint;
+    o->checkpoint_only_when_cancelled = job->fit.checkpoint_every < 0;
+    o->resume = job->fit.resume;
     o->loss = job->loss.kind;
     o->seed = job->options.seed;
     o->metric = job->options.metric;
@@ -150,7 +165,6 @@ static tn_status compress(tn_job *job, const void *given) {
     run.options.validation_was_seen = !has_validation(job);
     job->haste = (size_t)fmin(AMPLE_SECONDS / method.time_limit, MOST_HASTE);
     job->trains = true;
-    job->save.packed |= method.goal == TN_GOAL_SIZE;
     TRY(tuning_fold_weights(job));
     job->settling_deadline = job->history.started + SETTLING_SHARE * method.time_limit;
     TRY(settle_inputs(job));

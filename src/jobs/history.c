@@ -12,6 +12,7 @@ void history_release(history *past) {
     tn_inspection_free(past->after.structure);
     tn_batch_free(past->example);
     mem_free(past->attempts);
+    mem_free(past->path);
 }
 
 void history_mark(milestone *end, tn_model *model, const tn_shape *input_shape,
@@ -70,5 +71,12 @@ tn_status history_add_attempt(history *past, const attempt *tried) {
     TRY(mem_reserve(&past->attempts, &past->attempt_capacity, past->attempt_count + 1,
                     sizeof *past->attempts));
     past->attempts[past->attempt_count++] = *tried;
+    return TN_OK;
+}
+
+tn_status history_set_path(history *past, const tn_path_point *path, size_t count) {
+    TRY(mem_reserve(&past->path, &past->path_capacity, count, sizeof *path));
+    for (past->path_count = 0; past->path_count < count; past->path_count++)
+        past->path[past->path_count] = path[past->path_count];
     return TN_OK;
 }

@@ -2,6 +2,7 @@
 #ifndef JOBS_HISTORY_H
 #define JOBS_HISTORY_H
 
+#include <thinnet/compress.h>
 #include <thinnet/fit.h>
 #include <thinnet/inspect.h>
 
@@ -40,6 +41,7 @@ typedef struct attempt {
     uint64_t bytes;
     double remaining; /* The share of the weights that is left. */
     double speedup;   /* As estimated; 0 unless speed is the goal. */
+    double drop;      /* Of a search's trial, with its margin. */
 } attempt;
 
 /* How good and how large a model is. A figure that is not known, or does not apply, is NaN. */
@@ -73,6 +75,10 @@ typedef struct history {
     curve training, validation;
     attempt *attempts;
     size_t attempt_count, attempt_capacity;
+    /* Of a search. */
+    double max_drop;
+    tn_path_point *path;
+    size_t path_count, path_capacity;
 } history;
 
 void history_release(history *past);
@@ -85,5 +91,6 @@ void history_mark(milestone *end, tn_model *model, const tn_shape *input_shape,
 void history_add_progress(history *past, const tn_fit_progress *now);
 void history_add_step(history *past, double loss, double accuracy, double sparsity);
 tn_status history_add_attempt(history *past, const attempt *tried);
+tn_status history_set_path(history *past, const tn_path_point *path, size_t count);
 
 #endif

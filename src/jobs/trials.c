@@ -4,6 +4,10 @@
 
 #include "jobs/summary.h"
 
+/* A larger budget is worth a line if it gains this factor. Beyond the second, it is no longer a
+ * slightly larger one. */
+static const double WORTH_TELLING = 1.03, LARGER_BUDGET = 2;
+
 tn_status keep_trial(tn_job *job, const tn_trial *t) {
     tn_job_result *result = &job->result;
     size_t count = result->trial_count;
@@ -60,7 +64,8 @@ static tn_status remember_trials(tn_job *job, tn_goal goal) {
                                                                 : ATTEMPT_REJECTED;
         TRY(history_add_attempt(&job->history,
                                 &(attempt){describe_method(t), kind, t->metrics, t->bytes,
-                                           t->remaining, goal == TN_GOAL_SPEED ? t->speedup : 0}));
+                                           t->remaining, goal == TN_GOAL_SPEED ? t->speedup : 0,
+                                           t->drop + t->margin}));
     }
     return TN_OK;
 }
@@ -144,6 +149,62 @@ static void add_choice(tn_job *job, tn_goal goal) {
                      as_factor(t->speedup).text);
 }
 
+static double cost_of(const tn_path_point *p, tn_goal goal) {
+    return goal == TN_GOAL_SIZE ? (double)p->bytes : 1 / p->speedup;
+}
+
+/* The least larger budget that buys something. A trial is better evidence than the path. */
+static bool find_outlook(tn_path_point *out, bool *is_measured, const tn_job *job,
+                         const tn_compress_options *o) {
+    const tn_job_result *result = &job->result;
+    const tn_trial *best = result->trials[result->search.best];
+    double to_beat =
+        cost_of(&(tn_path_point){0, best->bytes, best->speedup}, o->goal) / WORTH_TELLING;
+    double most = LARGER_BUDGET * o->max_drop;
+    *out = (tn_path_point){INFINITY};
+    for (size_t i = 1; i < result->trial_count; i++) {
+        const tn_trial *t = result->trials[i];
+        tn_path_point p = {t->drop + t->margin, t->bytes, t->speedup};
+        if (!t->within_budget && p.drop < out->drop && cost_of(&p, o->goal) < to_beat)
+            *out = p;
+    }
+    *is_measured = true;
+    for (size_t i = 0; i < job->history.path_count && out->drop > most; i++) {
+        const tn_path_point *p = &job->history.path[i];
+        if (p->drop > o->max_drop && p->drop < out->drop && cost_of(p, o->goal) < to_beat) {
+            *out = *p;
+            *is_measured = false;
+        }
+    }
+    return isfinite(out->drop);
+}
+
+static void put_point(json_t *object, const tn_path_point *p, tn_goal goal) {
+    put_number(object, "drop", p->drop);
+    if (goal == TN_GOAL_SIZE)
+        put_count(object, "bytes", p->bytes);
+    else
+        put_number(object, "speedup", p->speedup);
+}
+
+static void add_outlook(tn_job *job, json_t *result, const tn_compress_options *o) {
+    json_t *path = put_array(result, "path");
+    for (size_t i = 0; i < job->history.path_count; i++)
+        put_point(append_object(path), &job->history.path[i], o->goal);
+    tn_path_point next;
+    bool is_measured;
+    if (!job->result.trial_count || !find_outlook(&next, &is_measured, job, o)) {
+        put_number(result, "larger_budget", NAN);
+        return;
+    }
+    put_point(put_object(result, "larger_budget"), &next, o->goal);
+    SUMMARY_LINE(job, "A budget of %g would buy %s, going by %s.", ceil(10 * next.drop) / 10,
+                 o->goal == TN_GOAL_SIZE
+                     ? phrase_format("a file of about %s", as_bytes(next.bytes).text).text
+                     : phrase_format("about %s the speed", as_factor(next.speedup).text).text,
+                 is_measured ? "a trial" : "the estimated path");
+}
+
 tn_status summarize_search(tn_job *job, const tn_compress_options *options) {
     const tn_compress_result *search = &job->result.search;
     TRY(remember_trials(job, options->goal));
@@ -152,6 +213,9 @@ tn_status summarize_search(tn_job *job, const tn_compress_options *options) {
         warn(job, options);
     json_t *result = is_cancelled ? json_object() : summary_begin(job);
     add_choice(job, options->goal);
+    add_outlook(job, result, options);
+    job->history.max_drop = options->max_drop;
+    put_bool(result, "packed", search->packed);
     put_text(result, "goal", options->goal == TN_GOAL_SPEED ? "speed" : "size");
     put_number(result, "max_drop", options->max_drop);
     put_bool(result, "budget_met", search->best > 0);

@@ -52,17 +52,3 @@ void output_loss_options(const output *o, tn_loss_options *options) {
     options->class_weights = o->weights;
     options->class_count = o->weight_count;
 }
-
-tn_status output_distance(const output *o, const answers *a, double *distance) {
-    tn_loss_options options;
-    output_loss_options(o, &options);
-    scoring job = {&options};
-    region memory = {0};
-    tn_status status = prepare(&job, o, a->other, NULL, &memory);
-    tokens_mask_scoring(&job, o->padding, a->batch, &tn_batch_get(a->other, o->name)->shape);
-    if (status == TN_OK && !(job.teacher = scores_of(o, a->original, &memory)))
-        status = TN_ERROR_MEMORY;
-    *distance = status == TN_OK ? score(&job, &(tally){0}) : 0;
-    region_release(&memory);
-    return status;
-}

@@ -10,9 +10,6 @@
 tn_status output_add_loss(const output *o, const answers *a, const tn_batch *results, bool counts,
                           tally *total);
 
-/* The loss that the original, as a teacher, would give the other model for the batch. */
-tn_status output_distance(const output *o, const answers *a, double *distance);
-
 /* For learning: each target is weighed by its variance, so that all count alike. */
 void output_loss_options(const output *o, tn_loss_options *options);
 

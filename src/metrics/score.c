@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/random.h"
 #include "metrics/criterion.h"
 #include "metrics/sample.h"
 
@@ -175,39 +174,9 @@ static double score_teacher(const scoring *job, const criterion *rule, double we
     return scale * temperature * temperature * loss;
 }
 
-/* Hutchinson's estimator: random signs times a square root of each row's Hessian, which is 2 I for
- * squared error, diag(p (1 - p)) behind a sigmoid, and diag(p) - p p' behind a softmax. */
-static void probe_hessian(const scoring *job, const criterion *rule) {
-    const targets *t = &job->targets;
-    float scale = (float)sqrt(job->probe_ranks * job->options->weight / taught_terms(job, rule));
-    for (size_t i = 0; i < t->rows; i++) {
-        if (is_padding(job, i))
-            continue;
-        row r = row_at(job, i);
-        float *p = r.spare, sum = 0;
-        gather(&r, job->scores, (float)(1 / job->options->temperature), r.scores);
-        if (rule->activate)
-            rule->activate(r.scores, r.count, p);
-        for (size_t c = 0; c < r.count; c++) {
-            float variance = !rule->activate           ? 2
-                             : rule->mean_over_classes ? p[c] * (1 - p[c])
-                                                       : p[c];
-            float sign = random_bits(job->probe_key, i * r.count + c) >> 63 ? 1 : -1;
-            sum += r.gradient[c] = sqrtf(variance) * sign;
-        }
-        for (size_t c = 0; !rule->mean_over_classes && c < r.count; c++)
-            r.gradient[c] -= p[c] * sum;
-        add_gradient(&r, job->gradient, scale);
-    }
-}
-
 double score(const scoring *job, tally *counts) {
     const criterion *rule = criterion_for(job->options->kind);
     double weight = job->options->weight;
-    if (job->probe_key) {
-        probe_hessian(job, rule);
-        return 0;
-    }
     if (!job->teacher)
         return score_targets(job, rule, weight, counts);
     if (!job->targets.tensor)

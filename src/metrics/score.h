@@ -32,10 +32,6 @@ typedef struct scoring {
     const float *teacher; /* Its scores, or NULL. */
     float *gradient;      /* Is added to; may be NULL. */
     float *scratch;       /* SCORE_SCRATCH_ROWS rows. */
-    /* Unless this is 0, there is no loss, and the gradient is a random vector whose covariance is
-     * the Hessian of the teacher's loss. So is the mean of `probe_ranks` such vectors. */
-    uint64_t probe_key;
-    int probe_ranks;
     /* [samples, tokens], if the rows lie along those. A teacher has no say where it holds `pad`. */
     const tn_tensor *mask;
     double pad;

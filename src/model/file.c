@@ -107,6 +107,15 @@ tn_status model_saved_bytes(const tn_model *model, const tn_save_options *option
     return write_model(model, NULL, options ? options : &default_options, bytes);
 }
 
+tn_status model_save_to_memory(uint8_t **bytes, size_t *length, const tn_model *model) {
+    metadata_entry constraints = {.key = CONSTRAINTS_KEY};
+    TRY(model_write_constraints(&constraints.text, model));
+    tn_status status =
+        onnx_write_memory(bytes, length, model->graph, constraints, &default_options);
+    mem_free(constraints.text);
+    return status;
+}
+
 tn_status tn_model_save(const tn_model *model, const char *path, const tn_save_options *options) {
     REQUIRE_ARGUMENT(model);
     REQUIRE_ARGUMENT(path);

@@ -42,6 +42,9 @@ void model_rest(tn_model *model);
 /* The size of the one file that tn_model_save() would write. `options` is whole, or NULL. */
 tn_status model_saved_bytes(const tn_model *model, const tn_save_options *options, uint64_t *bytes);
 
+/* What it would write by default, for mem_free(). */
+tn_status model_save_to_memory(uint8_t **bytes, size_t *length, const tn_model *model);
+
 /* Fails unless there is a parameter of that name with `count` elements. */
 tn_status model_find_parameter(parameter **out, const tn_model *model, const char *name,
                                size_t count);

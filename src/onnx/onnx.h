@@ -18,5 +18,8 @@ tn_status onnx_read_memory(graph **out, const void *bytes, size_t length, const 
  * nothing is written, and `bytes` gets the size that a single file would have. */
 tn_status onnx_write(const graph *g, const char *path, metadata_entry extra,
                      const tn_save_options *options, uint64_t *bytes);
+/* The bytes of a single file, for mem_free(). */
+tn_status onnx_write_memory(uint8_t **bytes, size_t *length, const graph *g, metadata_entry extra,
+                            const tn_save_options *options);
 
 #endif

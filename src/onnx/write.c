@@ -348,9 +348,17 @@ static tn_status write_files(atomic_file *model, atomic_file *data, void *payloa
     return TN_OK;
 }
 
-static tn_status measure(writer *w, uint64_t *bytes) {
+/* `copy` may be NULL. */
+static tn_status measure(writer *w, uint64_t *bytes, uint8_t **copy) {
     TRY(add_contents(w, NULL));
     *bytes = onnx__model_proto__get_packed_size(w->model);
+    if (!copy)
+        return TN_OK;
+    if (*bytes > INT_MAX)
+        return FAIL(TN_ERROR_UNSUPPORTED, "the model is over 2 GiB");
+    if (!(*copy = mem_alloc_aligned(*bytes, 1)))
+        return TN_ERROR_MEMORY;
+    onnx__model_proto__pack(w->model, *copy);
     return TN_OK;
 }
 
@@ -364,8 +372,8 @@ static tn_status describe_export(writer *w, graph **exported, metadata_entry ext
     return describe_model(w, w->model, extra);
 }
 
-tn_status onnx_write(const graph *g, const char *path, metadata_entry extra,
-                     const tn_save_options *options, uint64_t *bytes) {
+static tn_status write_graph(const graph *g, const char *path, metadata_entry extra,
+                             const tn_save_options *options, uint64_t *bytes, uint8_t **copy) {
     graph *exported = NULL;
     Onnx__GraphProto graph_message = ONNX__GRAPH_PROTO__INIT;
     Onnx__ModelProto model = ONNX__MODEL_PROTO__INIT;
@@ -377,9 +385,22 @@ tn_status onnx_write(const graph *g, const char *path, metadata_entry extra,
     else if (path)
         status = replace_model(path, options->external_data || !fits_one_file(&w), write_files, &w);
     else
-        status = measure(&w, bytes);
+        status = measure(&w, bytes, copy);
     name_map_release(&w.node_names);
     region_release(&w.memory);
     graph_free(exported);
+    return status;
+}
+
+tn_status onnx_write(const graph *g, const char *path, metadata_entry extra,
+                     const tn_save_options *options, uint64_t *bytes) {
+    return write_graph(g, path, extra, options, bytes, NULL);
+}
+
+tn_status onnx_write_memory(uint8_t **bytes, size_t *length, const graph *g, metadata_entry extra,
+                            const tn_save_options *options) {
+    uint64_t written = 0;
+    tn_status status = write_graph(g, NULL, extra, options, &written, bytes);
+    *length = (size_t)written;
     return status;
 }

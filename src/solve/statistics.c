@@ -86,10 +86,14 @@ static tn_status run_pass(statistics *s, tap *taps, size_t covered) {
     return pass_run(&pass, add_batch, s);
 }
 
-static tn_status measure(statistics *s, size_t first, size_t covered, size_t end) {
-    const tn_model *model = s->map.model;
+void statistics_rest(statistics *s) {
     for (size_t i = 0; i < s->count; i++)
         moments_drop_covariance(&s->sources[i].measured);
+}
+
+static tn_status measure(statistics *s, size_t first, size_t covered, size_t end) {
+    const tn_model *model = s->map.model;
+    statistics_rest(s);
     s->first = first;
     s->end = end;
     tap *taps = mem_alloc(end - first, sizeof *taps);

@@ -235,17 +235,13 @@ static tn_status compute(term *t, const tn_tensor *scores, const tn_batch *batch
                          double *loss, tally *counts) {
     if (t->options.kind == TN_LOSS_CUSTOM)
         return compute_custom(t, scores, batch, gradient, loss);
-    scoring job = {.options = &t->options,
-                   .scores = scores->data,
-                   .gradient = gradient,
-                   .probe_key = t->probe_key,
-                   .probe_ranks = t->model->context->ranks.count};
+    scoring job = {.options = &t->options, .scores = scores->data, .gradient = gradient};
     const tn_tensor *given;
     TRY(find_targets(t, &scores->shape, batch, &given));
     TRY(targets_match(&job.targets, &scores->shape, given, t->class_axis));
     TRY(check_targets(t, &job.targets));
     tokens_mask_scoring(&job, tokens_find_padding(t->model, batch), batch, &scores->shape);
-    if (t->teacher && !t->probe_key && (gradient || !given))
+    if (t->teacher && (gradient || !given))
         TRY(teacher_scores(&job.teacher, t->teacher, t->teacher_tensor, t->model, batch,
                            &scores->shape));
     size_t count = t->undone ? tn_shape_count(&scores->shape) : 0;

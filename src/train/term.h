@@ -25,7 +25,6 @@ typedef struct term {
     bool has_column_weights;
     teacher *teacher; /* Or NULL. */
     size_t teacher_tensor;
-    uint64_t probe_key; /* See `scoring`. */
     region memory;
     float *scratch;
     size_t scratch_capacity;

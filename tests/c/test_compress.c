@@ -3,7 +3,6 @@
 
 #include "base/checked.h"
 #include "base/random.h"
-#include "compress/search/cost.h"
 #include "graph/shape.h"
 #include "support/testing.h"
 
@@ -39,7 +38,7 @@ static void set_up(workbench *w) {
     for (size_t i = 0; i < COUNT_OF(w->images); i++) {
         size_t label = i / PIXELS % CLASSES;
         w->labels[i / PIXELS] = (int64_t)label;
-        w->images[i] = random_normal(label, i % PIXELS) + 0.5F * random_normal(CLASSES, i);
+        w->images[i] = random_normal(label, i % PIXELS) + 2 * random_normal(CLASSES, i);
     }
     tn_context_options one_thread;
     tn_context_options_init(&one_thread, sizeof one_thread);
@@ -100,8 +99,13 @@ static tn_status run(workbench *w, tn_goal goal, watch *seen, tn_compress_result
     tn_status status = tn_compress(&found, w->model, w->training, w->validation, &options, result);
     assert_int_equal(found != NULL, status == TN_OK);
     if (found && result->trials) {
-        tn_metrics metrics;
-        ASSERT_OK(tn_model_evaluate(found, w->validation, NULL, &metrics));
+        tn_job_options scoring;
+        tn_job_options_init(&scoring, sizeof scoring);
+        scoring.validation = w->validation;
+        tn_job *job;
+        ASSERT_OK(tn_job_evaluate(&job, found, &scoring));
+        tn_metrics metrics = tn_job_get_result(job)->before;
+        tn_job_free(job);
         assert_int_equal(result->best, seen->best.index);
         assert_true(metrics.accuracy == seen->best.metrics.accuracy);
         assert_true(fabs(metrics.loss - seen->best.metrics.loss) < 1e-5);
@@ -194,34 +198,11 @@ TEST(a_function_of_ones_own_steers_the_search_and_judges_its_result) {
     tear_down(&w);
 }
 
-static double int8_speedup(tn_context *context, tn_shape sample, const char *layers) {
-    tn_model *model;
-    tn_batch *inputs;
-    ASSERT_OK(tn_model_new(&model, context, &sample, layers, NULL));
-    ASSERT_OK(tn_batch_new(&inputs));
-    tn_shape shape = SHAPE(1, sample.dims[0], sample.dims[1], sample.dims[2]);
-    ASSERT_OK(tn_batch_set(inputs, "input", &(tn_tensor){TN_FLOAT32, 0, shape, &shape}));
-    cost price;
-    ASSERT_OK(cost_of(&price, model, inputs));
-    tn_batch_free(inputs);
-    tn_model_free(model);
-    return price.in_float / price.in_int8;
-}
-
-TEST(int8_is_slower_for_small_convolutions_and_faster_for_large_ones) {
-    tn_context *context;
-    ASSERT_OK(tn_context_new(&context, NULL));
-    assert_true(int8_speedup(context, SHAPE(1, 28, 28), "conv:8:3,relu") < 0.5);
-    assert_true(int8_speedup(context, SHAPE(128, 14, 14), "conv:128:3,relu") > 1.5);
-    tn_context_free(context);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_goals_give_their_best_trial),
         cmocka_unit_test(a_search_can_end_at_any_moment),
         cmocka_unit_test(a_function_of_ones_own_steers_the_search_and_judges_its_result),
-        cmocka_unit_test(int8_is_slower_for_small_convolutions_and_faster_for_large_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "base/random.h"
 #include "metrics/losses.h"
 #include "train/trainer.h"
 
@@ -14,6 +13,15 @@ enum {
     STEPS_FOR_STATISTICS = 150,
     BATCH_FOR_STATISTICS = 32
 };
+
+typedef struct distiller {
+    search *search;
+    tn_model *student;
+    tn_trainer *trainer;
+    workload load;
+    int64_t steps;
+    double rate;
+} distiller;
 
 static tn_status rate_at(int64_t step, double *factor, void *payload) {
     const distiller *d = payload;
@@ -36,7 +44,8 @@ static tn_status set_losses(objective *goal, const search *s, tn_model *student)
     return TN_OK;
 }
 
-tn_status distiller_init(distiller *d, search *s, tn_model *student, int64_t steps, double rate) {
+static tn_status distiller_init(distiller *d, search *s, tn_model *student, int64_t steps,
+                                double rate) {
     *d = (distiller){s, student, .steps = steps, .rate = rate};
     tn_optimizer_options adam;
     tn_optimizer_options_init(&adam, sizeof adam);
@@ -50,12 +59,8 @@ tn_status distiller_init(distiller *d, search *s, tn_model *student, int64_t ste
     options.freeze_statistics = steps < STEPS_FOR_STATISTICS || s->batch < BATCH_FOR_STATISTICS;
     TRY(tn_trainer_new(&d->trainer, student, &options));
     TRY(set_losses(&d->trainer->goal, s, student));
-    TRY(cost_of(&d->price, student, s->shapes));
+    TRY(search_workload(&d->load, s, student));
     return search_reshuffle(s);
-}
-
-void distiller_release(distiller *d) {
-    tn_trainer_free(d->trainer);
 }
 
 static tn_status take_step(distiller *d, double sparsity) {
@@ -63,42 +68,19 @@ static tn_status take_step(distiller *d, double sparsity) {
     const tn_batch *batch;
     TRY(search_next_batch(s, &batch));
     TRY(tn_trainer_step(d->trainer, batch, NULL));
-    s->result.steps++;
+    s->now.steps++;
     double samples = (double)batch_samples(d->student, batch);
-    double each = d->price.backward + (s->teacher->ran ? s->original_cost.forward : 0);
+    double each = d->load.backward + (s->teacher->ran ? s->original_work.forward : 0);
     tn_compress_progress news = {.batch = &d->trainer->state.batch, .sparsity = sparsity};
-    return search_spend(s, each * samples + d->price.update, &news);
+    return search_spend(s, each * samples + d->load.update, &news);
 }
 
-tn_status distiller_train_until(distiller *d, int64_t step) {
-    TRY(cost_of(&d->price, d->student, d->search->shapes));
-    TRY(search_spend(d->search, d->price.compile, NULL));
-    double sparsity = d->price.weights > 0 ? 1 - d->price.survivors / d->price.weights : 0;
-    while (tn_trainer_get_state(d->trainer)->step < step)
+static tn_status train(distiller *d) {
+    TRY(search_spend(d->search, d->load.compile, NULL));
+    double sparsity = d->load.weights > 0 ? 1 - d->load.survivors / d->load.weights : 0;
+    while (tn_trainer_get_state(d->trainer)->step < d->steps)
         TRY(take_step(d, sparsity));
     return TN_OK;
-}
-
-tn_status distiller_probe(distiller *d) {
-    search *s = d->search;
-    const tn_batch *batch;
-    TRY(search_next_batch(s, &batch));
-    uint64_t epoch;
-    size_t place;
-    tn_loader_position(s->training, &epoch, &place);
-    uint64_t key = random_bits(random_bits(s->options.seed, epoch), place) | 1;
-    uint64_t rank = (uint64_t)d->student->context->ranks.rank;
-    term *terms = d->trainer->goal.terms;
-    TRY(tn_trainer_clear_gradients(d->trainer));
-    for (size_t i = 0; i < s->taught_count; i++)
-        terms[i].probe_key = random_bits(key, s->taught[i]->index) + rank;
-    tn_status status = tn_trainer_forward(d->trainer, batch, NULL);
-    for (size_t i = 0; i < s->taught_count; i++)
-        terms[i].probe_key = 0;
-    TRY(status);
-    TRY(tn_trainer_backward(d->trainer));
-    double samples = (double)batch_samples(d->student, batch);
-    return search_spend(s, d->price.backward * samples + d->price.update, NULL);
 }
 
 tn_status distill(search *s, tn_model *student, int64_t steps, double rate) {
@@ -107,7 +89,7 @@ tn_status distill(search *s, tn_model *student, int64_t steps, double rate) {
     distiller d;
     tn_status status = distiller_init(&d, s, student, steps, rate);
     if (status == TN_OK)
-        status = distiller_train_until(&d, steps);
-    distiller_release(&d);
+        status = train(&d);
+    tn_trainer_free(d.trainer);
     return status;
 }

@@ -2,24 +2,26 @@
 #ifndef SEARCH_SEARCH_H
 #define SEARCH_SEARCH_H
 
-#include <thinnet/compress.h>
-
-#include "compress/search/cost.h"
+#include "compress/search/course.h"
+#include "compress/search/work.h"
 #include "metrics/baseline.h"
+#include "solve/sampling.h"
 #include "train/teacher.h"
 
 /* Surer than a report's margin, as the search picks the luckiest of its trials. */
 static const confidence SEARCH_CONFIDENCE = {2.5, true};
 
 typedef struct search {
-    tn_compress_options options;
+    tn_compress_options options; /* With a `calibration`. */
     tn_model *original;
-    cost original_cost;
+    graph_map shapes; /* Of the original. Its inputs are of the usual size. */
+    workload original_work;
+    double original_time; /* In ONNX Runtime. */
+    bool packs;           /* Whether candidates are meant to be packed. */
+    uint64_t plain_bytes; /* Of the original. */
+
     tn_loader *training, *validation;
-    tn_batch *shapes; /* Of a training batch's inputs, with no elements. */
-    tn_shape sample;  /* Of the first input, if it leaves sizes open; else its rank is 0. */
     size_t batch;
-    uint64_t epoch; /* The next that training will draw from. */
     outputs outputs;
     const output **taught; /* Those that its models learn from the original. */
     size_t taught_count;
@@ -28,20 +30,26 @@ typedef struct search {
     /* Nothing may then be fitted to the data, which would cost the classes that it lacks. */
     bool lacks_classes;
 
-    double planned, spent; /* Work, in the seconds of cost.h. */
+    double planned, resumed_at; /* Work. */
     double started, expected_back, longest_silence;
     tn_compress_result result;
     bool callback_failed;
 
-    double inflation;
-    tn_model *best;
-    double best_cost; /* Bytes or seconds. */
+    course now, settled; /* The second is as of the last trial. */
+    tn_trial *trials;
+    size_t trial_capacity, announced;
+    tn_model *best; /* NULL while that is the original. */
+    tn_model *base; /* The last trained model that held the budget, still in floats; or NULL. */
 } search;
 
 /* Release it whatever the outcome. */
 tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_loader *validation,
                       const tn_compress_options *options);
 void search_release(search *s);
+
+/* Whether that model is written packed. Unless the options ask for that, ONNX Runtime must then
+ * load it within twice the memory that the original takes. */
+bool search_packs(const search *s, const tn_model *model);
 
 /* Counts the work and calls back; `news` may be NULL. Gives TN_CANCELLED, with the ending set, when
  * the caller or the clock says stop. */
@@ -51,8 +59,16 @@ tn_status search_spend(search *s, double work, const tn_compress_progress *news)
 tn_status search_spend_ahead(search *s, double work);
 
 static inline double search_work_left(const search *s) {
-    return s->planned - s->spent;
+    return s->planned - s->now.spent;
 }
+
+static inline tn_status search_workload(workload *out, const search *s, const tn_model *model) {
+    return workload_of(out, model, s->shapes.inputs);
+}
+
+/* As many calibration samples as the planned work affords a solver of that model. Its progress is
+ * spent. */
+tn_status search_sampling(sampling *out, search *s, const tn_model *model);
 
 /* Moves the training loader to an epoch that it has not given yet. */
 tn_status search_reshuffle(search *s);

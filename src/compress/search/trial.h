@@ -4,23 +4,21 @@
 
 #include "compress/search/search.h"
 
-typedef struct trial_score {
-    tn_trial trial;
-    double slack;    /* What is left of the budget; negative beyond it. */
-    double noise;    /* The standard error of the drop. */
-    double distance; /* From the teacher, as a loss. */
-} trial_score;
+typedef struct verdict {
+    double bound, cost;
+} verdict;
 
-/* Scores the model. It is no trial until it is submitted. */
-tn_status trial_evaluate(trial_score *out, search *s, tn_model *model);
+/* On more held-out samples, where only their margin stands in the way. */
+tn_status trial_score(tn_trial *out, search *s, tn_model *model);
 /* The same for the original, on as many samples as the budget needs. If there are too few, it sets
  * the result's `samples_needed`. */
-tn_status trial_evaluate_original(trial_score *out, search *s);
-/* Compares as a part of the search's work. `distance` is the loss that the reference, as a teacher,
- * would give the model. Release `out` whatever the outcome. */
-tn_status search_compare(comparison *out, double *distance, search *s, baseline *reference,
-                         tn_model *model);
-/* Sizes the scored model, tells the caller of it, and keeps a copy if it is the best so far. */
-tn_status trial_submit(trial_score *v, search *s, const tn_model *model);
+tn_status trial_score_original(tn_trial *out, search *s);
+/* Sizes the scored model, lists it, and keeps a copy if it is the best so far. */
+tn_status trial_submit(verdict *out, search *s, tn_trial *t, const tn_model *model);
+/* Both. */
+tn_status trial_make(verdict *out, search *s, tn_model *model);
+
+/* Tells the caller of the trials that are new. */
+tn_status trials_announce(search *s);
 
 #endif

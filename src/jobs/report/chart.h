@@ -5,7 +5,7 @@
 #include "jobs/report/html.h"
 
 enum {
-    MOST_SERIES = 4
+    MOST_SERIES = 5
 };
 
 typedef struct chart_axis {

@@ -62,6 +62,38 @@ static void draw_sizes(text_buffer *page, const attempt *all, size_t count, bool
     chart_draw(page, &c);
 }
 
+/* It is cut off where the drops are far beyond the budget. */
+static void draw_path(text_buffer *page, const history *past) {
+    const attempt *all = past->attempts;
+    bool by_speed = all[0].speedup > 0;
+    chart c = {by_speed ? "Drop against speed" : "Drop against size",
+               1,
+               {by_speed ? "Estimated speed in ONNX Runtime" : "File size",
+                by_speed ? spell_factor : spell_bytes, true},
+               {"Points, with the margin", spell_number},
+               {{"Budget", "grey", .line = true},
+                {"Estimated, without training", "blue", .line = true},
+                {"Beyond the budget", "orange hollow", .dots = true},
+                {"Within it", "blue", .dots = true},
+                {"Written", "green", .dots = true}}};
+    static const size_t series_of[] = {
+        [ATTEMPT_REJECTED] = 2, [ATTEMPT_KEPT] = 3, [ATTEMPT_CHOSEN] = 4};
+    double least = INFINITY, most = 0, highest = 5 * past->max_drop;
+    for (const attempt *a = all; a < all + past->attempt_count; a++) {
+        double x = by_speed ? a->speedup : (double)a->bytes;
+        chart_add_point(&c, series_of[a->kind], x, a->drop, a->label.text);
+        least = fmin(least, x);
+        most = fmax(most, x);
+        highest = fmax(highest, a->drop);
+    }
+    for (const tn_path_point *p = past->path; p < past->path + past->path_count; p++)
+        if (p->drop <= highest)
+            chart_add_point(&c, 1, by_speed ? p->speedup : (double)p->bytes, p->drop, NULL);
+    chart_add_point(&c, 0, least, past->max_drop, NULL);
+    chart_add_point(&c, 0, most, past->max_drop, NULL);
+    chart_draw(page, &c);
+}
+
 static void draw_lottery(text_buffer *page, const attempt *all, size_t count) {
     quality measure = quality_of(&all[0].metrics);
     phrase title = phrase_format("%s against the weights that remain", measure.name);
@@ -87,13 +119,16 @@ static void list_attempts(text_buffer *page, const attempt *all, size_t count, b
                                            [ATTEMPT_CHOSEN] = "written"};
     const char *columns = is_search ? "lrrrr" : "lrrr";
     bool by_speed = all[0].speedup > 0;
-    table_open(page, columns,
-               (const char *const[]){"Model", "Weights left", by_speed ? "Speed" : "File",
-                                     quality_of(&all[0].metrics).name, ""});
+    bool by_drop = is_search && isnan(quality_of(&all[0].metrics).value);
+    table_open(
+        page, columns,
+        (const char *const[]){"Model", "Weights left", by_speed ? "Speed" : "File",
+                              by_drop ? "Drop with margin" : quality_of(&all[0].metrics).name, ""});
     for (const attempt *a = all; a < all + count; a++) {
         quality measure = quality_of(&a->metrics);
-        phrase figure =
-            measure.spell == spell_share ? as_percent(measure.value) : spell_number(measure.value);
+        phrase figure = by_drop                        ? phrase_format("%.2f", a->drop)
+                        : measure.spell == spell_share ? as_percent(measure.value)
+                                                       : spell_number(measure.value);
         phrase cost = by_speed ? spell_factor(a->speedup) : as_bytes(a->bytes);
         bool is_passed_over = a == all && a->kind != ATTEMPT_CHOSEN;
         table_add_row(page, columns,
@@ -124,6 +159,8 @@ void section_attempts(text_buffer *page, const tn_job *job) {
     }
     bool is_search = job->kind != JOB_LOTTERY;
     buffer_add(page, "<section><h2>%s</h2>", is_search ? "What was tried" : "Lottery tickets");
+    if (is_search)
+        draw_path(page, past);
     if (is_search)
         draw_sizes(page, past->attempts, past->attempt_count, true);
     else

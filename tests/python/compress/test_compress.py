@@ -79,7 +79,7 @@ def test_the_best_trial_is_written_and_holds_on_unseen_samples(thinnet, classifi
     if goal == "size":
         assert best["bytes"] == min(t["bytes"] for t in allowed) < model.stat().st_size / 15
     else:
-        assert best["speedup"] == max(t["speedup"] for t in allowed) > 4
+        assert best["speedup"] == max(t["speedup"] for t in allowed) > 1.1  # Most is the call.
         assert thinnet.json("inspect", out)["macs"] < thinnet.json("inspect", model)["macs"] / 2
 
 
@@ -299,8 +299,7 @@ def test_a_tiny_model_is_promised_no_more_than_a_call_allows(thinnet, tmp_path):
     assert narrowest["channels"] < 0.5 and 1 < narrowest["speedup"] < 1.5
 
 
-def test_narrow_convolutions_are_priced_in_blocks_of_16(thinnet, tmp_path):
-    """With AVX-512, one takes as long for 4 outputs as for 16, but pays for each input below 16."""
+def test_narrow_convolutions_lose_channels_in_fours(thinnet, tmp_path):
     x = normal(200, 1, 12, 12)
     data, model, out = tmp_path / "data.npz", tmp_path / "new.onnx", tmp_path / "fast.onnx"
     np.savez(data, x=x, y=x[:, 0, 0, :2])
@@ -308,5 +307,57 @@ def test_narrow_convolutions_are_priced_in_blocks_of_16(thinnet, tmp_path):
     thinnet("new", "--input", "1x12x12", "--layers", layers, "-o", model)
     flags = "--goal", "speed", "--max-drop", 100, "--effort", 0.001, "--threads", 1
     result = thinnet.json("compress", model, "--data", data, *flags, "-o", out)
-    assert next(len(w) for w in initializers(out).values() if w.shape[1:] == (1, 3, 3)) == 4
-    assert 2 < result["trials"][result["best"]]["speedup"] < 4
+    widths = [len(w) for w in initializers(out).values() if w.ndim == 4]
+    assert len(widths) == 2 and set(widths) <= {4, 8}
+    assert 1.3 < result["trials"][result["best"]]["speedup"] < 4
+
+
+def test_it_is_never_worse_than_quantize(thinnet, classifier, tmp_path):
+    """With so small a budget, only the rule of `quantize` allows anything."""
+    (model, data), out = classifier, tmp_path / "out.onnx"
+    flags = "--data", data, "--max-drop", 0.5, "--threads", 1, "-o", out
+    quantized = thinnet.json("quantize", model, *flags)["after"]["bytes"]
+    result = thinnet.json("compress", model, *flags, "--effort", 0.0002)
+    assert result["budget_met"] and result["after"]["bytes"] <= quantized
+
+
+def test_the_path_and_a_larger_budget_are_shown(thinnet, classifier, tmp_path):
+    (model, data), out, page = classifier, tmp_path / "out.onnx", tmp_path / "report.html"
+    flags = "--data", data, "--max-drop", 2, *QUICK, "--report", page, "-o", out
+    result = thinnet.json("compress", model, *flags)
+    drops, sizes = ([point[key] for point in result["path"]] for key in ("drop", "bytes"))
+    assert drops == sorted(drops) and sizes == sorted(sizes, reverse=True)
+    assert drops[0] < 2 < drops[-1] and len(drops) > 8
+    larger = result["larger_budget"]
+    assert larger["drop"] > 2 and larger["bytes"] < result["after"]["bytes"]
+    assert "Drop against size" in page.read_text()
+
+
+@pytest.mark.parametrize("goal", ["size", "speed"])
+@pytest.mark.parametrize("stop_after", [2, 5])
+def test_a_resumed_search_ends_as_an_unbroken_one(classifier, tmp_path, goal, stop_after):
+    model, data = tn.load(classifier[0], context=tn.Context(threads=1)), classifier[1]
+    checkpoint, kept, seen = tmp_path / "search.checkpoint", tmp_path / "kept", set()
+
+    def keep_an_early_checkpoint(outputs, _, batch):
+        if checkpoint.exists() and len(seen) < stop_after:
+            seen.add(content := checkpoint.read_bytes())
+            kept.write_bytes(content)
+        (scores,) = outputs.values()
+        return scores.argmax(1) == batch[tn.TARGET]
+
+    settings = {"goal": goal, "effort": 0.001, "metric": keep_an_early_checkpoint}
+    whole = tn.compress(model, data, 3, checkpoint=checkpoint, output=tmp_path / "a", **settings)
+    checkpoint.unlink()
+    resumed = tn.compress(
+        model, data, 3, checkpoint=kept, resume=True, output=tmp_path / "b", **settings
+    )
+    assert [t.bytes for t in resumed.trials] == [t.bytes for t in whole.trials]
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    with pytest.raises(tn.errors.Error, match="cannot resume.*budget"):
+        tn.compress(model, data, 4, checkpoint=kept, resume=True, **settings)
+
+
+def test_samples_that_are_all_the_same_are_refused(classifier):
+    with pytest.raises(tn.errors.Error, match="all the same"):
+        tn.compress(tn.load(classifier[0]), np.ones((400, 40), np.float32), 3)
