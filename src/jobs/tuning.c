@@ -194,8 +194,11 @@ static tn_status fit_model(tn_job *job) {
     TRY(tuning_announce(job, as_count_of((uint64_t)steps, "step")));
     double start = seconds_now();
     job->trainer->is_led_by_job = !job->is_prescribed;
+    job->trainer->unsolved =
+        job->kind == JOB_QUANTIZE && !job->is_prescribed ? job->original : NULL;
     tn_status status = tn_fit(job->trainer, job->training, &options, &job->result.fit);
     job->trainer->is_led_by_job = false;
+    job->trainer->unsolved = NULL;
     job->prunes_embeddings = job->trainer->pruner.options.embeddings;
     job->history.working_seconds = seconds_now() - start;
     return status;

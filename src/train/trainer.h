@@ -22,6 +22,9 @@ struct tn_trainer {
     variables variables;
     bool told_of_overrun;
     bool is_led_by_job; /* A job chose its data, which one that resumes it can choose again. */
+    /* What such a job was given, if a solver has changed the weights since. Its sums differ from
+     * one processor to the next, so this is what a checkpoint knows the run by. */
+    const tn_model *unsolved;
 
     plan_spec mode;
     plan_cache *plans;

@@ -83,7 +83,8 @@ tn_status checkpoint_writer_start(checkpoint_writer *w) {
     describe_trainer(&w->setup, w->trainer);
     describe(&w->setup, "first step", "%" PRId64, w->trainer->state.step);
     describe(&w->setup, "first pruning step", "%" PRId64, w->trainer->pruner.options.begin_step);
-    describe_start(&w->setup, w->trainer->state.model);
+    describe_start(&w->setup,
+                   w->trainer->unsolved ? w->trainer->unsolved : w->trainer->state.model);
     describe_loader(&w->setup, "training data", w->loader);
     describe_fit(&w->setup, o);
     TRY(description_check(&w->setup));

@@ -243,20 +243,11 @@ def test_small_channels_are_taught_beside_large_ones(thinnet, tmp_path, channels
     np.savez(tmp_path / "x.npz", x=x.reshape(-1, 9, 40))
 
     def small_error(*flags):
-        run(
-            thinnet,
-            "prune",
-            net,
-            tmp_path / "x.npz",
-            tmp_path / "out.onnx",
-            "--sparsity",
-            0.6,
-            *flags,
-        )
+        thinnet("prune", net, "--sparsity", 0.6, *flags, "-o", tmp_path / "out.onnx")
         error = runtime_outputs(tmp_path / "out.onnx", x) - runtime_outputs(net, x)
         return np.std(error[:, 4:] if channels_first else error[..., 4:])
 
-    assert small_error() < 0.6 * small_error("--epochs", 0)
+    assert small_error("--data", tmp_path / "x.npz") < 0.6 * small_error("--epochs", 0)
 
 
 def test_a_model_that_only_has_its_inputs_shape_does_not_learn_to_copy(thinnet, tmp_path):
