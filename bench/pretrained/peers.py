@@ -105,8 +105,8 @@ def nncf_static(files: Files, out: Path) -> None:
 
 
 def nncf_weights(mode: str, files: Files, out: Path, **settings: int) -> None:
-    nncf = import_nncf()
-    model = onnx.load(files.model())
+    """For an older opset it writes a MatMulNBits that ONNX Runtime refuses."""
+    nncf, model = import_nncf(), at_least(INT4_OPSET, files)
     onnx.save(nncf.compress_weights(model, mode=nncf.CompressWeightsMode[mode], **settings), out)
 
 
