@@ -105,7 +105,7 @@ def nncf_static(files: Files, out: Path) -> None:
 
 
 def nncf_weights(mode: str, files: Files, out: Path, **settings: int) -> None:
-    """For an older opset it writes a MatMulNBits that ONNX Runtime refuses."""
+    """For an older opset it writes 4 bits as a MatMulNBits that ONNX Runtime refuses."""
     nncf, model = import_nncf(), at_least(INT4_OPSET, files)
     onnx.save(nncf.compress_weights(model, mode=nncf.CompressWeightsMode[mode], **settings), out)
 
