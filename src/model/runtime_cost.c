@@ -92,11 +92,21 @@ static runtime_form layer_form(const runtime_cost *c, const node *n) {
     return from_data(c, n->inputs[side]) ? RUNTIME_FLOAT : RUNTIME_UNFUSED;
 }
 
+static bool comes_rounded(const runtime_cost *c, const edge *e);
+
+/* Only integer kernels leave the channels last, which a quick MaxPool of bytes needs. */
+static runtime_form moving_form(const runtime_cost *c, const node *n) {
+    if (!holds_bytes(grid_of(c, n->inputs[0])))
+        return RUNTIME_FLOAT;
+    const edge *source = node_is(n, "MaxPool") ? grid_source(n->inputs[0]) : NULL;
+    return source && !comes_rounded(c, source) ? RUNTIME_UNFUSED : RUNTIME_STATIC_INT8;
+}
+
 runtime_form runtime_node_form(const runtime_cost *c, const node *n) {
     if (node_is_product(n))
         return layer_form(c, n);
     if (node_keeps_grid(n))
-        return holds_bytes(grid_of(c, n->inputs[0])) ? RUNTIME_STATIC_INT8 : RUNTIME_FLOAT;
+        return moving_form(c, n);
     bool is_integer = node_has_integer_form(n);
     for (int i = 0; is_integer && i < n->input_count; i++)
         is_integer = holds_bytes(grid_of(c, n->inputs[i]));
@@ -210,6 +220,8 @@ static void count_node(runtime_work *sum, const runtime_cost *c, const node *n, 
         runtime_count_layer(sum, &c->machine, &sizes, form);
     else if (!from_data(c, n->outputs[0]))
         sum->of[UNIT_SHAPE_NODE] += c->has_open_sizes;
+    else if (form == RUNTIME_UNFUSED && node_is(n, "MaxPool"))
+        sum->of[UNIT_UNFUSED_POOLED] += window_of(n) * elements_of(c, n->outputs[0]);
     else
         count_other(sum, c, n,
                     form == RUNTIME_STATIC_INT8 &&

@@ -65,6 +65,7 @@ static const rate RATES[UNIT_COUNT] = {
     [UNIT_UNBLOCKED_POOLED] = {"unblocked_pooled", 0.88, BY_OTHER},
     [UNIT_INTEGER_PLAIN] = {"integer_plain", 0.261, BY_OVERHEAD},
     [UNIT_INTEGER_POOLED] = {"integer_pooled", 0.189, BY_OVERHEAD},
+    [UNIT_UNFUSED_POOLED] = {"unfused_pooled", 4.5, BY_OTHER},
 };
 
 /* With VNNI, as shares of those. They are fitted to the times of whole models on a Zen 5, and so

@@ -55,6 +55,7 @@ typedef enum runtime_unit {
     UNIT_UNBLOCKED_POOLED,
     UNIT_INTEGER_PLAIN,
     UNIT_INTEGER_POOLED,
+    UNIT_UNFUSED_POOLED, /* Bytes with their channels first. */
     UNIT_COUNT
 } runtime_unit;
 

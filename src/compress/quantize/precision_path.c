@@ -109,10 +109,18 @@ static runtime_form form_of(const precision_path *p, const state *s, const opera
     return bits > 4 ? RUNTIME_WEIGHTS_8 : bits > 2 ? RUNTIME_WEIGHTS_4 : RUNTIME_WEIGHTS_2;
 }
 
+/* Of a node that keeps the grid. */
+static runtime_form moving_form(const precision_path *p, const state *s, const operation *o) {
+    if (!is_quantized(p, s, o->input))
+        return RUNTIME_FLOAT;
+    const operation *maker = o->input->kernel;
+    return maker && s->is_integer[maker - p->operations] ? RUNTIME_STATIC_INT8 : RUNTIME_UNFUSED;
+}
+
 /* With the conversions that it makes necessary. */
 static double time_of(const precision_path *p, const state *s, const operation *o) {
     if (node_keeps_grid(o->node))
-        return o->times[is_quantized(p, s, o->input) ? RUNTIME_STATIC_INT8 : RUNTIME_FLOAT];
+        return o->times[moving_form(p, s, o)];
     double time = o->times[form_of(p, s, o)];
     if (s->is_integer[o - p->operations])
         return time;
@@ -145,9 +153,10 @@ static void set_width(const precision_path *p, state *s, const tensor *t, width 
 
 static void compute_in_floats(const precision_path *p, state *s, const operation *o) {
     s->floated_time += s->is_integer[o - p->operations] ? o->times[RUNTIME_FLOAT] : 0;
-    s->added_time -= time_of(p, s, o);
+    bool has_readers = o->result && o->result->kernel == o;
+    s->added_time -= has_readers ? time_around(p, s, o->result) : time_of(p, s, o);
     s->is_integer[o - p->operations] = false;
-    s->added_time += time_of(p, s, o);
+    s->added_time += has_readers ? time_around(p, s, o->result) : time_of(p, s, o);
 }
 
 /* A Gemm or MatMul may still get an integer kernel when it gives floats. */
