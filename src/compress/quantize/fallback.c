@@ -70,7 +70,7 @@ static size_t next_trial(const search *s, bracket *b) {
     if (b->most < path_length(s->path.steps) && held_distortion > 0)
         wanted = sqrt(b->failed_distortion * held_distortion);
     else if (b->guesses++ < GUESSES)
-        wanted = b->failed_distortion * ENOUGH_DROP * s->budget / b->failed_drop;
+        wanted = b->failed_distortion * (ENOUGH_DROP + MOST_DROP) / 2 * s->budget / b->failed_drop;
     else
         return (b->fewest + b->most) / 2;
     size_t steps = b->fewest;

@@ -136,7 +136,8 @@ static tn_status add_width(quantized_path *p, rounded_weight **end, const weight
     return TN_OK;
 }
 
-/* A scheme that was asked for has found the first scales. */
+/* A scheme that was asked for has found the first scales. Transformers are the largest models, so
+ * to save memory a dynamic layer that comes to use all 8 bits goes to the nearest of them. */
 static tn_status list_widths(quantized_path *p, rounded_weight **chain, const weight_layer *l) {
     tn_quantizer q = *quantizer_of(l->view.stored);
     bool is_byte = q.bits == BYTE, is_whole = is_byte && q.highest != NARROW_WEIGHT;
@@ -146,7 +147,7 @@ static tn_status list_widths(quantized_path *p, rounded_weight **chain, const we
          !(q.zero_point = region_copy(&p->map.memory, q.zero_point, q.channels, sizeof(int32_t)))))
         return TN_ERROR_MEMORY;
     TRY(add_width(p, chain, l, &q));
-    if (is_whole || !isfinite(p->request.max_drop))
+    if (is_whole || (is_byte && edge_is_dynamic(l->input)) || !isfinite(p->request.max_drop))
         return TN_OK;
     q.scale = NULL;
     q.bits = BYTE;
@@ -288,11 +289,11 @@ size_t quantized_path_best(const quantized_path *p, size_t fewest) {
 }
 
 /* A plan keeps a rounded copy of any weight that is not on its grid. */
-static void round_table(const edge *table) {
-    const tn_quantizer *q = quantizer_of(table);
-    parameter *p = table->parameter;
+static void round_to_nearest(const edge *weight) {
+    const tn_quantizer *q = quantizer_of(weight);
+    parameter *p = weight->parameter;
     grid g = quantizer_grid(q);
-    channel_indexer channels = quantizer_channels(q, &table->shape);
+    channel_indexer channels = quantizer_channels(q, &weight->shape);
     channels.positions = p->positions;
     channel_walk walk = {0, channels.run};
     float *values = parameter_edit(p);
@@ -306,21 +307,24 @@ static void round_tables(const tn_model *model) {
     FOR_EACH_NODE (n, model->graph)
         if (node_reads_table(n) && edge_is_quantized(n->inputs[0]) &&
             parameter_may_change(n->inputs[0]->parameter))
-            round_table(n->inputs[0]);
+            round_to_nearest(n->inputs[0]);
+}
+
+static tn_status round_layer(const rounded_weight *r, tn_model *model) {
+    const edge *weight = model->graph->edges.items[r->layer->view.stored->index];
+    const tn_quantizer *q = quantizer_of(weight);
+    for (; q && r; r = r->next)
+        if (r->quantizer.bits == q->bits && quantizer_grid(&r->quantizer).highest == q->highest)
+            return rounded_weight_apply(r, model);
+    if (q)
+        round_to_nearest(weight);
+    return TN_OK;
 }
 
 tn_status quantized_path_apply(const quantized_path *p, size_t steps, tn_model *model) {
     TRY(steps ? path_apply(p->steps, steps, model) : TN_OK);
-    for (size_t i = 0; i < p->map.layer_count; i++) {
-        const rounded_weight *r = p->rounded[i];
-        const tn_quantizer *q =
-            quantizer_of(model->graph->edges.items[p->map.layers[i].view.stored->index]);
-        while (
-            r && q &&
-            (r->quantizer.bits != q->bits || quantizer_grid(&r->quantizer).highest != q->highest))
-            r = r->next;
-        TRY(r && q ? rounded_weight_apply(r, model) : TN_OK);
-    }
+    for (size_t i = 0; i < p->map.layer_count; i++)
+        TRY(p->rounded[i] ? round_layer(p->rounded[i], model) : TN_OK);
     if (!p->request.rounds_to_nearest)
         round_tables(model);
     /* A clone's edges have the same indices, which is all that a map's arrays go by. */
