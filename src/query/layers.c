@@ -1,6 +1,7 @@
 #include "query/layers.h"
 
 #include "backend/store.h"
+#include "base/checked.h"
 
 /* Labels */
 
@@ -247,6 +248,54 @@ matrix_place layer_place(const weight_layer *l, size_t survivor) {
     else
         at.input += at.output / group_outputs * group_inputs;
     return at;
+}
+
+static void resize_axis(window *w, const weight_layer *l, int axis, int64_t size) {
+    int64_t stride = w->stride[axis], span = window_span(w, axis);
+    if (l->kind == PRODUCT_TRANSPOSED_CONVOLUTION) {
+        w->in[axis] = MAX(w->in[axis] + (size - w->out[axis]) * stride, 0);
+        w->out[axis] = size;
+        return;
+    }
+    const char *mode = node_text(l->node, "auto_pad", "");
+    if (strstr(mode, "SAME"))
+        window_split_padding(w, axis, (divide_up(size, stride) - 1) * stride + span - size,
+                             strstr(mode, "UPPER") ? AUTO_PAD_SAME_UPPER : AUTO_PAD_SAME_LOWER);
+    int64_t room = size + w->pad_begin[axis] + w->pad_end[axis] - span;
+    w->in[axis] = size;
+    w->out[axis] = room < 0 ? 0 : room / stride + 1;
+}
+
+weight_layer layer_for_input(const weight_layer *l, const tn_shape *input, window *room) {
+    weight_layer sized = *l;
+    if (!l->window)
+        return sized;
+    *room = *l->window;
+    for (int i = 1; i <= room->rank; i++)
+        resize_axis(room, l, WINDOW_AXES - i, input->dims[input->rank - i]);
+    sized.window = room;
+    sized.pixels_in = channel_run(input, l->input_trailing);
+    sized.pixels_out = volume(l->kind == PRODUCT_TRANSPOSED_CONVOLUTION ? room->in : room->out);
+    return sized;
+}
+
+bool layer_keeps_row_order(const weight_layer *l) {
+    const char *from = l->labels.input, *to = l->labels.product;
+    for (; !layer_is_convolution(l) && (*from || *to); from++, to++) {
+        from += *from == l->labels.weight[l->input_axis];
+        to += *to == l->labels.weight[l->output_axis];
+        if (*from != *to || !*from)
+            return *from == *to;
+    }
+    return true;
+}
+
+int64_t layer_product_run(const weight_layer *l, const tn_shape *input) {
+    if (layer_is_convolution(l))
+        return l->pixels_out;
+    bool passes_channels = l->product_trailing > l->input_trailing;
+    return channel_run(input, l->product_trailing + passes_channels) /
+           (passes_channels ? l->inputs : 1);
 }
 
 int64_t layer_source(const weight_layer *l, int64_t pixel, int64_t tap) {

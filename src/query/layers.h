@@ -120,6 +120,21 @@ typedef struct matrix_place {
 /* Of l->weights->values[survivor]. */
 matrix_place layer_place(const weight_layer *l, size_t survivor);
 
+/* The entry for an input of another size than the table's, such as a longer sequence. Its window is
+ * written to `room`. */
+weight_layer layer_for_input(const weight_layer *l, const tn_shape *input, window *room);
+
+/* Of the product, for an input that the entry fits. */
+static inline size_t layer_row_count(const weight_layer *l, const tn_shape *input) {
+    size_t image = (size_t)(l->inputs * l->pixels_in);
+    return image ? tn_shape_count(input) / image * (size_t)l->pixels_out : 0;
+}
+
+/* Whether the product has its rows in the input's order. An Einsum can change that. */
+bool layer_keeps_row_order(const weight_layer *l);
+/* If it does: how many rows lie side by side in one channel of the product. */
+int64_t layer_product_run(const weight_layer *l, const tn_shape *input);
+
 /* The input pixel that a tap of an output pixel reads, or -1 if it reads padding. */
 int64_t layer_source(const weight_layer *l, int64_t pixel, int64_t tap);
 
@@ -129,7 +144,7 @@ static inline int64_t channel_run(const tn_shape *shape, int trailing) {
 }
 
 /* Copies what one row of the product reads from the input `x`: for each tap, all input channels.
- * That is a row of im2col, and for a dense layer one sample or token. */
+ * That is a row of im2col, and for a dense layer one sample or token. The entry must fit `x`. */
 void layer_copy_row(const weight_layer *l, const tn_tensor *x, int64_t row, float *to);
 
 #endif

@@ -126,8 +126,7 @@ static void sum_waiting(moment_sums *s, const blas *kernels) {
     s->runs++;
 }
 
-static void take_input(moment_sums *s, const tn_tensor *input, size_t row) {
-    const weight_layer *l = s->layer;
+static void take_input(moment_sums *s, const weight_layer *l, const tn_tensor *input, size_t row) {
     size_t groups = (size_t)l->groups, channels = (size_t)l->inputs / groups;
     float *first = s->rows + s->waiting * s->width;
     layer_copy_row(l, input, (int64_t)row, groups == 1 ? first : s->patch);
@@ -153,15 +152,14 @@ static void take_error(moment_sums *s, const float *wanted, const float *present
 
 double moment_sums_add(moment_sums *s, const blas *kernels, double share, const tn_tensor *input,
                        const tn_tensor *wanted, const tn_tensor *present) {
-    const weight_layer *l = s->layer;
+    window room;
+    const weight_layer sized = layer_for_input(s->layer, &input->shape, &room), *l = &sized;
     const moments *m = s->result;
-    size_t rows =
-        tn_shape_count(&input->shape) / (size_t)(l->inputs * l->pixels_in) * (size_t)l->pixels_out;
+    size_t rows = layer_row_count(l, &input->shape);
     if (wanted && (tn_shape_count(&wanted->shape) != rows * (size_t)l->outputs ||
                    tn_shape_count(&present->shape) != rows * (size_t)l->outputs))
         return 0;
-    int64_t run =
-        layer_is_convolution(l) ? l->pixels_out : channel_run(&input->shape, l->input_trailing);
+    int64_t run = layer_product_run(l, &input->shape);
     s->quota += share * (double)MIN(MAX(ROWS_FOR_A_COLUMN * m->columns, FEWEST_ROWS), MOST_ROWS);
     size_t count = MIN((size_t)ceil(fmax(s->quota, 0)), rows);
     s->quota -= (double)count;
@@ -169,7 +167,7 @@ double moment_sums_add(moment_sums *s, const blas *kernels, double share, const 
     for (size_t i = 0; i < count; i++) { /* One row from each of `count` equal stretches. */
         size_t first = rows * i / count, end = rows * (i + 1) / count;
         size_t row = first + random_below(s->key, i, end - first);
-        take_input(s, input, row);
+        take_input(s, l, input, row);
         if (wanted)
             take_error(s, wanted->data, present->data, (size_t)run, row);
         if (++s->waiting == s->capacity)

@@ -68,7 +68,7 @@ static const edge *counterpart(const sequence *s, const edge *sum) {
     weight_layer before;
     bool is_alike = product && graph_find_edge(s->original->graph, l->weights->info.name) &&
                     layer_of(&before, product->producer, NULL, NULL) &&
-                    before.outputs == l->outputs && l->alpha != 0;
+                    before.outputs == l->outputs && l->alpha != 0 && layer_keeps_row_order(l);
     return is_alike ? graph_find_edge(s->original->graph, sum->name) : NULL;
 }
 

@@ -112,9 +112,9 @@ static uint64_t pixel_to_take(const layer_job *job, size_t patch) {
 static void take_patches(layer_job *job, size_t samples, const tn_tensor *exact,
                          const tn_tensor *quantized) {
     rounding_problem *p = &job->problem;
-    const weight_layer *l = p->layer;
-    uint64_t images = tn_shape_count(&exact->shape) / (uint64_t)(l->inputs * l->pixels_in);
-    uint64_t rows = images * (uint64_t)l->pixels_out, expected = samples * (uint64_t)l->rows;
+    window room;
+    const weight_layer sized = layer_for_input(p->layer, &exact->shape, &room), *l = &sized;
+    uint64_t rows = layer_row_count(l, &exact->shape), expected = samples * (uint64_t)l->rows;
     uint64_t first = job->seen;
     job->seen += expected;
     int64_t last = -1;

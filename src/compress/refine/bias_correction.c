@@ -4,12 +4,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/checked.h"
+#include "base/memory.h"
 #include "compress/refine/matrix.h"
 
 typedef struct input_sums {
     const weight_layer *layer;
-    double *of; /* By channel and pixel. */
-    size_t images;
+    double *of; /* By tap and channel. */
+    size_t rows;
 } input_sums;
 
 typedef struct bias_corrector {
@@ -21,22 +23,38 @@ typedef struct bias_corrector {
     size_t count;
 } bias_corrector;
 
+/* `l` fits the input. `pixels` is by channel and pixel, and arrives zeroed. */
+static void add_input(input_sums *sums, const weight_layer *l, const tn_tensor *input,
+                      double *pixels) {
+    /* A dense layer has `run` rows side by side if other axes follow its channels. */
+    size_t run = (size_t)(channel_run(&input->shape, l->input_trailing) / l->pixels_in);
+    size_t size = (size_t)(l->inputs * l->pixels_in), images = tn_shape_count(&input->shape) / size;
+    for (size_t image = 0; image < images; image++) {
+        const float *first = (const float *)input->data + image / run * size * run + image % run;
+        for (size_t k = 0; k < size; k++)
+            pixels[k] += first[k * run];
+    }
+    for (int64_t offset = 0; offset < l->taps; offset++)
+        for (int64_t pixel = 0; pixel < l->pixels_out; pixel++) {
+            int64_t source = layer_source(l, pixel, offset);
+            for (int64_t c = 0; source >= 0 && c < l->inputs; c++)
+                sums->of[offset * l->inputs + c] += pixels[c * l->pixels_in + source];
+        }
+    sums->rows += layer_row_count(l, &input->shape);
+}
+
 static tn_status add_batch(sample_pass *pass, const tn_tensor *inputs, void *payload) {
     bias_corrector *c = payload;
     for (size_t i = 0; i < c->count; i++) {
-        input_sums *sums = &c->sums[i];
-        const float *x = inputs[i].data;
-        const weight_layer *l = sums->layer;
-        const tn_shape *shape = &inputs[i].shape;
-        /* A dense layer has `run` rows side by side if other axes follow its channels. */
-        size_t run = (size_t)(channel_run(shape, l->input_trailing) / l->pixels_in);
-        size_t size = (size_t)(l->inputs * l->pixels_in), images = tn_shape_count(shape) / size;
-        for (size_t image = 0; image < images; image++) {
-            const float *first = x + image / run * size * run + image % run;
-            for (size_t k = 0; k < size; k++)
-                sums->of[k] += first[k * run];
-        }
-        sums->images += images;
+        window room;
+        weight_layer l = layer_for_input(c->sums[i].layer, &inputs[i].shape, &room);
+        if (!layer_row_count(&l, &inputs[i].shape))
+            continue;
+        double *pixels = mem_alloc((size_t)(l.inputs * l.pixels_in), sizeof *pixels);
+        if (!pixels)
+            return TN_ERROR_MEMORY;
+        add_input(&c->sums[i], &l, &inputs[i], pixels);
+        mem_free(pixels);
     }
     return refinement_report_pass(c->r, pass);
 }
@@ -50,7 +68,7 @@ static tn_status choose_layers(bias_corrector *c, const tn_model *model) {
     for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++) {
         if (!matrix_quantizer(model, l) || !matrix_can_shift(l))
             continue;
-        double *of = region_alloc(&map->memory, (size_t)(l->inputs * l->pixels_in), sizeof *of);
+        double *of = region_alloc(&map->memory, (size_t)(l->taps * l->inputs), sizeof *of);
         if (!of)
             return TN_ERROR_MEMORY;
         c->taps[c->count].edge = l->input;
@@ -59,25 +77,12 @@ static tn_status choose_layers(bias_corrector *c, const tn_model *model) {
     return TN_OK;
 }
 
-/* `means` is by tap and channel, and arrives zeroed. */
-static void average_inputs(const input_sums *sums, double *means) {
-    const weight_layer *l = sums->layer;
-    double share = 1 / ((double)sums->images * (double)l->pixels_out);
-    for (int64_t offset = 0; offset < l->taps; offset++, means += l->inputs)
-        for (int64_t pixel = 0; pixel < l->pixels_out; pixel++) {
-            int64_t source = layer_source(l, pixel, offset);
-            for (int64_t c = 0; source >= 0 && c < l->inputs; c++)
-                means[c] += sums->of[c * l->pixels_in + source] * share;
-        }
-}
-
 static tn_status correct_layer(tn_model *model, const input_sums *sums, region *scratch) {
     const weight_layer *l = sums->layer;
-    double *means = region_alloc(scratch, (size_t)(l->taps * l->inputs), sizeof *means);
     double *amounts = region_alloc(scratch, (size_t)l->outputs, sizeof *amounts);
-    if (!means || !amounts)
+    if (!amounts)
         return TN_ERROR_MEMORY;
-    average_inputs(sums, means);
+    double share = 1 / (double)MAX(sums->rows, 1);
     const tn_quantizer *q = matrix_quantizer(model, l);
     grid g = quantizer_grid(q);
     for (size_t i = 0; i < l->weights->info.survivors; i++) {
@@ -85,7 +90,7 @@ static tn_status correct_layer(tn_model *model, const input_sums *sums, region *
         encoding e = matrix_encoding(l, q, i);
         float w = l->weights->values[i];
         amounts[at.output] +=
-            (w - decode(e, encode(&g, e, w))) * means[at.tap * l->inputs + at.input];
+            (w - decode(e, encode(&g, e, w))) * share * sums->of[at.tap * l->inputs + at.input];
     }
     for (int64_t output = 0; output < l->outputs; output++)
         if (!isfinite(amounts[output]))

@@ -170,3 +170,20 @@ def test_fine_tuning_starts_from_the_solver(thinnet, tmp_path):
     flags = "--sparsity", 0.7, "--schedule", "constant", "--steps", 1, "--lr", 1e-9, "--held-out", 0
     thinnet("prune", model, "--data", tmp_path / "x.npy", *flags, "-o", tuned)
     assert error(model, tuned, x) < 1.2 * solved
+
+
+def test_rows_that_lie_across_the_product_are_refitted_alike(thinnet, tmp_path):
+    """The second layer makes up for the first, whichever way round it takes its input."""
+    x, errors = correlated(600, (64,), 1), []
+    weights = {"first": normal(64, 48), "second": normal(48, 40), "b": normal(40)}
+    for turns in (0, 1):
+        nodes = [
+            helper.make_node("MatMul", ["x", "first"], ["a"]),
+            helper.make_node("Transpose", ["a"], ["t"], perm=[turns, 1 - turns]),
+            helper.make_node("Gemm", ["t", "second", "b"], ["y"], transA=turns),
+        ]
+        ports = {"x": ["n", 64]}, {"y": ["n", 40]}
+        model = save_graph(tmp_path / "m.onnx", nodes, *ports, **weights)
+        flags = "--include", "*", "--scope", "layer", "--sparsity", 0.8
+        errors.append(error(model, prune(thinnet, model, x, *flags), x))
+    assert errors[1] == pytest.approx(errors[0], rel=0.02)
