@@ -38,6 +38,9 @@ typedef struct class_tally {
 typedef struct change {
     size_t sample, class;
     float missed[LEVELS], false_alarms[LEVELS];
+    /* The part of `missed` that the real noise would not cost. An answer that k times the noise
+     * changes stands for one with 1/k of its lead, of which the original is less sure. */
+    float overstated[LEVELS];
 } change;
 
 typedef struct confusion {
@@ -56,7 +59,15 @@ typedef struct confusion {
 typedef struct truth {
     size_t classes[2];
     double shares[2];
+    double lead; /* Of the first over the second, as a logit; infinite for a single class. */
 } truth;
+
+static truth with_lead(truth t, double lead) {
+    t.lead = lead;
+    t.shares[1] = 1 / (1 + exp(lead));
+    t.shares[0] = 1 - t.shares[1];
+    return t;
+}
 
 static double share_of(const truth *t, size_t class) {
     return class == t->classes[0] ? t->shares[0] : class == t->classes[1] ? t->shares[1] : 0;
@@ -79,6 +90,13 @@ static tn_status note_answer(confusion *c, size_t class, int level, double share
     TRY(change_of(&found, c, class));
     found->missed[level] -= (float)(times * share);
     found->false_alarms[level] += (float)(times * (1 - share));
+    return TN_OK;
+}
+
+static tn_status note_overstated(confusion *c, size_t class, int level, double share) {
+    change *found;
+    TRY(change_of(&found, c, class));
+    found->overstated[level] += (float)share;
     return TN_OK;
 }
 
@@ -115,6 +133,9 @@ static tn_status add_answers(confusion *c, const truth *right, const size_t *sai
             continue;
         TRY(note_answer(c, said[0], level, had, -1));
         TRY(note_answer(c, now, level, has, 1));
+        truth nearer = with_lead(*right, right->lead / (1 << level));
+        TRY(note_overstated(c, said[0], level, had - share_of(&nearer, said[0])));
+        TRY(note_overstated(c, now, level, share_of(&nearer, now) - has));
     }
     return TN_OK;
 }
@@ -128,12 +149,11 @@ static tn_status add_scores(confusion *c, const output *o, const sample *s, size
     size_t said[1 + LEVELS] = {best_of(original, s->width)};
     for (int level = 0; level < LEVELS; level++)
         said[1 + level] = original == other ? said[0] : best_at(original, other, s->width, level);
-    truth right = {{s->labels ? (size_t)s->labels[row] : said[0]}, {1}};
+    truth right = {{s->labels ? (size_t)s->labels[row] : said[0]}, {1}, INFINITY};
     if (!s->labels && !takes_hard_answers(o)) {
         right.classes[1] = second_best_of(original, s->width, said[0]);
         double lead = (double)original[said[0]] - original[right.classes[1]];
-        right.shares[1] = 1 / (1 + exp(o->sharpness * lead));
-        right.shares[0] -= right.shares[1];
+        right = with_lead(right, o->sharpness * lead);
     }
     for (size_t i = 0; i < s->width; i++) {
         c->sums[i] += original[i];
@@ -182,7 +202,7 @@ static size_t class_numbered(double number) {
 
 static tn_status add_index(confusion *c, const sample *s, size_t row) {
     size_t said[] = {class_numbered(s->original[row]), class_numbered(s->other[row])};
-    truth right = {{s->labels ? class_numbered((double)s->labels[row]) : said[0]}, {1}};
+    truth right = {{s->labels ? class_numbered((double)s->labels[row]) : said[0]}, {1}, INFINITY};
     TRY(make_room(c, MAX(MAX(said[0], said[1]), right.classes[0]) + 1));
     return add_answers(c, &right, said, 1);
 }
@@ -283,11 +303,12 @@ static bool counts(const confusion *c, const output *o, tn_metric name, size_t c
 }
 
 /* `stakes` are by class, and zero for those that do not count. */
-static spread spread_at(const confusion *c, const stake *stakes, int level) {
+static spread spread_at(const confusion *c, const stake *stakes, int level, bool as_counted) {
     spread all = {0};
     double term = 0;
     for (const change *at = c->changes; at < c->changes + c->change_count; at++) {
-        term += stakes[at->class].miss * at->missed[level] +
+        term += stakes[at->class].miss *
+                    (at->missed[level] - (as_counted ? 0 : at->overstated[level])) +
                 stakes[at->class].false_alarm * at->false_alarms[level];
         if (at + 1 == c->changes + c->change_count || at[1].sample != at->sample) {
             spread_add(&all, term);
@@ -313,13 +334,14 @@ static void set_margin(const confusion *c, const output *o, const stake *stakes,
     for (size_t k = 0; k < c->class_count; k++)
         unseen = fmax(unseen, stakes[k].miss);
     int levels = o->kind == OUTPUT_INDICES ? 1 : LEVELS;
-    double bound = INFINITY, steady = f->drop, lost = 100 * spread_at(c, stakes, 0).losses;
+    double bound = INFINITY, steady = f->drop, lost = 100 * spread_at(c, stakes, 0, true).losses;
     for (int level = 0; level < levels; level++) {
-        spread all = spread_at(c, stakes, level);
-        double k = 1 << level, found = level ? 100 * all.sum : f->drop;
+        spread all = spread_at(c, stakes, level, false);
+        double k = 1 << level,
+               found = level ? 100 * spread_at(c, stakes, level, true).sum : f->drop;
+        double real = level ? 100 * all.sum : f->drop;
         if (!level || (sure.by_noise && found >= LEAST_GROWTH * k * lost && found <= SATURATED))
-            bound =
-                fmin(bound, (found + 100 * spread_margin(&all, c->samples, unseen, sure.z)) / k);
+            bound = fmin(bound, (real + 100 * spread_margin(&all, c->samples, unseen, sure.z)) / k);
         steady += level && level < STEADY_LEVELS ? found / (k * k) : 0;
     }
     if (f->missing_classes)
