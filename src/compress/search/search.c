@@ -16,13 +16,12 @@
 static const double USUAL_WORK = 400;
 /* Shares of it, within the bounds below: for telling the outputs apart, for scoring the original,
  * and for one pass of a solver. */
-static const double PREVIEW_SHARE = 0.005, SCORING_SHARE = 0.02, MEASURING_SHARE = 0.01;
+static const double PREVIEW_SHARE = 0.005, SCORING_SHARE = 0.02, MEASURING_SHARE = 0.04;
 enum {
     MOST_PREVIEWED = 256,
     FEWEST_SCORED = 128,
     MOST_SCORED = 50000,
     FEWEST_MEASURED = 64,
-    MOST_MEASURED = 16384,
     VIEWS_OF_A_SAMPLE = 2 /* Itself and its mirror image. */
 };
 
@@ -200,9 +199,9 @@ tn_status search_sampling(sampling *out, search *s, const tn_model *model) {
     workload load;
     TRY(search_workload(&load, s, model));
     double affordable = MEASURING_SHARE * s->planned / load.forward;
-    size_t samples = (size_t)fmin(fmax(affordable, FEWEST_MEASURED), MOST_MEASURED);
-    *out = (sampling){loader, loader_affordable_samples(loader, samples), s->options.seed,
-                      spend_multiply_adds, s};
+    double enough = (double)usual_samples(&s->shapes, loader) * fmax(s->options.effort / 2, 1);
+    size_t samples = (size_t)fmin(fmax(affordable, FEWEST_MEASURED), enough);
+    *out = (sampling){loader, samples, s->options.seed, spend_multiply_adds, s};
     out->samples = MIN(out->samples, tn_loader_sample_count(loader));
     return TN_OK;
 }

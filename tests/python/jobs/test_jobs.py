@@ -216,7 +216,7 @@ def test_every_output_is_taught(thinnet, tmp_path, has_labels):
     np.savez(tmp_path / "data.npz", x=x, **labels)
     job = thinnet, "prune", net, tmp_path / "data.npz"
     result = run(*job, tmp_path / "taught.onnx", "--sparsity", 0.7)
-    run(*job, tmp_path / "at_once.onnx", "--sparsity", 0.7, "--epochs", 0)
+    thinnet("prune", net, "--sparsity", 0.7, "--epochs", 0, "-o", tmp_path / "at_once.onnx")
     assert [each["name"] for each in result["fidelity"]["outputs"]] == ["logits", "lengths"]
     taught, at_once = (outputs(tmp_path / f"{name}.onnx") for name in ("taught", "at_once"))
     assert np.std(taught[1] - outputs(net)[1]) < 0.7 * np.std(at_once[1] - outputs(net)[1])

@@ -107,7 +107,6 @@ def test_only_survivors_travel(job):
         ("prune", "--pattern", "2:4", "--epochs", 3, "--accumulate", 2),
         ("cluster", "--clusters", 8, "--epochs", 9, "--patience", 1),
         ("quantize", "--epochs", 2, "--learn-ranges", "--encodings", "out.json"),
-        ("compress", "--max-drop", 20, "--effort", 0.001),
     ],
     ids=lambda call: f"{call[0]}{call[2]}",
 )
@@ -128,13 +127,27 @@ def test_commands(job, call):
     ids=lambda call: call[0],
 )
 def test_ranks_share_the_samples_and_layers_of_a_solver(job, call):
-    job.alone("train", "--epochs", 3, "-o", job.home / "net.onnx")
+    job.alone("train", "--epochs", 3, "-o", job.home / "trained.onnx")
+    (job.home / "trained.onnx").replace(job.home / "net.onnx")
     alone = job.alone(*call, "--batch", 16, "-o", job.home / "one.onnx")
     shared = job.run(*call, "--batch", 16, "-o", "many.onnx", ranks=3)
     x = blobs(61, 2)[0]
     original, one, many = (runtime_outputs(job.home / f"{n}.onnx", x) for n in ("net", "one", "many"))
     assert np.mean((many - original) ** 2) < 1.5 * np.mean((one - original) ** 2)
     assert shared["after"]["bytes"] == pytest.approx(alone["after"]["bytes"], rel=0.01)
+
+
+@needs_mpi
+@pytest.mark.parametrize("goal", ["size", "speed"])
+def test_ranks_search_together(job, goal):
+    x, y = blobs(1500)
+    np.savez(job.data, x=x + np.float32(np.random.default_rng(0).normal(0, 2.2, x.shape)), y=y)
+    job.alone("train", "--epochs", 3, "-o", job.home / "trained.onnx")
+    flags = "--max-drop", 3, "--goal", goal, "--effort", 0.001
+    result = job.run("compress", *flags, "-o", "out.onnx", model="trained.onnx")
+    assert result["budget_met"] and "take those of rank 0" not in job.errors
+    assert goal == "speed" or result["distributed"]["step_bytes"] > 0
+    assert job.accuracy("out.onnx") > 0.9
 
 
 @needs_mpi
