@@ -43,13 +43,6 @@ tn_status measure_readers(statistics **out, const channel_map *map, const size_t
     return status;
 }
 
-static weight_layer without_frozen_offset(const weight_layer *l) {
-    weight_layer copy = *l;
-    copy.bias = l->bias && !l->bias->info.frozen ? l->bias : NULL;
-    copy.running_mean = l->running_mean && !l->running_mean->info.frozen ? l->running_mean : NULL;
-    return copy;
-}
-
 /* Ranking */
 
 typedef struct ranker {
@@ -95,7 +88,7 @@ static tn_status add_reader(ranker *r, unit_problem *p, const channel_group *gro
                             const carrier *c) {
     if (!r->layers[c->edge->index])
         return p ? add_unmeasured(r, p, group) : TN_OK;
-    weight_layer l = without_frozen_offset(r->layers[c->edge->index]);
+    weight_layer l = layer_with_free_offset(r->layers[c->edge->index]);
     const moments *input = statistics_find(r->measured, &l);
     if (layer_can_refit(&l))
         TRY(statistics_covariance(&input, r->measured, &l));
@@ -247,7 +240,7 @@ static tn_status refit_layers(refitter *r, const channel_map *map) {
     TRY(index_readers(&r->carriers, map, r->kept));
     TRY(map_open(&r->layers, map->model, statistics_sampling(r->measured)->loader));
     for (weight_layer *l = r->layers.layers; l < r->layers.layers + r->layers.layer_count; l++)
-        *l = without_frozen_offset(l);
+        *l = layer_with_free_offset(l);
     TRY(solve_layers(&r->layers, r->measured, &(layer_solver){needs_refit, refit, r}));
     for (weight_layer *l = r->layers.layers; l < r->layers.layers + r->layers.layer_count; l++) {
         const moments *input = statistics_find(r->measured, l);

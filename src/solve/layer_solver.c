@@ -5,11 +5,38 @@
 
 #include "base/group.h"
 #include "base/memory.h"
+#include "constrain/quantizer.h"
 #include "solve/cholesky.h"
+#include "solve/round_matrix.h"
 
 /* Few rows show correlations that are not there, so the diagonal gains this much for each column
  * that there is to a row. */
 static const double SHRINKAGE = 0.3;
+
+static bool is_free(const parameter *p) {
+    return p && !p->info.frozen && !p->info.clusters;
+}
+
+weight_layer layer_with_free_offset(const weight_layer *l) {
+    weight_layer copy = *l;
+    copy.bias = is_free(l->bias) ? l->bias : NULL;
+    copy.running_mean = is_free(l->running_mean) ? l->running_mean : NULL;
+    return copy;
+}
+
+static void write_hessians(layer_problem *p, const moments *input) {
+    const weight_layer *l = p->layer;
+    memcpy(p->hessians, input->covariance, covariance_bytes(l));
+    float shrinkage = (float)(1 + SHRINKAGE * (double)input->columns / fmax(input->rows, 1));
+    for (size_t group = 0; group < input->groups; group++) {
+        matrix mean = matrix_of(input->mean + group * input->columns, 1, input->columns);
+        if (!layer_has_offset(l))
+            matrix_multiply_add(p->kernels, hessian_of(p, group), 1, matrix_transposed(mean), mean);
+        for (size_t j = 0; j < input->columns; j++)
+            *matrix_at(hessian_of(p, group), j, j) *= shrinkage;
+        damp(hessian_of(p, group));
+    }
+}
 
 tn_status layer_problem_init(layer_problem *p, const weight_layer *l, const moments *input,
                              const blas *kernels) {
@@ -17,17 +44,46 @@ tn_status layer_problem_init(layer_problem *p, const weight_layer *l, const mome
     TRY(weight_matrix_read(&p->w, l));
     if (!(p->hessians = mem_alloc_aligned(covariance_bytes(l), 1)))
         return TN_ERROR_MEMORY;
-    memcpy(p->hessians, input->covariance, covariance_bytes(l));
-    float shrinkage = (float)(1 + SHRINKAGE * (double)input->columns / fmax(input->rows, 1));
-    for (size_t group = 0; group < input->groups; group++) {
-        matrix mean = matrix_of(input->mean + group * input->columns, 1, input->columns);
-        if (!layer_has_offset(l))
-            matrix_multiply_add(kernels, hessian_of(p, group), 1, matrix_transposed(mean), mean);
-        for (size_t j = 0; j < input->columns; j++)
-            *matrix_at(hessian_of(p, group), j, j) *= shrinkage;
-        damp(hessian_of(p, group));
-    }
+    write_hessians(p, input);
     return TN_OK;
+}
+
+/* `codes` is in the file's layout, or NULL for the nearest integers. */
+static void move_to_grid(layer_problem *p, const tn_quantizer *q, const uint8_t *codes) {
+    grid g = quantizer_grid(q);
+    channel_indexer channels = quantizer_channels(q, &p->layer->weights->info.shape);
+    for (size_t i = 0; i < p->w.weights.rows; i++)
+        for (size_t j = 0; j < p->w.weights.columns; j++) {
+            size_t at = p->w.places.of_row[i] + p->w.places.of_column[j];
+            encoding e = quantizer_encoding(q, channel_of(&channels, at));
+            float *weight = matrix_at(p->w.weights, i, j);
+            if (isfinite(*weight))
+                *weight = decode(e, codes ? g.lowest + codes[at] : encode(&g, e, *weight));
+        }
+}
+
+tn_status layer_problem_keep_grid(layer_problem *p, const moments *input) {
+    const weight_layer *l = p->layer;
+    const tn_quantizer *q = quantizer_of(l->view.stored);
+    if (!q || !q->enabled || q->range == TN_RANGE_TRACKED)
+        return TN_OK;
+    if (!layer_can_feed_back(l, q->bits)) {
+        move_to_grid(p, q, NULL);
+        return TN_OK;
+    }
+    rounded_weight r = {l, *q, .codes = mem_alloc(l->weights->info.count, 1),
+                        .shifts = mem_alloc(2 * (size_t)l->outputs, sizeof *r.shifts)};
+    tn_status status = TN_ERROR_MEMORY;
+    if (r.codes && r.shifts) {
+        r.losses = r.shifts + l->outputs;
+        write_hessians(p, input);
+        status = round_matrix(&r, p, input);
+    }
+    if (status == TN_OK)
+        move_to_grid(p, q, r.codes);
+    mem_free(r.codes);
+    mem_free(r.shifts);
+    return status;
 }
 
 void layer_problem_release(layer_problem *p) {
@@ -83,6 +139,8 @@ static tn_status solve_one(const walk *w, layer_problem *p, const moments *input
         return TN_ERROR_MEMORY;
     layer_problem_add_means(p, input, 1, shifts);
     tn_status status = w->solver->solve(p, w->solver->payload);
+    if (status == TN_OK)
+        status = layer_problem_keep_grid(p, input);
     if (status == TN_OK) {
         layer_problem_add_means(p, input, -1, shifts);
         status = layer_problem_write(p, w->map->model, shifts);

@@ -26,6 +26,9 @@ static inline bool layer_can_refit(const weight_layer *l) {
     return layer_is_solvable(l) && !l->weights->info.frozen && !l->weights->info.clusters;
 }
 
+/* A copy without the bias or running mean, if that is frozen or clustered. */
+weight_layer layer_with_free_offset(const weight_layer *l);
+
 /* Under MPI only one rank solves a layer, so `solve` must change nothing but the problem. */
 typedef struct layer_solver {
     layer_filter *wants; /* May be NULL. Layers that are not solvable are passed over anyway. */
@@ -51,6 +54,9 @@ tn_status solve_layers_in_sequence(const graph_map *map, const tn_model *origina
 tn_status layer_problem_init(layer_problem *p, const weight_layer *l, const moments *input,
                              const blas *kernels);
 void layer_problem_release(layer_problem *p);
+/* Rounds solved weights to their quantizer's grid, if they have one that stays as it is, with error
+ * feedback. A bias must make up for what the layer will compute, which the grid may also clip. */
+tn_status layer_problem_keep_grid(layer_problem *p, const moments *input);
 /* Adds `sign` times the mean of each output's product to `shifts`. */
 void layer_problem_add_means(const layer_problem *p, const moments *input, double sign,
                              double *shifts);

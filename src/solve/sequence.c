@@ -217,13 +217,15 @@ static tn_status solve_measured(sequence *s) {
         TRY(s->solver->solve(p, s->solver->payload));
     if (s->keeps_variance && layer_has_offset(l))
         restore_variances(s, variances, variances + outputs, room);
+    TRY(layer_problem_keep_grid(p, m));
     layer_problem_add_means(p, m, -1, shifts);
     return layer_problem_write(p, s->map->model, shifts);
 }
 
 static tn_status solve_layer(sequence *s, const weight_layer *l) {
     const tn_context *context = s->map->model->context;
-    s->layer = l;
+    const weight_layer adjustable = layer_with_free_offset(l);
+    s->layer = &adjustable;
     tn_status status = measure(s);
     moment_sums_release(&s->sums);
     if (status == TN_OK)
@@ -231,6 +233,7 @@ static tn_status solve_layer(sequence *s, const weight_layer *l) {
     layer_problem_release(&s->problem);
     moments_release(&s->input);
     region_release(&s->memory);
+    s->layer = NULL;
     TRY(status);
     return sampling_report(s->from, context, (size_t)context->ranks.count - 1,
                            (double)++s->done / (double)s->count, s->problem.work);

@@ -354,7 +354,7 @@ def test_a_resumed_search_ends_as_an_unbroken_one(classifier, tmp_path, goal, st
     )
     assert [t.bytes for t in resumed.trials] == [t.bytes for t in whole.trials]
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
-    with pytest.raises(tn.errors.Error, match="cannot resume.*budget"):
+    with pytest.raises(tn.errors.Error, match=r"cannot resume.*budget"):
         tn.compress(model, data, 4, checkpoint=kept, resume=True, **settings)
 
 

@@ -187,3 +187,31 @@ def test_rows_that_lie_across_the_product_are_refitted_alike(thinnet, tmp_path):
         flags = "--include", "*", "--scope", "layer", "--sparsity", 0.8
         errors.append(error(model, prune(thinnet, model, x, *flags), x))
     assert errors[1] == pytest.approx(errors[0], rel=0.02)
+
+
+def test_a_frozen_bias_stays(thinnet, tmp_path):
+    model, shape = gemm(tmp_path / "m.onnx")
+    data, out = tmp_path / "x.npy", tmp_path / "out.onnx"
+    np.save(data, correlated(200, shape, 1))
+    flags = "--sparsity", 0.5, "--schedule", "constant", "--steps", 1, "--freeze", "b"
+    thinnet("prune", model, "--data", data, *flags, "-o", out)
+    np.testing.assert_array_equal(initializers(out)["b"], initializers(model)["b"])
+
+
+@pytest.mark.parametrize("pattern", ["unstructured", "channels"])
+def test_a_quantized_layer_keeps_its_mean(thinnet, tmp_path, pattern):
+    """Its grid clips and rounds the refitted weights, and its inputs lie far from zero."""
+    nodes = [
+        helper.make_node("Gemm", ["x", "first", "far"], ["a"]),
+        helper.make_node("Gemm", ["a", "w", "b"], ["y"]),
+    ]
+    weights = {"first": normal(64, 48), "far": 10 + normal(48), "w": normal(48, 40)}
+    ports = {"x": ["n", 64]}, {"y": ["n", 40]}
+    model = save_graph(tmp_path / "m.onnx", nodes, *ports, **weights, b=normal(40))
+    x, rounded = correlated(600, (64,), 1), tmp_path / "rounded.onnx"
+    np.save(tmp_path / "x.npy", x)
+    flags = "--data", tmp_path / "x.npy", "--weight-bits", 6, "--activations", "float"
+    thinnet("quantize", model, *flags, "-o", rounded)
+    out = prune(thinnet, rounded, x, "--pattern", pattern, "--sparsity", 0.5)
+    errors = runtime_outputs(out, x) - runtime_outputs(rounded, x)
+    assert np.mean(errors.mean(0) ** 2) < 0.05 * errors.var(0).mean()
