@@ -119,6 +119,7 @@ tn_status round_weights(rounded_weight *const *chains, size_t count, statistics 
         status = round_own(chains, count, measured, &kernels, memory);
     blas_release(&kernels);
     TRY(group_agree(context, TOPIC_SOLUTION, status));
+    TRY(status);
     size_t ranks = (size_t)context->ranks.count;
     for (size_t i = 0; ranks > 1 && i < count; i++)
         for (const rounded_weight *r = chains[i]; r; r = r->next)

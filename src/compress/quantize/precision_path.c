@@ -431,10 +431,6 @@ double path_distortion_left(const precision_path *path, size_t steps) {
     return path->after[steps].distortion;
 }
 
-double path_time(const precision_path *path, size_t steps) {
-    return path->after[steps].time;
-}
-
 size_t path_best(const precision_path *p, size_t fewest, double price) {
     size_t best = p->length;
     double least = INFINITY;

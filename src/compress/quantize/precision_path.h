@@ -19,8 +19,6 @@ tn_status path_new(precision_path **out, graph_map *map, const tn_quantize_optio
 /* After all its steps, no quantizer is left but those of the overrides. */
 size_t path_length(const precision_path *path);
 double path_distortion_left(const precision_path *path, size_t steps);
-/* In ONNX Runtime, as model/runtime_cost.h has it. */
-double path_time(const precision_path *path, size_t steps);
 
 /* Of `fewest` steps or more, the number with the least cost plus `price` times its distortion. The
  * cost is the sum of the time and the bytes, each as a share of those at the start. It passes over

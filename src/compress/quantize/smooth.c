@@ -254,6 +254,7 @@ static tn_status smooth_fan(smoother *s, survey *v, region *scratch) {
     tn_status status = survey_fan(v, s, scratch);
     size_t strength = status == TN_OK ? best_strength(v, s, !folds) : 0;
     TRY(group_follow(context, TOPIC_SOLUTION, status, &strength, sizeof strength));
+    TRY(status);
     s->task->input_distortions[f->layers[0] - s->map->layers] = v->of_input[strength];
     if (!strength)
         return TN_OK;

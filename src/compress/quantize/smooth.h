@@ -19,6 +19,6 @@ typedef struct smoothing {
 
 /* The model computes in floats meanwhile, so its quantizers are disabled. Those of the weights need
  * new scales afterwards. This renews the map. */
-tn_status smooth_activations(smoothing *s, graph_map *map);
+tn_status smooth_activations(smoothing *task, graph_map *map);
 
 #endif

@@ -163,6 +163,43 @@ def test_narrow_weights_get_8_bits_before_floats(case):
     )
 
 
+def quantize_large(case, model, x, *flags):
+    """For a model that is worth its time in ONNX Runtime, and so gets few samples."""
+    onnx.save(model, case.source)
+    np.savez(case.data, x=x)
+    case.flags = "--data", case.data, "--metric", "snr", "--preprocess", "raw"
+    return case.quantize(*flags)
+
+
+def test_layers_that_integers_slow_down_keep_float_activations(case):
+    body = """[thin] a = Conv<pads=[1, 1, 1, 1], group=64>(x, depthwise) b = Tanh(a)
+        [wide] c = Conv<pads=[1, 1, 1, 1]>(b, full) y = Tanh(c)"""
+    model = parse(
+        f"(float[n, 64, 32, 32] x) => (float[n, 64, 32, 32] y) {{ {body} }}",
+        depthwise=normal(64, 1, 3, 3) / 4,
+        full=normal(64, 64, 3, 3) / 24,
+    )
+    x = normal(8, 64, 32, 32)
+    assert not quantize_large(case, model, x, "--activations", "static")
+    assert optimized_operators(case.out)["QLinearConv"] == 2
+    assert quantize_large(case, model, x).keys() == {"thin"}
+    assert optimized_operators(case.out)["QLinearConv"] == 1
+
+
+def test_no_bytes_are_pooled_behind_a_float_layer(case):
+    """ONNX Runtime would take several times as long for that as for the whole model."""
+    body = """[first] a = Conv<pads=[1, 1, 1, 1]>(x, u) r = Relu(a)
+        p = MaxPool<kernel_shape=[3, 3], strides=[2, 2]>(r) y = Conv(p, w)"""
+    sizes = np.float32([1000, 1, 1]).reshape(3, 1, 1)
+    model = parse(
+        f"(float[n, 3, 64, 64] x) => (float[n, 64, 29, 29] y) {{ {body} }}",
+        u=normal(64, 3, 3, 3) / sizes,
+        w=normal(64, 64, 3, 3),
+    )
+    assert "first" in quantize_large(case, model, normal(8, 3, 64, 64) * sizes)
+    assert "r" not in case.widths()
+
+
 def test_overrides_and_exclusions_stand(case):
     case.use(network(2))
     given = "--override", "conv0=6/7", "--exclude", "conv5"

@@ -296,7 +296,8 @@ def test_quantizing_and_refining(tmp_path):
     before = tn.sensitivity(model, batches())
     assert "fc1" in min(before.layers, key=lambda score: score.sqnr).name
     assert tn.adaround(model, batches(), iterations=200) == 3
-    assert tn.sensitivity(model, batches()).all.sqnr > before.all.sqnr
+    with pytest.warns(tn.ThinnetWarning, match="on their grids already"):
+        assert tn.sensitivity(model, batches()).all.sqnr > before.all.sqnr
     model.save(tmp_path / "small.onnx", packed=True)
     onnx.checker.check_model(tmp_path / "small.onnx")
 
