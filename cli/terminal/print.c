@@ -23,12 +23,6 @@ void print_gap(void) {
     putchar('\n');
 }
 
-void print_by_reason(const char *heading, const tn_finding *const *findings, size_t count) {
-    text_buffer lines = {0};
-    buffer_add_findings(&lines, heading, findings, count);
-    print_buffer(&lines);
-}
-
 void table_print(text_table *rows) {
     text_buffer lines = {0};
     buffer_add_table(&lines, rows);

@@ -8,7 +8,6 @@
 
 PRINTF_LIKE(1) void print_line(const char *format, ...);
 void print_gap(void);
-void print_by_reason(const char *heading, const tn_finding *const *findings, size_t count);
 /* These free what they print. */
 void table_print(text_table *rows);
 void result_print(json_t *result);

@@ -11,11 +11,6 @@ typedef struct extent {
     double share; /* Of the axis, for each channel. */
 } extent;
 
-typedef struct product_work {
-    const edge *measure; /* The tensor whose elements the multiply-adds are in proportion to. */
-    double multiply_adds;
-} product_work;
-
 static size_t group_with(const channel_map *map, size_t channel) {
     size_t low = 0;
     for (size_t high = map->group_count; high - low > 1;)
@@ -43,22 +38,21 @@ static tn_status add_extents(narrowing *n, region *memory, const carrier *c) {
     return TN_OK;
 }
 
-static tn_status list_products(narrowing *n, region *memory, const graph_map *shapes) {
+static tn_status count_savings(narrowing *n, const graph_map *shapes) {
     const graph *g = shapes->model->graph;
     tn_tensor *tensors = mem_alloc(g->edges.count, sizeof *tensors);
     uint64_t *counted = mem_alloc(g->edges.count, sizeof *counted);
-    n->products = region_alloc(memory, g->edges.count, sizeof *n->products);
-    tn_status status = tensors && counted && n->products
-                           ? plan_count_work(g, shapes->inputs, tensors, counted)
-                           : TN_ERROR_MEMORY;
+    tn_status status =
+        tensors && counted ? plan_count_work(g, shapes->inputs, tensors, counted) : TN_ERROR_MEMORY;
     double samples = (double)MAX(batch_samples(shapes->model, shapes->inputs), 1);
     for (const node *at = g->first; at && status == TN_OK; at = at->next) {
         weight_layer l;
         if (!layer_of(&l, at, NULL, tensors))
             continue;
+        /* The multiply-adds are in proportion to its elements. */
         const edge *measure = operand_parameter(l.weight) ? l.weight : l.product;
-        n->products[n->product_count++] =
-            (product_work){measure, (double)counted[l.product->index] / samples};
+        for (const extent *part = n->extents[measure->index]; part; part = part->next)
+            n->savings[part->group] += part->share * ((double)counted[l.product->index] / samples);
     }
     mem_free(tensors);
     mem_free(counted);
@@ -73,14 +67,10 @@ tn_status narrowing_init(narrowing *n, region *memory, const channel_map *map,
         return TN_ERROR_MEMORY;
     for (const carrier *c = map->carriers; c; c = c->next)
         TRY(add_extents(n, memory, c));
-    TRY(list_products(n, memory, shapes));
-    for (const product_work *p = n->products; p < n->products + n->product_count; p++)
-        for (const extent *part = n->extents[p->measure->index]; part; part = part->next)
-            n->savings[part->group] += part->share * p->multiply_adds;
-    return TN_OK;
+    return count_savings(n, shapes);
 }
 
-double narrowed_axis(const narrowing *n, const size_t *counts, const edge *e, int axis) {
+static double narrowed_axis(const narrowing *n, const size_t *counts, const edge *e, int axis) {
     double share = 1;
     for (const extent *part = n->extents[e->index]; part; part = part->next)
         if (part->axis == axis)
@@ -93,11 +83,4 @@ double narrowed_tensor(const narrowing *n, const size_t *counts, const edge *e) 
     for (int axis = 0; n->extents[e->index] && axis < TN_MAX_RANK; axis++)
         share *= narrowed_axis(n, counts, e, axis);
     return share;
-}
-
-double narrowed_multiply_adds(const narrowing *n, const size_t *counts) {
-    double sum = 0;
-    for (const product_work *p = n->products; p < n->products + n->product_count; p++)
-        sum += p->multiply_adds * narrowed_tensor(n, counts, p->measure);
-    return sum;
 }

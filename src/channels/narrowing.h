@@ -9,8 +9,6 @@
 typedef struct narrowing {
     const channel_map *map;
     struct extent **extents; /* By edge index. */
-    struct product_work *products;
-    size_t product_count;
     double *savings; /* By group: the multiply-adds that the first channel to go takes along. */
 } narrowing;
 
@@ -18,11 +16,7 @@ typedef struct narrowing {
 tn_status narrowing_init(narrowing *n, region *memory, const channel_map *map,
                          const graph_map *shapes);
 
-/* The share of its length that an axis keeps, and of its elements that a tensor does. */
-double narrowed_axis(const narrowing *n, const size_t *counts, const edge *e, int axis);
+/* The share of its elements that a tensor keeps. */
 double narrowed_tensor(const narrowing *n, const size_t *counts, const edge *e);
-
-/* For one sample, attention's products included. */
-double narrowed_multiply_adds(const narrowing *n, const size_t *counts);
 
 #endif

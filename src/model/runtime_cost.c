@@ -102,7 +102,8 @@ static runtime_form moving_form(const runtime_cost *c, const node *n) {
     return source && !comes_rounded(c, source) ? RUNTIME_UNFUSED : RUNTIME_STATIC_INT8;
 }
 
-runtime_form runtime_node_form(const runtime_cost *c, const node *n) {
+/* The form that the node's quantizers give it now. */
+static runtime_form present_form(const runtime_cost *c, const node *n) {
     if (node_is_product(n))
         return layer_form(c, n);
     if (node_keeps_grid(n))
@@ -247,7 +248,7 @@ static bool comes_rounded(const runtime_cost *c, const edge *e) {
     weight_layer l;
     if (n && node_is(n, "Add") && layer_with_result(&l, n->outputs[0], c->tensors))
         n = l.node;
-    return n && !node_keeps_grid(n) && runtime_node_form(c, n) == RUNTIME_STATIC_INT8 &&
+    return n && !node_keeps_grid(n) && present_form(c, n) == RUNTIME_STATIC_INT8 &&
            rounded_result(c, n) == e;
 }
 
@@ -265,7 +266,7 @@ static double weight_bytes_of(const runtime_cost *c) {
     runtime_sizes sizes;
     FOR_EACH_NODE (n, c->graph)
         if (runs(c, n) && runtime_sizes_of(&sizes, c, n))
-            bytes += runtime_weight_bytes(&sizes, runtime_node_form(c, n));
+            bytes += runtime_weight_bytes(&sizes, present_form(c, n));
     return bytes;
 }
 
@@ -274,7 +275,7 @@ static runtime_work count_model(const runtime_cost *c) {
     runtime_work sum = {
         .of = {[UNIT_CALL] = 1, [UNIT_PORT] = (double)(g->inputs.count + g->outputs.count)}};
     FOR_EACH_NODE (n, g) {
-        runtime_form form = runs(c, n) ? runtime_node_form(c, n) : RUNTIME_FLOAT;
+        runtime_form form = runs(c, n) ? present_form(c, n) : RUNTIME_FLOAT;
         count_node(&sum, c, n, form);
         for (int i = 0; i < n->input_count && !is_integer_form(form); i++)
             if (node_reads_values(n, i))

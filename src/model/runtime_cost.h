@@ -36,9 +36,6 @@ runtime_work runtime_model_work(const runtime_cost *c);
 /* Opens, asks and releases. */
 tn_status runtime_time_of(double *out, const tn_model *model, const tn_batch *example);
 
-/* The form that the node's quantizers give it now. */
-runtime_form runtime_node_form(const runtime_cost *c, const node *n);
-
 /* Of any node in that form, without the conversions around it. One that is no layer has an integer
  * kernel in RUNTIME_STATIC_INT8 if the runtime has such, and is otherwise float. */
 double runtime_node_time(const runtime_cost *c, const node *n, runtime_form form);

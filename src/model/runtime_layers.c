@@ -160,17 +160,3 @@ double runtime_layer_time(const runtime_machine *m, const runtime_sizes *s, runt
     runtime_count_layer(&work, m, s, form);
     return runtime_seconds(m, &work);
 }
-
-/* Integer products give floats, but integer convolutions do not. */
-double runtime_border_time(const runtime_machine *m, const runtime_sizes *s, runtime_form form) {
-    runtime_work work = {0};
-    runtime_conversion first =
-        form == RUNTIME_DYNAMIC_INT8 ? RUNTIME_QUANTIZE_DYNAMICALLY : RUNTIME_QUANTIZE;
-    if (is_integer(form))
-        runtime_count_conversion(&work, s->input_rows * s->inputs, first);
-    if (is_integer(form) && s->kind == RUNTIME_DATA_PRODUCT)
-        runtime_count_conversion(&work, weights_of(s), first);
-    if (is_integer(form) && is_convolution(s))
-        runtime_count_conversion(&work, s->rows * s->outputs, RUNTIME_DEQUANTIZE);
-    return runtime_seconds(m, &work);
-}

@@ -46,7 +46,5 @@ double runtime_weight_bytes(const runtime_sizes *s, runtime_form form);
 
 /* Seconds of the kernel alone. */
 double runtime_layer_time(const runtime_machine *m, const runtime_sizes *s, runtime_form form);
-/* What the conversions add where the layer's neighbours compute in floats. */
-double runtime_border_time(const runtime_machine *m, const runtime_sizes *s, runtime_form form);
 
 #endif

@@ -177,7 +177,6 @@ static void check_prices(const channel_ranking *ranking, const size_t *counts, c
     runtime_cost before, after;
     ASSERT_OK(runtime_cost_open(&before, w->model, NULL));
     ASSERT_OK(runtime_cost_open(&after, thin, NULL));
-    double multiply_adds = 0;
     FOR_EACH_NODE (n, w->model->graph) {
         runtime_sizes foreseen, found;
         if (!runtime_sizes_of(&foreseen, &before, n))
@@ -187,9 +186,7 @@ static void check_prices(const channel_ranking *ranking, const size_t *counts, c
         assert_true(runtime_sizes_of(&found, &after, product->producer));
         assert_true(found.inputs == foreseen.inputs && found.outputs == foreseen.outputs &&
                     found.groups == foreseen.groups);
-        multiply_adds += (double)after.macs[product->index];
     }
-    assert_float_equal(narrowed_multiply_adds(&ranking->sizes, counts), multiply_adds, 0.01);
     runtime_cost_release(&before);
     runtime_cost_release(&after);
 }

@@ -38,8 +38,8 @@ TEST(fewer_channels_are_priced_as_the_model_that_has_them) {
     tn_context_free(context);
 }
 
-static double whole_time(const runtime_machine *m, runtime_sizes s, runtime_form form) {
-    return runtime_layer_time(m, &s, form) + runtime_border_time(m, &s, form);
+static double layer_time(const runtime_machine *m, runtime_sizes s, runtime_form form) {
+    return runtime_layer_time(m, &s, form);
 }
 
 TEST(a_larger_layer_takes_longer_in_every_form) {
@@ -55,7 +55,7 @@ TEST(a_larger_layer_takes_longer_in_every_form) {
             runtime_sizes s = {kind, rows, rows, inputs, outputs, taps, 1}, more[] = {s, s, s};
             more[0].rows += 16, more[1].inputs += 32, more[2].outputs += 16;
             for (int k = 0; k < 3; k++)
-                assert_true(whole_time(&m, more[k], form) > whole_time(&m, s, form));
+                assert_true(layer_time(&m, more[k], form) > layer_time(&m, s, form));
         }
     }
 }
@@ -65,10 +65,10 @@ TEST(narrow_weights_pay_for_one_token_and_bytes_for_many) {
         runtime_machine m = {has_vnni, 1};
         runtime_sizes one = {RUNTIME_DENSE, 1, 1, 1024, 1024, 1, 1, 32}, many = one;
         many.rows = many.input_rows = 128;
-        assert_true(2 * whole_time(&m, one, RUNTIME_WEIGHTS_4) <
-                    whole_time(&m, one, RUNTIME_FLOAT));
-        assert_true(1.5 * whole_time(&m, many, RUNTIME_DYNAMIC_INT8) <
-                    whole_time(&m, many, RUNTIME_WEIGHTS_4));
+        assert_true(2 * layer_time(&m, one, RUNTIME_WEIGHTS_4) <
+                    layer_time(&m, one, RUNTIME_FLOAT));
+        assert_true(1.5 * layer_time(&m, many, RUNTIME_DYNAMIC_INT8) <
+                    layer_time(&m, many, RUNTIME_WEIGHTS_4));
     }
 }
 

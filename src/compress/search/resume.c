@@ -157,7 +157,6 @@ static tn_status read_checkpoint(search *s, const archive_file *file, descriptio
     tn_status status = load_model(&s->base, s, &stored.base_model);
     TRY(status == TN_OK ? load_model(&s->best, s, &stored.best_model) : status);
     s->now = s->settled = stored.course;
-    s->resumed_at = s->now.spent;
     s->held_out.samples = MAX(s->held_out.samples, s->now.checked_samples);
     s->result.trials = stored.trial_count;
     s->result.best = stored.best;

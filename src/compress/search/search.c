@@ -87,7 +87,7 @@ tn_status search_init(search *s, const tn_model *model, tn_loader *training, tn_
                       const tn_compress_options *options) {
     *s = (search){*options, .training = training, .validation = validation,
                   .planned = USUAL_WORK * options->effort, .started = seconds_now()};
-    s->expected_back = s->started;
+    s->last_heard = s->started;
     s->options.calibration = options->calibration ? options->calibration : training;
     TRY(tn_model_clone(&s->original, model));
     const tn_batch *batch;
@@ -126,7 +126,7 @@ void search_release(search *s) {
     tn_model_free(s->original);
 }
 
-static tn_status check_in(search *s, double ahead, const tn_compress_progress *news) {
+static tn_status check_in(search *s, const tn_compress_progress *news) {
     if (s->options.callback) {
         tn_compress_progress progress = news ? *news : (tn_compress_progress){0};
         progress.done = fmin(s->now.spent / s->planned, 1);
@@ -141,13 +141,11 @@ static tn_status check_in(search *s, double ahead, const tn_compress_progress *n
         TRY(callback_result(status, "the search's callback"));
     }
     double now = seconds_now();
-    s->longest_silence = fmax(s->longest_silence, now - s->expected_back);
-    s->expected_back =
-        now + (ahead > 0 ? ahead * (now - s->started) / (s->now.spent - s->resumed_at + ahead) : 0);
-    s->now.spent += ahead;
-    /* The next piece of work may be as late as any before it. */
+    s->longest_silence = fmax(s->longest_silence, now - s->last_heard);
+    s->last_heard = now;
+    /* The next piece of work may take as long as any before it. */
     if (s->options.time_limit > 0 &&
-        s->expected_back + s->longest_silence - s->started > s->options.time_limit) {
+        now + s->longest_silence - s->started > s->options.time_limit) {
         s->result.ending = TN_COMPRESS_OUT_OF_TIME;
         return TN_CANCELLED;
     }
@@ -182,11 +180,7 @@ static tn_status agree(search *s, tn_status status) {
 
 tn_status search_spend(search *s, double work, const tn_compress_progress *news) {
     s->now.spent += work;
-    return agree(s, check_in(s, 0, news));
-}
-
-tn_status search_spend_ahead(search *s, double work) {
-    return agree(s, check_in(s, work, NULL));
+    return agree(s, check_in(s, news));
 }
 
 static tn_status spend_multiply_adds(double done, double work, void *s) {

@@ -30,8 +30,8 @@ typedef struct search {
     /* Nothing may then be fitted to the data, which would cost the classes that it lacks. */
     bool lacks_classes;
 
-    double planned, resumed_at; /* Work. */
-    double started, expected_back, longest_silence;
+    double planned; /* Work. */
+    double started, last_heard, longest_silence;
     tn_compress_result result;
     bool callback_failed;
 
@@ -54,9 +54,6 @@ bool search_packs(const search *s, const tn_model *model);
 /* Counts the work and calls back; `news` may be NULL. Gives TN_CANCELLED, with the ending set, when
  * the caller or the clock says stop. */
 tn_status search_spend(search *s, double work, const tn_compress_progress *news);
-/* The same before work that cannot be broken off. It is not begun if, at the pace so far, it would
- * end too late. */
-tn_status search_spend_ahead(search *s, double work);
 
 static inline double search_work_left(const search *s) {
     return s->planned - s->now.spent;
