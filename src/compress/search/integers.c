@@ -60,6 +60,8 @@ static tn_status quantize_original(quantizing *q, search *s, region *memory) {
     TRY(quantize_within_budget(&done, q->model, &q->request, &s->held_out, memory));
     if (s->options.goal == TN_GOAL_SPEED) {
         TRY(is_faster(&s->now.uses_integers, s, q->model, s->original));
+        /* Floats would have to be far narrower to beat an original that has integers already. */
+        s->now.uses_integers |= s->original_work.is_integer;
         if (!s->now.uses_integers)
             return TN_OK;
     }

@@ -312,6 +312,25 @@ def test_narrow_convolutions_lose_channels_in_fours(thinnet, tmp_path):
     assert 1.3 < result["trials"][result["best"]]["speedup"] < 4
 
 
+def test_an_int8_original_is_narrowed_in_int8(thinnet, tmp_path):
+    """Each hidden channel has a twin."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "up"], ["a"]),
+        helper.make_node("Relu", ["a"], ["r"]),
+        helper.make_node("MatMul", ["r", "down"], ["y"]),
+    ]
+    weights = {"up": np.tile(normal(128, 128), 2), "down": normal(256, 128)}
+    ports = {"x": ["n", 16, 128]}, {"y": ["n", 16, 128]}
+    model = save_graph(tmp_path / "float.onnx", nodes, *ports, **weights)
+    data, int8 = tmp_path / "x.npy", tmp_path / "int8.onnx"
+    np.save(data, normal(150, 16, 128))
+    thinnet("quantize", model, "--data", data, "--activations", "dynamic", "-o", int8)
+    flags = "--goal", "speed", "--max-drop", 1, "--effort", 0.0002, "--threads", 1
+    result = thinnet.json("compress", int8, "--data", data, *flags, "-o", tmp_path / "fast.onnx")
+    best = result["trials"][result["best"]]
+    assert best["integer"] and best["channels"] < 0.8 and best["speedup"] > 1.2
+
+
 def test_it_is_never_worse_than_quantize(thinnet, classifier, tmp_path):
     """With so small a budget, only the rule of `quantize` allows anything."""
     (model, data), out = classifier, tmp_path / "out.onnx"
