@@ -9,8 +9,10 @@
 #include "solve/layer_solver.h"
 
 enum {
-    CACHE_BYTES = 192 << 20, /* For each model. */
-    FURTHEST_SUM = 6         /* In nodes after a layer. */
+    CACHE_BYTES = 192 << 20,   /* For each model. */
+    WORKING_BYTES = 800 << 20, /* For those and for one layer's matrices. */
+    SQUARES = 3,               /* Its covariance, its H, and room to invert that. */
+    FURTHEST_SUM = 6           /* In nodes after a layer. */
 };
 
 static const double MOST_GAIN = 4;
@@ -243,13 +245,25 @@ static bool is_wanted(const layer_solver *solver, const weight_layer *l) {
     return layer_is_solvable(l) && (!solver->wants || solver->wants(l, solver->payload));
 }
 
+/* A small model can have a wide layer, as after a Flatten. A large one may take more memory. */
+static size_t cache_bytes(const graph_map *map, const layer_solver *solver) {
+    size_t widest = 0, allowed = WORKING_BYTES;
+    for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++) {
+        widest = MAX(widest, is_wanted(solver, l) ? covariance_bytes(l) : 0);
+        allowed += l->weights->info.count * sizeof(float);
+    }
+    return MIN((allowed - SQUARES * widest) / 2, (size_t)CACHE_BYTES);
+}
+_Static_assert(WORKING_BYTES / SQUARES > MOST_COVARIANCE_BYTES, "the widest layer fits");
+
 tn_status solve_layers_in_sequence(const graph_map *map, const tn_model *original,
                                    const sampling *from, const layer_solver *solver,
                                    bool keeps_variance) {
     sampling settled = *from;
     settled.samples = sampling_pass(from, map).most_samples;
     sequence s = {map, original, &settled, solver, keeps_variance};
-    s.wanted.cache.batches.most_bytes = s.present.cache.batches.most_bytes = CACHE_BYTES;
+    s.wanted.cache.batches.most_bytes = s.present.cache.batches.most_bytes =
+        cache_bytes(map, solver);
     const weight_layer *end = map->layers + map->layer_count;
     for (const weight_layer *l = map->layers; l < end; l++)
         s.count += is_wanted(solver, l);

@@ -72,7 +72,10 @@ static tn_status store_weights(candidate *c, search *s, const menu *m, const tn_
     c->estimated_cost = m->cost;
     c->has_changed |= menu_makes_zeros(m);
     TRY(note_bits(c, m));
-    return menu_makes_zeros(m) ? make_zeros(s, c->model, m, original) : TN_OK;
+    if (!menu_makes_zeros(m))
+        return TN_OK;
+    statistics_rest(m->measured); /* The solvers measure anew, and need the memory. */
+    return make_zeros(s, c->model, m, original);
 }
 
 /* The channels that went had the least useful weights, so those that stay are weighed anew. */
