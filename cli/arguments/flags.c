@@ -145,7 +145,8 @@ const flag flags[] = {
     {FLAG_CHANNEL_MULTIPLE, PRUNE, "channel-multiple", INTEGER, "N",
      "Layers keep a multiple of N channels (default 8)", &positive_count, .needs = FLAG_PATTERN},
     {FLAG_SCOPE, PRUNE | LOTTERY, "scope", CHOICE, "layer|global",
-     "The same sparsity in each tensor (default), or one threshold for all"},
+     "The same sparsity in each tensor, or one threshold for all (default: layer, but global where "
+     "weights or blocks are pruned at once from data)"},
     {FLAG_INCLUDE, PRUNE | LOTTERY, "include", TEXTS, "GLOB",
      "Also prune these tensors or layers; may be repeated"},
     {FLAG_EXCLUDE, PRUNE | LOTTERY, "exclude", TEXTS, "GLOB", "Leave these dense; may be repeated"},
