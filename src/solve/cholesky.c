@@ -14,7 +14,7 @@ void damp(matrix h) {
     for (size_t j = 0; j < h.rows; j++)
         mean += fmaxf(*matrix_at(h, j, j), 0) / (double)h.rows;
     /* With inputs that never vary, all of them count alike. */
-    double shared = mean > sqrt(FLT_MIN) ? SHARED_DAMPING * mean : 1;
+    double shared = mean > sqrtf(FLT_MIN) ? SHARED_DAMPING * mean : 1;
     for (size_t j = 0; j < h.rows; j++) {
         float *entry = matrix_at(h, j, j);
         *entry = (float)((1 + DAMPING) * fmaxf(*entry, 0) + DAMPING * shared);
@@ -70,12 +70,14 @@ static bool factor_in_place(const blas *kernels, matrix m) {
 
 matrix inverse_factor(const blas *kernels, matrix factor, matrix h) {
     /* From a gain of its size on, a covariance matrix is diagonally dominant. */
-    for (double extra = 0; extra <= 10 * (double)h.rows; extra = fmax(10 * extra, DAMPING)) {
+    double extra = 0;
+    while (extra <= 10 * (double)h.rows) {
         matrix_copy(factor, h);
         for (size_t j = 0; j < h.rows; j++)
             *matrix_at(factor, j, j) *= (float)(1 + extra);
         if (factor_in_place(kernels, factor))
             return matrix_lower(factor);
+        extra = fmax(10 * extra, DAMPING);
     }
     matrix_clear(factor);
     for (size_t j = 0; j < h.rows; j++)

@@ -166,7 +166,7 @@ double moment_sums_add(moment_sums *s, const blas *kernels, double share, const 
     s->key = random_mix(s->key + 1);
     for (size_t i = 0; i < count; i++) { /* One row from each of `count` equal stretches. */
         size_t first = rows * i / count, end = rows * (i + 1) / count;
-        size_t row = first + random_below(s->key, i, end - first);
+        size_t row = first + random_below(s->key, i, MAX(end - first, 1));
         take_input(s, l, input, row);
         if (wanted)
             take_error(s, wanted->data, present->data, (size_t)run, row);

@@ -53,8 +53,8 @@ typedef struct moment_sums {
 } moment_sums;
 
 /* Release both whatever the outcome. */
-tn_status moment_sums_init(moment_sums *s, moments *result, const weight_layer *l,
-                           moments_extent extent, uint64_t key);
+tn_status moment_sums_init(moment_sums *s, moments *m, const weight_layer *l, moments_extent extent,
+                           uint64_t key);
 void moment_sums_release(moment_sums *s);
 
 /* Takes rows from a batch that has `share` of all the samples, and returns the multiply-adds. The

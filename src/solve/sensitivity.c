@@ -208,7 +208,7 @@ static void even_out(const probe *p, const probed *item, const double *powers, d
     for (size_t i = 0; i < rows; i++) {
         double least = LEAST_SHARE * fmin(even, worth / (double)rows / fmax(powers[i], DBL_MIN));
         double g = is_even ? even : item->squares[i] + least;
-        item->squares[i] = (float)fmin(fmax(g, sqrt(FLT_MIN)), sqrt(FLT_MAX));
+        item->squares[i] = (float)fmin(fmax(g, sqrtf(FLT_MIN)), sqrtf(FLT_MAX));
     }
 }
 

@@ -1,7 +1,5 @@
 #include "solve/statistics.h"
 
-#include <string.h>
-
 #include "base/group.h"
 #include "base/memory.h"
 #include "base/random.h"
@@ -30,10 +28,19 @@ struct statistics {
     double forward_work;
 };
 
+static bool slide_alike(const window *a, const window *b) {
+    bool same = true;
+    for (int axis = 0; axis < WINDOW_AXES; axis++)
+        same &= a->in[axis] == b->in[axis] && a->out[axis] == b->out[axis] &&
+                a->kernel[axis] == b->kernel[axis] && a->stride[axis] == b->stride[axis] &&
+                a->dilation[axis] == b->dilation[axis] && a->pad_begin[axis] == b->pad_begin[axis];
+    return same;
+}
+
 static bool reads_alike(const weight_layer *a, const weight_layer *b) {
     return a->input == b->input && a->kind == b->kind && a->groups == b->groups &&
            a->columns == b->columns && a->input_trailing == b->input_trailing &&
-           (!a->window || memcmp(a->window, b->window, sizeof *a->window) == 0);
+           (!a->window || slide_alike(a->window, b->window));
 }
 
 static tn_status list_sources(statistics *s, layer_filter *wants, void *payload) {

@@ -132,8 +132,8 @@ tn_status solve_zeros(layer_problem *p, const mask_pattern *tiles, size_t surviv
         a.scales = floats + 2 * count;
         a.tile_keys = has_tiles ? a.keys + count : NULL;
         run(&a, MIN(survivors, l->weights->info.survivors), a.scales + (size_t)l->groups * columns);
-        p->work +=
-            (double)(columns * (ITERATIONS * count + (size_t)l->groups * columns * columns / 2));
+        p->work += (double)columns * ((double)(ITERATIONS * count) +
+                                      (double)((size_t)l->groups * columns * columns) / 2);
     }
     mem_free(floats);
     mem_free(a.kept);
