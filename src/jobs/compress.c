@@ -60,9 +60,11 @@ static tn_status follow(const tn_compress_progress *now, void *payload) {
     return job_tell(job, as_trial(now->trial, run->options.goal).text);
 }
 
-/* The margin shrinks with the validation split, so it is cut larger than for early stopping. */
-static double share_to_hold_out(size_t samples) {
-    double share = samples < SMALL_SET ? 1.0 / 3 : samples < MIDDLING_SET ? 1.0 / 4 : 1.0 / 6;
+/* The margin shrinks with the validation split, so it is cut larger than for early stopping. A few
+ * samples without labels serve the solvers, which need fewer than training does. */
+static double share_to_hold_out(size_t samples, bool has_labels) {
+    double of_few = has_labels ? 1.0 / 3 : 1.0 / 2;
+    double share = samples < SMALL_SET ? of_few : samples < MIDDLING_SET ? 1.0 / 4 : 1.0 / 6;
     return fmin(share, MOST_HELD_OUT / (double)MAX(samples, 1));
 }
 
@@ -112,7 +114,9 @@ static tn_status search_on_enough_samples(compression *run) {
     const tn_dataset uncut = job->data;
     double samples = (double)split_size(job, TN_SPLIT_TRAIN);
     uint64_t *needed = &job->result.search.samples_needed;
-    TRY(search(run, share_to_hold_out((size_t)samples)));
+    tn_loader *all = NULL;
+    TRY(samples > 0 ? job_load_samples(&all, job, TN_SPLIT_TRAIN, 1) : TN_OK);
+    TRY(search(run, share_to_hold_out((size_t)samples, all && tn_loader_has_labels(all))));
     if (!run->options.validation_was_seen || job->options.held_out >= 0)
         return TN_OK;
     double most = floor(LARGEST_CUT * samples);

@@ -66,7 +66,8 @@ int stored_input_axis(const weight_layer *l) {
     return stored->shape.dims[axis] == l->inputs ? axis : -1;
 }
 
-bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, int bits) {
+bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, int bits,
+                 bool in_blocks) {
     const node *n = map->usage[weight->index].consumer;
     weight_layer l;
     if (!n || !weight->parameter)
@@ -79,12 +80,17 @@ bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, in
         return true;
     int axis = !is_table ? stored_input_axis(&l) : table_input_axis(n);
     if (axis >= 0) {
-        bool has_blocks = is_table || map_has_token_layers(map);
         *out =
-            matrix_form(weight, axis, bits, has_blocks ? usual_block_size(weight, axis, bits) : 0);
+            matrix_form(weight, axis, bits, in_blocks ? usual_block_size(weight, axis, bits) : 0);
     } else if (!is_table && l.weight == weight && layer_channel_axis(&l) >= 0) {
-        out->axis = l.output_axis;
-        out->channels = (size_t)l.outputs;
+        bool has_blocks = in_blocks && l.kind == PRODUCT_CONVOLUTION;
+        /* With no zero points, which a runtime would spread over the whole weight as it loads. */
+        out->block_size = has_blocks ? usual_block_size(weight, l.input_axis, bits) : 0;
+        out->axis = out->block_size ? l.input_axis : l.output_axis;
+        tn_shape scales = out->block_size
+                              ? shape_of_blocks(&weight->shape, out->axis, out->block_size)
+                              : SHAPE(l.outputs);
+        out->channels = tn_shape_count(&scales);
     }
     return true;
 }

@@ -29,8 +29,10 @@ int stored_input_axis(const weight_layer *l);
 /* Likewise for a node that reads a table. */
 int table_input_axis(const node *n);
 
-/* The best form for 2 to 8 bits. False unless `weight` is the initializer of a layer or table. */
-bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, int bits);
+/* For 2 to 8 bits: a scale for each output, or `in_blocks` of its inputs where that suits the
+ * weight. False unless it is the initializer of a layer or table. */
+bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, int bits,
+                 bool in_blocks);
 /* Hangs it on the weight of that name, with the scales of a clip search that needs no data. */
 tn_status weight_form_hang(tn_model *model, const char *weight, const tn_quantizer *form);
 

@@ -93,14 +93,22 @@ static tn_status run_pass(statistics *s, tap *taps, size_t covered) {
     return pass_run(&pass, add_batch, s);
 }
 
-void statistics_rest(statistics *s) {
+static void drop_covariances(statistics *s) {
     for (size_t i = 0; i < s->count; i++)
         moments_drop_covariance(&s->sources[i].measured);
 }
 
+void statistics_make_room(statistics *s) {
+    size_t bytes = 0;
+    for (const source *own = s->sources; own < s->sources + s->count; own++)
+        bytes += own->measured.covariance ? covariance_bytes(own->layer) : 0;
+    if (bytes > HELD_BYTES / 2)
+        drop_covariances(s);
+}
+
 static tn_status measure(statistics *s, size_t first, size_t covered, size_t end) {
     const tn_model *model = s->map.model;
-    statistics_rest(s);
+    drop_covariances(s);
     s->first = first;
     s->end = end;
     tap *taps = mem_alloc(end - first, sizeof *taps);

@@ -21,8 +21,9 @@ tn_status statistics_new(statistics **out, tn_model *model, const sampling *from
                          statistics_extent extent, layer_filter *wants, void *payload);
 void statistics_free(statistics *s);
 
-/* Frees the covariances, which the next call for one measures again. */
-void statistics_rest(statistics *s);
+/* Before others are measured: frees the covariances if they take much memory. The next call for one
+ * then measures them again. */
+void statistics_make_room(statistics *s);
 
 /* Of the measured model. */
 const graph_map *statistics_map(const statistics *s);

@@ -58,11 +58,11 @@ static tn_status make_zeros(search *s, tn_model *model, const menu *m, const tn_
     return status;
 }
 
-static tn_status note_bits(candidate *c, const menu *m) {
+static tn_status note_levels(candidate *c, const menu *m) {
     for (size_t i = 0; i < m->weight_count; i++) {
         const char *name = region_copy_text(&c->memory, m->weights[i].parameter->info.name);
-        int *bits = region_copy(&c->memory, &m->levels[i]->bits, 1, sizeof *bits);
-        TRY(name && bits ? name_map_put(&c->bits, name, bits) : TN_ERROR_MEMORY);
+        weight_level *level = region_copy(&c->memory, m->levels[i], 1, sizeof *level);
+        TRY(name && level ? name_map_put(&c->levels, name, level) : TN_ERROR_MEMORY);
     }
     return TN_OK;
 }
@@ -71,20 +71,20 @@ static tn_status note_bits(candidate *c, const menu *m) {
 static tn_status store_weights(candidate *c, search *s, const menu *m, const tn_model *original) {
     c->estimated_cost = m->cost;
     c->has_changed |= menu_makes_zeros(m);
-    TRY(note_bits(c, m));
+    TRY(note_levels(c, m));
     if (!menu_makes_zeros(m))
         return TN_OK;
-    statistics_rest(m->measured); /* The solvers measure anew, and need the memory. */
+    statistics_make_room(m->measured);
     return make_zeros(s, c->model, m, original);
 }
 
 /* The channels that went had the least useful weights, so those that stay are weighed anew. */
 static tn_status store_narrowed_weights(candidate *c, search *s, const menu *whole) {
     menu narrowed;
-    statistics_rest(whole->measured);
+    statistics_make_room(whole->measured);
     tn_status status = menu_open(&narrowed, s, c->model, WEIGHTS_ONLY);
     if (status == TN_OK) {
-        statistics_rest(narrowed.measured);
+        statistics_make_room(narrowed.measured);
         menu_choose_by_cost(&narrowed, whole->cost);
         status = store_weights(c, s, &narrowed, whole->model);
     }
@@ -93,26 +93,27 @@ static tn_status store_narrowed_weights(candidate *c, search *s, const menu *who
 }
 
 tn_status candidate_init(candidate *c, search *s, menu *m) {
-    *c = (candidate){.has_changed = menu_removes_channels(m), .estimated_cost = m->cost};
+    bool narrows = menu_removes_channels(m);
+    *c = (candidate){.has_changed = narrows, .estimated_cost = m->cost};
     TRY(tn_model_clone(&c->model, m->model));
-    if (!c->has_changed)
-        return store_weights(c, s, m, m->model);
-    TRY(channel_ranking_apply(m->channels, c->model, m->counts));
-    return m->weight_count ? store_narrowed_weights(c, s, m) : TN_OK;
+    TRY(narrows ? channel_ranking_apply(m->channels, c->model, m->counts) : TN_OK);
+    return narrows && menu_makes_zeros(m) ? store_narrowed_weights(c, s, m)
+                                          : store_weights(c, s, m, m->model);
 }
 
 void candidate_release(candidate *c) {
     tn_model_free(c->model);
-    name_map_release(&c->bits);
+    name_map_release(&c->levels);
     region_release(&c->memory);
 }
 
 static tn_status hang_quantizers(const graph_map *map, const candidate *c) {
     for (size_t i = 0; i < map->edge_count; i++) {
         const edge *e = map->model->graph->edges.items[i];
-        const int *bits = e->parameter ? name_map_get(&c->bits, e->name) : NULL;
+        const weight_level *level = e->parameter ? name_map_get(&c->levels, e->name) : NULL;
         tn_quantizer form;
-        if (bits && *bits != TN_STAY_FLOAT && weight_form(&form, map, e, *bits))
+        if (level && level->bits != TN_STAY_FLOAT &&
+            weight_form(&form, map, e, level->bits, level->in_blocks))
             TRY(weight_form_hang(map->model, e->name, &form));
     }
     return TN_OK;
@@ -139,6 +140,8 @@ static tn_status round_model(tn_model **out, search *s, const candidate *c, cons
         return round_copy(out, s, c, folded, s->lacks_classes ? NULL : m->measured);
     sampling from;
     statistics *measured;
+    if (m)
+        statistics_make_room(m->measured);
     TRY(search_sampling(&from, s, folded));
     TRY(statistics_new(&measured, folded, &from, COVARIANCES, NULL, NULL));
     tn_status status = round_copy(out, s, c, folded, measured);

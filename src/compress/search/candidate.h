@@ -8,7 +8,7 @@ typedef struct candidate {
     tn_model *model; /* In floats, with its channels removed and its zeros made. */
     bool has_changed;
     double estimated_cost;
-    name_map bits; /* For size: from a weight's name to an int. */
+    name_map levels; /* For size: from a weight's name to its weight_level. */
     region memory;
 } candidate;
 

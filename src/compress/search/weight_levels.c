@@ -46,6 +46,8 @@ typedef struct listing {
     region scratch;
     weighing weights;
     saliency_histogram saliencies;
+    tn_quantizer forms[2]; /* These two go by whether it is in blocks. */
+    double noises[2];
 } listing;
 
 static double row_factor(const weighing *w, size_t row) {
@@ -58,8 +60,8 @@ static const float *column_factors(const weighing *w, size_t row) {
 }
 
 /* Of a grid that had one step across the range of each row, or of each block. */
-static double noise_of_one_step(const weighing *w, size_t block_size) {
-    size_t columns = w->values.columns, length = block_size ? block_size : columns;
+static double noise_of_one_step(const weighing *w, const tn_quantizer *form) {
+    size_t columns = w->values.columns, length = form->block_size ? form->block_size : columns;
     double noise = 0;
     for (size_t i = 0; i < w->values.rows; i++) {
         const float *row = matrix_at(w->values, i, 0), *powers = column_factors(w, i);
@@ -70,7 +72,7 @@ static double noise_of_one_step(const weighing *w, size_t block_size) {
                 most = MAX(most, row[j]);
                 power += row[j] == 0 ? 0 : powers ? powers[j] : 1;
             }
-            double range = block_size ? most - least : 2 * fmaxf(most, -least);
+            double range = form->symmetry == TN_ASYMMETRIC ? most - least : 2 * fmaxf(most, -least);
             noise += row_factor(w, i) * power * range * range / 12;
         }
     }
@@ -144,33 +146,32 @@ static double stored_bytes(const parameter *p, size_t survivors, const tn_quanti
         return weight_file_bytes(&size, packs);
     size.bits = form->bits;
     size.scales = form->channels;
-    size.has_half_scales = size.has_zero_points = form->block_size > 0;
+    size.has_half_scales = form->block_size > 0;
+    size.has_zero_points = form->symmetry == TN_ASYMMETRIC;
     return weight_file_bytes(&size, packs) + DEQUANTIZING_BYTES;
 }
 
-static void add_levels(const listing *l, weight_levels *w, const tn_quantizer *forms,
-                       const double *noises, size_t survivors, double all) {
+static void add_levels(const listing *l, weight_levels *w, size_t survivors) {
     const tn_parameter_info *info = &w->parameter->info;
     bool packs = l->request->packs;
     double left = (double)survivors / (double)info->survivors;
+    double all = saliency_of_least(&l->saliencies, SIZE_MAX);
     double pruned = saliency_of_least(&l->saliencies, info->count - survivors);
     double gain = pow(l->weights.unexplained, (double)survivors / (double)info->count);
     w->levels[w->count++] =
-        (weight_level){survivors, TN_STAY_FLOAT, stored_bytes(w->parameter, survivors, NULL, packs),
-                       gain * pruned};
-    for (int bits = MOST_BITS; bits >= (info->clusters ? MOST_BITS : FEWEST_BITS); bits--) {
-        tn_quantizer form = forms[bits];
-        double noise = noises[form.block_size > 0] * left / pow((1 << bits) - 1, 2) *
-                       (form.block_size ? 1 : pow(CLIPPING_GAIN, MOST_BITS - bits));
-        if (packs && 2 * survivors < info->count) { /* It will then have no blocks. */
-            form = forms[MOST_BITS];
-            form.bits = bits;
-            noise = noises[false] * left / pow((1 << bits) - 1, 2) *
-                    pow(CLIPPING_GAIN, MOST_BITS - bits);
+        (weight_level){survivors, TN_STAY_FLOAT, false,
+                       stored_bytes(w->parameter, survivors, NULL, packs), gain * pruned};
+    bool has_blocks = l->forms[true].block_size && 2 * survivors >= info->count;
+    for (int in_blocks = 0; in_blocks <= has_blocks; in_blocks++) {
+        tn_quantizer form = l->forms[in_blocks];
+        for (; form.bits >= (info->clusters ? MOST_BITS : FEWEST_BITS); form.bits--) {
+            double noise = l->noises[in_blocks] * left / pow((1 << form.bits) - 1, 2) *
+                           (in_blocks ? 1 : pow(CLIPPING_GAIN, MOST_BITS - form.bits));
+            w->levels[w->count++] =
+                (weight_level){survivors, form.bits, in_blocks,
+                               stored_bytes(w->parameter, survivors, &form, packs),
+                               gain * fmin(pruned + noise, all)};
         }
-        w->levels[w->count++] =
-            (weight_level){survivors, bits, stored_bytes(w->parameter, survivors, &form, packs),
-                           gain * fmin(pruned + noise, all)};
     }
 }
 
@@ -178,20 +179,19 @@ static tn_status list_levels(listing *l, weight_levels *w, const edge *stored) {
     const weighing *weights = &l->weights;
     size_t survivors = w->parameter->info.survivors,
            densities = may_prune(l, w) ? MOST_DENSITIES : 1;
-    if (!(w->levels = region_alloc(l->memory, densities * MOST_BITS, sizeof *w->levels)))
+    if (!(w->levels = region_alloc(l->memory, densities * 2 * MOST_BITS, sizeof *w->levels)))
         return TN_ERROR_MEMORY;
-    tn_quantizer forms[MOST_BITS + 1];
-    for (int bits = FEWEST_BITS; bits <= MOST_BITS; bits++)
-        weight_form(&forms[bits], l->map, stored, bits);
-    double noises[] = {noise_of_one_step(weights, 0),
-                       noise_of_one_step(weights, forms[FEWEST_BITS].block_size)};
+    for (int in_blocks = 0; in_blocks < 2; in_blocks++) {
+        tn_quantizer *form = &l->forms[in_blocks];
+        weight_form(form, l->map, stored, in_blocks ? MOST_BITS_IN_BLOCKS : MOST_BITS, in_blocks);
+        l->noises[in_blocks] = noise_of_one_step(weights, form);
+    }
     l->saliencies = (saliency_histogram){0};
     for (size_t i = 0; i < weights->values.rows; i++)
         saliency_add_row(&l->saliencies, matrix_at(weights->values, i, 0), weights->values.columns,
                          (float)row_factor(weights, i), column_factors(weights, i));
-    double all = saliency_of_least(&l->saliencies, SIZE_MAX);
     for (size_t i = 0; i < densities && (!i || survivors >= FEWEST_SURVIVORS); i++) {
-        add_levels(l, w, forms, noises, survivors, all);
+        add_levels(l, w, survivors);
         survivors = (size_t)(DENSITY_STEP * (double)survivors);
     }
     return TN_OK;
@@ -212,7 +212,8 @@ static tn_status add_weight(listing *l, weight_levels *w, const edge *stored,
 static bool can_store(const graph_map *map, const edge *e) {
     const parameter *p = e->parameter;
     return p && parameter_is_prunable(p) && p->info.survivors &&
-           !(p->info.fixed_reason && p->info.frozen) && weight_form(&(tn_quantizer){0}, map, e, 8);
+           !(p->info.fixed_reason && p->info.frozen) &&
+           weight_form(&(tn_quantizer){0}, map, e, MOST_BITS, false);
 }
 
 /* Layers come first and in their order, which is how covariances are measured. */

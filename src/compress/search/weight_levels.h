@@ -7,6 +7,7 @@
 typedef struct weight_level {
     size_t survivors;
     int bits; /* TN_STAY_FLOAT for none. */
+    bool in_blocks;
     double bytes, distortion;
 } weight_level;
 
