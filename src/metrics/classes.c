@@ -22,6 +22,8 @@ enum {
 /* A level proves nothing where its losses have not grown by at least this share of its factor, as
  * when the harm lies in a few samples; or where so much is lost that little more could be. */
 static const double LEAST_GROWTH = 0.75, SATURATED = 30;
+/* A model can be this many times as sure of its answers as its scores say. */
+static const double SURER = 2;
 /* A class is rare below this share of an even one. */
 static const double RARE = 0.5;
 /* So few of the original's answers may be its errors, and say nothing of their class. */
@@ -133,7 +135,7 @@ static tn_status add_answers(confusion *c, const truth *right, const size_t *sai
             continue;
         TRY(note_answer(c, said[0], level, had, -1));
         TRY(note_answer(c, now, level, has, 1));
-        truth nearer = with_lead(*right, right->lead / (1 << level));
+        truth nearer = with_lead(*right, right->lead * fmin(SURER / (1 << level), 1));
         TRY(note_overstated(c, said[0], level, had - share_of(&nearer, said[0])));
         TRY(note_overstated(c, now, level, share_of(&nearer, now) - has));
     }
