@@ -127,7 +127,7 @@ static void put_trial(json_t *object, const tn_trial *t) {
     put_bool(object, "within_budget", t->within_budget);
 }
 
-static void add_choice(tn_job *job, tn_goal goal) {
+static void add_choice(tn_job *job) {
     const tn_job_result *result = &job->result;
     buffer_add_gap(&job->summary);
     if (!result->search.best) {
@@ -144,9 +144,6 @@ static void add_choice(tn_job *job, tn_goal goal) {
             job,
             "That leaves out %.2f points that the original owes to having been trained on them.",
             t->inflation);
-    if (goal == TN_GOAL_SPEED)
-        SUMMARY_LINE(job, "By the cost model, ONNX Runtime runs it about %s as fast.",
-                     as_factor(t->speedup).text);
 }
 
 static double cost_of(const tn_path_point *p, tn_goal goal) {
@@ -212,7 +209,7 @@ tn_status summarize_search(tn_job *job, const tn_compress_options *options) {
     if (!is_cancelled)
         warn(job, options);
     json_t *result = is_cancelled ? json_object() : summary_begin(job);
-    add_choice(job, options->goal);
+    add_choice(job);
     add_outlook(job, result, options);
     job->history.max_drop = options->max_drop;
     put_bool(result, "packed", search->packed);

@@ -21,8 +21,8 @@ tn_status statistics_new(statistics **out, tn_model *model, const sampling *from
                          statistics_extent extent, layer_filter *wants, void *payload);
 void statistics_free(statistics *s);
 
-/* Before others are measured: frees the covariances if they take much memory. The next call for one
- * then measures them again. */
+/* Before others are measured: frees the covariances if they are large beside the model. The next
+ * call for one then measures them again. */
 void statistics_make_room(statistics *s);
 
 /* Of the measured model. */

@@ -140,8 +140,6 @@ static tn_status round_model(tn_model **out, search *s, const candidate *c, cons
         return round_copy(out, s, c, folded, s->lacks_classes ? NULL : m->measured);
     sampling from;
     statistics *measured;
-    if (m)
-        statistics_make_room(m->measured);
     TRY(search_sampling(&from, s, folded));
     TRY(statistics_new(&measured, folded, &from, COVARIANCES, NULL, NULL));
     tn_status status = round_copy(out, s, c, folded, measured);
@@ -177,6 +175,8 @@ tn_status candidate_check(double *bound, search *s, const candidate *c, const me
                           int64_t steps, double rate) {
     tn_model *folded;
     verdict v;
+    if (m && c->has_changed)
+        statistics_make_room(m->measured);
     TRY(tn_model_clone(&folded, c->model));
     tn_status status = tn_model_fold_batch_norm(folded);
     if (status == TN_OK)

@@ -19,10 +19,7 @@ enum {
     MOST_SQUEEZES = 3,
     MOST_STAGES = 24
 };
-/* Shares of the planned work. Solving takes the first if training may follow, and else all. */
-static const double SOLVING_SHARE = 0.15, SQUEEZING_SHARE = 0.04;
-/* Training needs about this many steps in all to do better than more tries would. */
-static const double STEPS_TO_MATTER = 200;
+static const double SQUEEZING_SHARE = 0.04; /* Of the planned work. */
 /* No file from `quantize` is smaller than this share of the float one. */
 static const double LEAST_INT8_SHARE = 0.24;
 
@@ -74,12 +71,6 @@ static tn_status start_open(start *from, search *s) {
     return menu_open(&from->menu, s, from->model, WITH_CHANNELS);
 }
 
-static bool may_train(const search *s) {
-    const workload *load = &s->original_work;
-    return !s->lacks_classes &&
-           s->planned > STEPS_TO_MATTER * ((double)s->batch * load->backward + load->update) / 2;
-}
-
 /* Whether another try, as costly as those so far, fits into `work` for the phase. */
 static bool affords_try(const search *s, double work) {
     double spent = s->now.spent - s->now.began_at;
@@ -87,7 +78,7 @@ static bool affords_try(const search *s, double work) {
 }
 
 static tn_status solve(search *s, start *from) {
-    double work = may_train(s) ? SOLVING_SHARE * s->planned : s->planned - s->now.began_at;
+    double work = (1 - stages_share(s)) * (s->planned - s->now.began_at);
     bool must_go_on = s->now.tries < FEWEST_TRIES || (!s->now.held.cost && !s->result.best);
     TRY(start_open(from, s));
     tn_status status = s->now.tries < MOST_TRIES && (must_go_on || affords_try(s, work))

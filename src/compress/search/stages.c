@@ -7,8 +7,8 @@
 
 /* A stage of fewer steps helps as often as it hurts. One of ample steps can relearn much, and at a
  * high rate. */
-static const double FEWEST_STEPS = 50, AMPLE_STEPS = 500;
-static const double MOST_STAGES = 8, MOST_EPOCHS = 8;
+static const double FEWEST_STEPS = 150, AMPLE_STEPS = 500;
+static const double MOST_STAGES = 8, MOST_EPOCHS = 8, MOST_SHARE = 0.85;
 static const double LONGEST_STRIDE = 0.9, SHORTEST_STRIDE = 0.03;
 static const double MOST_RATE = 2.5;
 /* Of a stage's steps and of its rate, for training under quantizers. */
@@ -25,16 +25,27 @@ static double steps_for(const search *s, const workload *student, double work) {
     return fmin(steps, fmax(MOST_EPOCHS * batches, AMPLE_STEPS) * fmax(s->options.effort, 1));
 }
 
-/* Of a stage, apart from its training: about two of the candidates so far. */
+/* Of a stage, apart from its training: measuring, solving and checking. */
 static double overhead_of(const search *s, const workload *load) {
     return 2 * (load->factoring + load->compile + load->forward * (double)s->held_out.samples);
+}
+
+/* As many as leave each the steps that there are stages, times the fewest. */
+static double stages_within(const search *s, const workload *load, double work) {
+    double step = (double)s->batch * load->backward + load->update;
+    return s->lacks_classes ? 0
+                            : fmin(floor(sqrt(fmax(work, 0) / step / FEWEST_STEPS)), MOST_STAGES);
+}
+
+double stages_share(const search *s) {
+    double stages = stages_within(s, &s->original_work, s->planned);
+    return fmin(stages / (stages + 1), MOST_SHARE);
 }
 
 tn_status stages_plan(search *s, const tn_model *model) {
     workload load;
     TRY(search_workload(&load, s, model));
-    double left = search_work_left(s), step = (double)s->batch * load.backward + load.update;
-    double stages = fmin(floor(sqrt(left / step / FEWEST_STEPS)), MOST_STAGES);
+    double left = search_work_left(s), stages = stages_within(s, &load, left);
     if (!(stages >= 1))
         return TN_END;
     s->now.stage_work = left / stages;
@@ -57,7 +68,8 @@ static tn_status train_and_check(double *bound, search *s, const candidate *c, d
     double steps = steps_for(s, &load, work - overhead_of(s, &load));
     if (steps < FEWEST_STEPS / 2)
         return TN_END;
-    double rate = fmin(sqrt(steps / AMPLE_STEPS), MOST_RATE);
+    /* A short run starts at the solver's optimum, and has no time to come back from afar. */
+    double rate = fmin(fmin(steps / AMPLE_STEPS, sqrt(steps / AMPLE_STEPS)), MOST_RATE);
     double rounded = s->options.goal != TN_GOAL_SIZE ? 0 : c->has_changed ? ROUNDED_SHARE : 1;
     TRY(distill(s, c->model, (int64_t)((1 - rounded) * steps), rate));
     return candidate_check(bound, s, c, NULL, (int64_t)(rounded * steps), ROUNDED_SHARE * rate);

@@ -5,6 +5,9 @@
 
 #include "compress/search/menu.h"
 
+/* The share of the planned work that training can make use of; 0 if it would be too short. */
+double stages_share(const search *s);
+
 /* Shares the work out, and sets the first stride. Gives TN_END if it is too little. */
 tn_status stages_plan(search *s, const tn_model *model);
 
