@@ -89,7 +89,7 @@ static tn_status solve(search *s, start *from) {
 }
 
 static tn_status train(search *s, start *from) {
-    if (s->lacks_classes || s->now.tries >= MOST_STAGES)
+    if (s->now.tries >= MOST_STAGES)
         return TN_END;
     TRY(s->now.tries ? TN_OK : stages_plan(s, s->best ? s->best : s->original));
     if (search_work_left(s) < s->now.stage_work / 3)

@@ -15,6 +15,10 @@ enum {
 
 static const double LEAST_PRICE = 1e-30, MOST_PRICE = 1e30;
 
+/* Rounding adds noise, and the noises of layers are independent. Removal takes signal away, and
+ * what layers take adds up. So unless training follows, it does about this many times the harm. */
+static const double HARM_OF_REMOVAL = 3;
+
 /* A node or a weight that shrinks with a group. */
 typedef struct dependent {
     struct dependent *next;
@@ -156,6 +160,11 @@ static double burden_of(const weight_level *level, double price) {
     return level->distortion + price * level->bytes;
 }
 
+static double distortion_of(const menu *m, const ranked_group *group, size_t count) {
+    bool vies_with_rounding = m->weight_count && m->search->now.phase != PHASE_TRAINING;
+    return (vies_with_rounding ? HARM_OF_REMOVAL : 1) * group->distortions[count];
+}
+
 /* A unit that goes takes along its share of the weights' bytes, and of their distortion. */
 static size_t choose_count(const menu *m, const group_levels *g) {
     const ranked_group *group = g->group;
@@ -185,7 +194,8 @@ static void choose(menu *m, double price) {
     }
     for (size_t i = 0; i < m->group_count; i++) {
         m->counts[i] = choose_count(m, &m->groups[i]);
-        m->distortion += m->groups[i].times ? m->groups[i].group->distortions[m->counts[i]] : 0;
+        m->distortion +=
+            m->groups[i].times ? distortion_of(m, m->groups[i].group, m->counts[i]) : 0;
     }
     for (size_t i = 0; i < m->weight_count; i++) {
         double share = share_kept(m, m->weights[i].operand);

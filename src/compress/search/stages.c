@@ -10,6 +10,8 @@
 static const double FEWEST_STEPS = 150, AMPLE_STEPS = 500;
 static const double MOST_STAGES = 8, MOST_EPOCHS = 8, MOST_SHARE = 0.85;
 static const double LONGEST_STRIDE = 0.9, SHORTEST_STRIDE = 0.03;
+/* With more, training only learns the samples by heart. */
+static const double MOST_WEIGHTS_FOR_SAMPLE = 1e4;
 static const double MOST_RATE = 2.5;
 /* Of a stage's steps and of its rate, for training under quantizers. */
 static const double ROUNDED_SHARE = 0.15;
@@ -33,8 +35,10 @@ static double overhead_of(const search *s, const workload *load) {
 /* As many as leave each the steps that there are stages, times the fewest. */
 static double stages_within(const search *s, const workload *load, double work) {
     double step = (double)s->batch * load->backward + load->update;
-    return s->lacks_classes ? 0
-                            : fmin(floor(sqrt(fmax(work, 0) / step / FEWEST_STEPS)), MOST_STAGES);
+    double samples = (double)tn_loader_sample_count(s->training);
+    if (s->lacks_classes || load->survivors > MOST_WEIGHTS_FOR_SAMPLE * samples)
+        return 0;
+    return fmin(floor(sqrt(fmax(work, 0) / step / FEWEST_STEPS)), MOST_STAGES);
 }
 
 double stages_share(const search *s) {
