@@ -25,7 +25,7 @@ static inline bool edge_is_quantized(const edge *e) {
 }
 
 static inline bool edge_is_dynamic(const edge *e) {
-    return edge_is_quantized(e) && e->quantizer->settings.range == TN_RANGE_DYNAMIC;
+    return e && edge_is_quantized(e) && e->quantizer->settings.range == TN_RANGE_DYNAMIC;
 }
 
 /* The edge's quantizer, enabled or not, with its encoding brought up to date; NULL if none. */

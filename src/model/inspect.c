@@ -70,7 +70,7 @@ static tn_status find_unsupported(inspection *in, const graph *g) {
 }
 
 static int bits_of(const edge *e) {
-    return edge_is_quantized(e) && !edge_is_dynamic(e) ? e->quantizer->settings.bits : 0;
+    return e && edge_is_quantized(e) && !edge_is_dynamic(e) ? e->quantizer->settings.bits : 0;
 }
 
 /* The parameter that an edge holds, perhaps rearranged. */

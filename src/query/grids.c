@@ -8,8 +8,8 @@ const edge *kept_from(const edge *e) {
 
 bool node_is_lookup(const node *n) {
     const edge *table = node_is(n, "Gather") ? node_input(n, 0) : NULL;
-    if (!edge_is_quantized(table) || !edge_is_initializer(table) || table->shape.rank != 2 ||
-        !node_input(n, 1) || !node_first_output(n))
+    if (!table || !edge_is_quantized(table) || !edge_is_initializer(table) ||
+        table->shape.rank != 2 || !node_input(n, 1) || !node_first_output(n))
         return false;
     int64_t axis = node_int(n, "axis", 0);
     const tn_quantizer *q = &table->quantizer->settings;

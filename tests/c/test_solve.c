@@ -57,7 +57,7 @@ static void check_product(const blas *kernels, uint64_t key) {
     for (size_t i = 0; i < c.rows; i += 1 + random_below(key, i, 5))
         for (size_t j = 0; j < (c.part == LOWER ? i + 1 : c.columns); j++) {
             double wanted =
-                adds * random_normal(key + 3, i * c.columns + j) - 2 * product_at(a, b, i, j);
+                (adds ? random_normal(key + 3, i * c.columns + j) : 0) - 2 * product_at(a, b, i, j);
             CHECK(fabs(*matrix_at(c, i, j) - wanted) < 1e-3, "key %d", (int)key);
             assert_true(*matrix_at(c, i, j) == *matrix_at(alone, i, j));
         }

@@ -173,8 +173,8 @@ static size_t choose_count(const menu *m, const group_levels *g) {
         burden_of_unit += d->lost * burden_of(m->levels[d->weight], m->price);
     size_t best = group->count;
     for (size_t count = group->count; g->times && count; count = next_count(group, count)) {
-        double burden =
-            group->distortions[count] + (double)count * burden_of_unit + m->price * g->times[count];
+        double burden = distortion_of(m, group, count) + (double)count * burden_of_unit +
+                        m->price * g->times[count];
         best = burden < least ? count : best;
         least = fmin(burden, least);
     }

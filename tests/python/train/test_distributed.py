@@ -15,7 +15,8 @@ from cli_support import (
     assert_pruned,
     blobs,
     initializers,
-    runtime_accuracy, runtime_outputs,
+    runtime_accuracy,
+    runtime_outputs,
     write_blobs,
     write_photos,
 )
@@ -132,7 +133,9 @@ def test_ranks_share_the_samples_and_layers_of_a_solver(job, call):
     alone = job.alone(*call, "--batch", 16, "-o", job.home / "one.onnx")
     shared = job.run(*call, "--batch", 16, "-o", "many.onnx", ranks=3)
     x = blobs(61, 2)[0]
-    original, one, many = (runtime_outputs(job.home / f"{n}.onnx", x) for n in ("net", "one", "many"))
+    original, one, many = (
+        runtime_outputs(job.home / f"{n}.onnx", x) for n in ("net", "one", "many")
+    )
     assert np.mean((many - original) ** 2) < 1.5 * np.mean((one - original) ** 2)
     assert shared["after"]["bytes"] == pytest.approx(alone["after"]["bytes"], rel=0.01)
 
