@@ -130,7 +130,11 @@ static tn_status check_form(const cursor *at, const form *f) {
 tn_status config_load(json_t **config, const char *path) {
     TRY(cursor_load(config, path));
     tn_status status = check_form(&(cursor){*config}, &CONFIG);
-    return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", path);
+    if (status == TN_OK)
+        return TN_OK;
+    json_decref(*config);
+    *config = NULL;
+    return FAIL_WITHIN(status, "%s", path);
 }
 
 bool config_flag(const json_t *section, const char *key, bool fallback) {

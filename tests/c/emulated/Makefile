@@ -8,7 +8,7 @@
 here := tests/c/emulated
 out := build/emulated/$(SET)
 flags := -std=c11 -D_GNU_SOURCE -DTHINNET_VERSION='""' -DTHINNET_PROGRAM_TO_LIBRARIES='""' -fopenmp-simd -Wall -Wextra -Werror -Wno-missing-field-initializers \
-         -Wno-format-truncation -Wno-psabi -fno-math-errno -ffunction-sections -fdata-sections -MMD \
+         -Wno-format-truncation -Wno-psabi -fno-math-errno -ffunction-sections -fdata-sections -MMD -MP \
          -Iinclude -Isrc -Itests/c -I$(here)
 
 folders := base graph ir ops constrain cpu/sparse cpu/integer cpu/simd cpu/update
