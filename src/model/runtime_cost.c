@@ -94,12 +94,25 @@ static runtime_form layer_form(const runtime_cost *c, const node *n) {
 
 static bool comes_rounded(const runtime_cost *c, const edge *e);
 
-/* Only integer kernels leave the channels last, which a quick MaxPool of bytes needs. */
+/* Only an integer convolution puts the channels last, and other integer kernels leave them so. */
+static bool has_channels_last(const runtime_cost *c, const edge *e) {
+    while ((e = grid_source(e)) && comes_rounded(c, e)) {
+        const node *n = e->producer;
+        while (joins_layer(c, n))
+            n = n->inputs[0]->producer;
+        if (node_is_product(n))
+            return true;
+        e = n->inputs[0];
+    }
+    return false;
+}
+
+/* A MaxPool of bytes is quick only with the channels last. */
 static runtime_form moving_form(const runtime_cost *c, const node *n) {
     if (!holds_bytes(grid_of(c, n->inputs[0])))
         return RUNTIME_FLOAT;
-    const edge *source = node_is(n, "MaxPool") ? grid_source(n->inputs[0]) : NULL;
-    return source && !comes_rounded(c, source) ? RUNTIME_UNFUSED : RUNTIME_STATIC_INT8;
+    bool is_slow = node_is(n, "MaxPool") && !has_channels_last(c, n->inputs[0]);
+    return is_slow ? RUNTIME_UNFUSED : RUNTIME_STATIC_INT8;
 }
 
 /* The form that the node's quantizers give it now. */

@@ -20,8 +20,8 @@ enum {
 static const double AFFORDABLE_PASS = 1.5e12;
 /* Of the progress that is left, since the number of passes is not known. */
 static const double PASS_SHARE = 0.2;
-/* A distortion of 0.01 loses about a point, and a budget is worth a fifth of the time or bytes. */
-static const double PRICE_OF_DISTORTION = 20;
+/* A distortion of 0.01 loses about a point, and a budget is worth a tenth of the time or bytes. */
+static const double PRICE_OF_DISTORTION = 10;
 /* In seconds. A model that is quicker in floats is one for a microcontroller, whose kernels want
  * integers throughout, and on a desktop the call itself costs about as much. */
 static const double SMALL_MODEL_TIME = 5e-4;
