@@ -109,15 +109,15 @@ static runtime_form form_of(const precision_path *p, const state *s, const opera
     return bits > 4 ? RUNTIME_WEIGHTS_8 : bits > 2 ? RUNTIME_WEIGHTS_4 : RUNTIME_WEIGHTS_2;
 }
 
-/* Of a node that keeps the grid. It is quick where an integer layer has put the channels last. */
+/* Of a node that keeps the grid. A pool of bytes is sure to be quick only right behind an integer
+ * layer: ONNX Runtime may put the channels first again ahead of any other kernel. */
 static runtime_form moving_form(const precision_path *p, const state *s, const operation *o) {
     if (!is_quantized(p, s, o->input))
         return RUNTIME_FLOAT;
-    for (const tensor *t = o->input; t && t->kernel && s->is_integer[t->kernel - p->operations];
-         t = t->kernel->input)
-        if (node_is_product(t->kernel->node))
-            return RUNTIME_STATIC_INT8;
-    return RUNTIME_UNFUSED;
+    const operation *maker = o->input->kernel;
+    bool follows_layer = maker && node_is_product(maker->node);
+    return follows_layer && s->is_integer[maker - p->operations] ? RUNTIME_STATIC_INT8
+                                                                 : RUNTIME_UNFUSED;
 }
 
 /* With the conversions that it makes necessary. */
@@ -274,18 +274,7 @@ static double distortion_of_state(const precision_path *p, const state *s) {
     return distortion;
 }
 
-/* A step's own account misses what it does to a pool further on. */
-static double time_of_state(const precision_path *p, const state *s) {
-    double time = 0;
-    for (const operation *o = p->operations; o < p->operations + p->operation_count; o++)
-        time += time_of(p, s, o);
-    for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++)
-        time += !t->kernel && is_quantized(p, s, t) ? t->quantizing_time : 0;
-    return time;
-}
-
 static void order_steps(precision_path *p) {
-    double other_time = p->whole_time - time_of_state(p, &p->start);
     copy_state(p, &p->now, &p->start);
     p->after[0] =
         (struct milestone){distortion_of_state(p, &p->now), p->whole_time, p->whole_bytes};
@@ -296,15 +285,15 @@ static void order_steps(precision_path *p) {
             if (memcmp(&p->now.widths[i], &p->trial.widths[i], sizeof(width)) != 0)
                 mark_stale(&p->tensors[i], REACH);
         p->steps[p->length++] = t;
-        p->after[p->length] = (struct milestone){distortion_of_state(p, &p->now),
-                                                 other_time + time_of_state(p, &p->now),
-                                                 p->whole_bytes + p->now.added_bytes};
+        p->after[p->length] =
+            (struct milestone){distortion_of_state(p, &p->now), p->whole_time + p->now.added_time,
+                               p->whole_bytes + p->now.added_bytes};
     }
     copy_state(p, &p->now, &p->start);
     for (const tensor *t = p->tensors; t < p->tensors + p->tensor_count; t++)
         if (!t->is_weight && is_quantized(p, &p->now, t))
             make_float(p, &p->now, t);
-    p->most_time = fmax(other_time + time_of_state(p, &p->now), p->after[p->length].time);
+    p->most_time = fmax(p->whole_time + p->now.added_time, p->after[p->length].time);
 }
 
 static void list_tensors(precision_path *p, const runtime_cost *cost, const double *distortions) {
