@@ -341,7 +341,8 @@ static void set_margin(const confusion *c, const output *o, const stake *stakes,
         spread all = spread_at(c, stakes, level, false);
         double k = 1 << level,
                found = level ? 100 * spread_at(c, stakes, level, true).sum : f->drop;
-        double real = level ? 100 * all.sum : f->drop;
+        /* What was seen at the real size stands, whatever a level makes of it. */
+        double real = level ? fmax(100 * all.sum, k * f->drop) : f->drop;
         if (!level || (sure.by_noise && found >= LEAST_GROWTH * k * lost && found <= SATURATED))
             bound = fmin(bound, (real + 100 * spread_margin(&all, c->samples, unseen, sure.z)) / k);
         steady += level && level < STEADY_LEVELS ? found / (k * k) : 0;
