@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/codebook.h"
+#include "backend/sharing.h"
 #include "base/memory.h"
 #include "base/plain_text.h"
 
@@ -13,6 +14,7 @@ static float *zeros(store *s, size_t count) {
 
 static void release_arrays(store *s, parameter *p) {
     store_end_training(s, p);
+    sharing_leave(p, false);
     s->backend->release(s->backend, (void *)p->values);
     mem_free((void *)p->positions);
     codebook_free(p->codebook);
@@ -35,8 +37,7 @@ tn_status store_adopt(parameter **out, store *s, const tn_parameter_info *info,
         mem_free(p);
         return TN_ERROR_MEMORY;
     }
-    *p = (parameter){.info = *info, .values = values};
-    parameter_edit(p); /* Gives it a first version. */
+    *p = (parameter){.info = *info, .values = values, .version = identity_new()};
     p->info.count = p->info.survivors = count;
     *out = s->items[s->count++] = p;
     return TN_OK;
@@ -52,6 +53,30 @@ tn_status store_add(parameter **out, store *s, const tn_parameter_info *info, co
     if (status != TN_OK)
         s->backend->release(s->backend, copy);
     return status;
+}
+
+tn_status store_add_like(parameter **out, store *s, const tn_parameter_info *info,
+                         parameter *source) {
+    size_t survivors = source->info.survivors;
+    float *spare = s->backend->allocate(s->backend, survivors * sizeof *spare);
+    uint32_t *positions =
+        source->positions ? mem_alloc_aligned(survivors, sizeof *positions) : NULL;
+    bool has_memory = spare && (positions || !source->positions);
+    tn_status status = has_memory ? store_adopt(out, s, info, spare) : TN_ERROR_MEMORY;
+    if (status != TN_OK) {
+        s->backend->release(s->backend, spare);
+        mem_free(positions);
+        return status;
+    }
+    parameter *p = *out;
+    p->info.survivors = survivors;
+    p->is_marked_learned = source->is_marked_learned;
+    if (positions) {
+        p->positions = memcpy(positions, source->positions, survivors * sizeof *positions);
+        p->mask_version = identity_new();
+    }
+    sharing_join(p, source);
+    return TN_OK;
 }
 
 void store_remove(store *s, parameter *p) {
@@ -96,6 +121,7 @@ bool parameter_matches(const parameter *p, const char *glob) {
 }
 
 float *parameter_edit(parameter *p) {
+    sharing_leave(p, true);
     p->version = identity_new();
     return (float *)p->values;
 }

@@ -19,6 +19,8 @@ typedef struct parameter {
     struct codebook *codebook; /* See codebook.h. May be NULL even with info.clusters. */
     /* The identities (ir/prepared.h) of the values with their mask, and of the mask alone. */
     uint64_t version, mask_version;
+    struct parameter *next_sharer; /* These two belong to sharing.h. */
+    float *spare;
 } parameter;
 
 typedef struct store {
@@ -47,6 +49,10 @@ tn_status store_add(parameter **out, store *s, const tn_parameter_info *info, co
 /* The same with no copy: on success the store owns `values`, which are from mem_alloc_aligned(). */
 tn_status store_adopt(parameter **out, store *s, const tn_parameter_info *info,
                       const float *values);
+/* Adds a parameter with the mask of another store's, whose values it shares until either changes
+ * them. `info` is that one's, with strings of its own. */
+tn_status store_add_like(parameter **out, store *s, const tn_parameter_info *info,
+                         parameter *source);
 /* Frees the parameter; the others keep their order. */
 void store_remove(store *s, parameter *p);
 /* The same for many, in linear time: forget each, and then sweep. */
@@ -58,7 +64,8 @@ void store_release(store *s);
 /* Whether a shell pattern matches the parameter's name or its layer's. */
 bool parameter_matches(const parameter *p, const char *glob);
 
-/* The values, to be written before the model next runs. What was prepared from them is dropped. */
+/* The values, to be written before the model next runs. They may move, and what was prepared from
+ * them is dropped. */
 float *parameter_edit(parameter *p);
 /* Sets the values from the file's layout. Those of pruned elements are not read. */
 void parameter_assign(parameter *p, const float *dense);

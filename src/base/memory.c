@@ -9,16 +9,20 @@
 #ifdef __linux__
 #include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum {
-    HUGE_PAGE = 2 << 20
+    /* Below this, the faults that bring pages back cost more than the memory is worth. */
+    LEAST_ADVISED = 1 << 20
 };
 
-/* Advises the system on the whole huge pages within a buffer. It is free to ignore that. */
+/* Advises the system on the whole pages within a buffer. It is free to ignore that. */
 static void advise(void *buffer, int advice) {
-    size_t bytes = malloc_usable_size(buffer), lead = -(uintptr_t)buffer % HUGE_PAGE;
-    if (bytes >= lead + HUGE_PAGE)
-        (void)madvise((char *)buffer + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, advice);
+    size_t bytes = malloc_usable_size(buffer);
+    if (bytes < LEAST_ADVISED)
+        return;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)buffer % page;
+    (void)madvise((char *)buffer + lead, (bytes - lead) / page * page, advice);
 }
 #else
 #define advise(buffer, advice) ((void)0)
@@ -49,6 +53,7 @@ void *mem_alloc_aligned(size_t count, size_t size) {
 
 void *mem_alloc_pages(size_t bytes) {
     void *memory = mem_alloc_aligned(bytes, 1);
+    advise(memory, MADV_DONTNEED);
     advise(memory, MADV_HUGEPAGE);
     return memory;
 }

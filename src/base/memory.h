@@ -13,8 +13,9 @@ enum {
 void *mem_alloc(size_t count, size_t size);
 /* Aligned to a cache line and not zeroed: for tensors. */
 void *mem_alloc_aligned(size_t count, size_t size);
-/* The same for large and lasting ones, which get huge pages. Freeing one gives its pages back to
- * the system: malloc might keep them, and the next would come on top. */
+/* The same for large and lasting ones, which get huge pages, and none until they are written.
+ * Freeing one gives its pages back to the system: malloc might keep them, and the next would come
+ * on top. */
 void *mem_alloc_pages(size_t bytes);
 void mem_free_pages(void *memory);
 char *mem_copy_text(const char *text);

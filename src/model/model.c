@@ -75,21 +75,13 @@ tn_status model_graph_changed(tn_model *model) {
     return model_note_computed_weights(model);
 }
 
-static tn_status copy_parameter(tn_model *model, const parameter *source) {
+static tn_status copy_parameter(tn_model *model, parameter *source) {
     edge *e = graph_find_edge(model->graph, source->info.name);
     tn_parameter_info info = source->info;
     info.name = e->name;
     info.layer = region_copy_text(&model->graph->memory, info.layer);
-    float *dense = mem_alloc_aligned(info.count, sizeof *dense);
-    tn_status status = TN_ERROR_MEMORY;
-    if (dense && info.layer) {
-        parameter_spread(source, source->values, dense);
-        status = store_add(&e->parameter, &model->store, &info, dense);
-    }
-    mem_free(dense);
-    TRY(status);
-    e->parameter->is_marked_learned = source->is_marked_learned;
-    return store_set_mask(&model->store, e->parameter, source->positions, info.survivors);
+    return info.layer ? store_add_like(&e->parameter, &model->store, &info, source)
+                      : TN_ERROR_MEMORY;
 }
 
 static tn_status set_up(tn_model *model, const char *label, const store *parameters) {

@@ -18,13 +18,13 @@ enum {
 };
 
 void moments_drop_covariance(moments *m) {
-    mem_free(m->covariance);
+    mem_free_pages(m->covariance);
     m->covariance = NULL;
 }
 
 void moments_release(moments *m) {
     mem_free(m->mean);
-    mem_free(m->covariance);
+    mem_free_pages(m->covariance);
     mem_free(m->error_covariance);
     *m = (moments){0};
 }
