@@ -87,8 +87,11 @@ typedef struct visit {
 
 static tn_status add_sample(const sample *s, void *payload) {
     const visit *v = payload;
-    for (size_t i = 0; i < MIN(s->rows, s->other_rows) * s->width; i++)
-        *v->not_finite += isfinite(s->original[i]) && !(s->other[i] < INFINITY);
+    size_t count = MIN(s->rows, s->other_rows) * s->width, spoilt = 0;
+#pragma omp simd reduction(+ : spoilt)
+    for (size_t i = 0; i < count; i++)
+        spoilt += (fabsf(s->original[i]) < INFINITY) & !(s->other[i] < INFINITY);
+    *v->not_finite += spoilt;
     return metric_for(v->output->metric)->add(v->state, v->output, s);
 }
 

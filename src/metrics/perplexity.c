@@ -5,6 +5,7 @@
 
 #include "metrics/margin.h"
 #include "metrics/metric.h"
+#include "metrics/softmax_sums.h"
 
 /* A model predicts the next token if it has less than this share of a guess's cross-entropy. */
 static const double PREDICTS = 0.8;
@@ -20,29 +21,20 @@ typedef struct perplexity {
     entropy on_labels, on_original;
 } perplexity;
 
-static double log_sum_exp(const float *scores, size_t count) {
-    float most = scores[best_of(scores, count)];
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += expf(scores[i] - most);
-    return most + log(sum);
-}
-
 static tn_status add(void *state, const output *o, const sample *s) {
     perplexity *p = state;
     (void)o;
+    log_sum_exp_function *total_of = ISA_SELECT(cpu_isa_detect(), log_sum_exp);
+    softmax_means_function *means_of = ISA_SELECT(cpu_isa_detect(), softmax_means_of);
+    int64_t width = (int64_t)s->width;
     double growth = 0, divergence = 0;
     for (size_t row = 0; row < s->rows; row++) {
         const float *was = s->original + row * s->width, *is = s->other + row * s->width;
-        double was_total = log_sum_exp(was, s->width);
-        double is_total = was == is ? was_total : log_sum_exp(is, s->width);
-        for (size_t i = 0; i < s->width; i++) {
-            float share = expf(was[i] - (float)was_total);
-            if (share == 0)
-                continue;
-            p->on_original.original += share * (was_total - was[i]);
-            divergence += share * ((was[i] - was_total) - (is[i] - is_total));
-        }
+        double was_total = total_of(was, width);
+        double is_total = was == is ? was_total : total_of(is, width);
+        softmax_means mean = means_of(was, is, width, (float)was_total);
+        p->on_original.original += mean.surprise;
+        divergence += mean.lead - (was_total - is_total);
         p->on_original.tokens++;
         int64_t label = s->labels ? s->labels[row] : -1;
         if (label < 0)
