@@ -2,7 +2,6 @@
  */
 #include <thinnet/cluster.h>
 
-#include <math.h>
 #include <string.h>
 
 #include "backend/codebook.h"
@@ -50,11 +49,7 @@ static tn_status check_tensor(const tn_model *model, const parameter *p, size_t 
                     "%s: \"%s\" is pruned and zero counts as one of its values, so it needs at "
                     "least 3 clusters",
                     model->label, p->info.name);
-    for (size_t i = 0; i < p->info.survivors; i++)
-        if (!isfinite(p->values[i]))
-            return FAIL(TN_ERROR_NUMERIC, "%s: parameter \"%s\" holds a NaN or an infinity",
-                        model->label, p->info.name);
-    return TN_OK;
+    return parameter_require_finite(model, p);
 }
 
 static tn_status check_selection(const tn_model *model, const tn_prune_options *patterns,

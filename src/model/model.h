@@ -48,6 +48,7 @@ tn_status model_save_to_memory(uint8_t **bytes, size_t *length, const tn_model *
 /* Fails unless there is a parameter of that name with `count` elements. */
 tn_status model_find_parameter(parameter **out, const tn_model *model, const char *name,
                                size_t count);
+tn_status parameter_require_finite(const tn_model *model, const parameter *p);
 /* Pruned elements, and survivors that are exactly zero. */
 size_t parameter_zeros(const parameter *p);
 

@@ -149,6 +149,14 @@ tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l1, floa
     return TN_OK;
 }
 
+tn_status parameter_require_finite(const tn_model *model, const parameter *p) {
+    for (size_t i = 0; i < p->info.survivors; i++)
+        if (!isfinite(p->values[i]))
+            return FAIL(TN_ERROR_NUMERIC, "%s: parameter \"%s\" holds a NaN or an infinity",
+                        model->label, p->info.name);
+    return TN_OK;
+}
+
 size_t parameter_zeros(const parameter *p) {
     size_t zeros = p->info.count - p->info.survivors;
     for (size_t i = 0; i < p->info.survivors; i++)

@@ -39,15 +39,23 @@ static bool is_late_for_original(const search *s, tn_status status) {
            !s->result.trials;
 }
 
+/* A frozen tensor may hold infinities on purpose, as an attention mask does. */
+static tn_status blame_weights_or_data(const tn_model *model) {
+    for (size_t i = 0; i < model->store.count; i++)
+        if (parameter_trains(model->store.items[i]))
+            TRY(parameter_require_finite(model, model->store.items[i]));
+    return FAIL(TN_ERROR_NUMERIC,
+                "%s gives a NaN or an infinity: check the data and its preprocessing",
+                model->label);
+}
+
 /* A score may be minus infinity, as behind a mask. */
 static tn_status check_original(const search *s, const tn_batch *results) {
     for (size_t i = 0; i < s->taught_count; i++) {
         const tn_tensor *t = tn_batch_get(results, s->taught[i]->name);
         for (size_t k = 0, count = tn_shape_count(&t->shape); k < count; k++)
             if (!(element_get_real(t->dtype, t->data, k) < INFINITY))
-                return FAIL(TN_ERROR_NUMERIC,
-                            "%s gives a NaN or an infinity: check the data and its preprocessing",
-                            s->original->label);
+                return blame_weights_or_data(s->original);
     }
     return TN_OK;
 }

@@ -377,6 +377,14 @@ def test_a_resumed_search_ends_as_an_unbroken_one(classifier, tmp_path, goal, st
         tn.compress(model, data, 4, checkpoint=kept, resume=True, **settings)
 
 
+def test_an_infinite_weight_is_named_and_not_blamed_on_the_data(classifier):
+    model = tn.load(classifier[0])
+    weight = list(model.parameters.values())[-2]
+    weight.values = np.full(weight.shape, np.inf, np.float32)
+    with pytest.raises(tn.errors.Error, match=f'"{weight.name}" holds a NaN or an infinity'):
+        tn.compress(model, blobs(400, 1)[0], 3)
+
+
 def test_samples_that_are_all_the_same_are_refused(classifier):
     with pytest.raises(tn.errors.Error, match="all the same"):
         tn.compress(tn.load(classifier[0]), np.ones((400, 40), np.float32), 3)
