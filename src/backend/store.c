@@ -107,6 +107,13 @@ parameter *store_find(const store *s, const char *name) {
     return name_map_get(&s->by_name, name);
 }
 
+size_t store_bytes(const store *s) {
+    size_t survivors = 0;
+    for (size_t i = 0; i < s->count; i++)
+        survivors += s->items[i]->info.survivors;
+    return survivors * sizeof(float);
+}
+
 void store_release(store *s) {
     for (size_t i = 0; i < s->count; i++)
         free_parameter(s, s->items[i]);

@@ -59,6 +59,8 @@ void store_remove(store *s, parameter *p);
 void store_forget(store *s, const parameter *p);
 void store_sweep(store *s);
 parameter *store_find(const store *s, const char *name);
+/* Of the values. */
+size_t store_bytes(const store *s);
 void store_release(store *s);
 
 /* Whether a shell pattern matches the parameter's name or its layer's. */

@@ -48,8 +48,8 @@ static tn_status ask_original(pass *p, size_t index, answers *a, bool *ran) {
     a->original = p->outputs[0];
     size_t samples = MIN(b->samples, tn_loader_sample_count(b->loader));
     double all = (double)batch_bytes(a->original) / (double)a->samples * (double)samples;
-    b->results.most_bytes =
-        all * LEAST_REMEMBERED < (double)REMEMBERED_BYTES ? REMEMBERED_BYTES : 0;
+    size_t usual = all * LEAST_REMEMBERED < (double)REMEMBERED_BYTES ? REMEMBERED_BYTES : 0;
+    b->results.most_bytes = all < (double)b->spare_bytes ? MAX(b->spare_bytes, usual) : usual;
     return batch_cache_put(&b->results, index, digest, a->original);
 }
 

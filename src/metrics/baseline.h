@@ -19,6 +19,7 @@ typedef struct baseline {
     size_t samples; /* The most that are read, rounded up to whole batches. */
     custom_metric custom;
 
+    size_t spare_bytes;  /* If all the results fit in these, they are kept however large. */
     batch_cache results; /* The original's. */
 } baseline;
 

@@ -102,11 +102,7 @@ void statistics_make_room(statistics *s) {
     size_t bytes = 0;
     for (const source *own = s->sources; own < s->sources + s->count; own++)
         bytes += own->measured.covariance ? covariance_bytes(own->layer) : 0;
-    const store *all = &s->map.model->store;
-    size_t model_bytes = 0;
-    for (size_t i = 0; i < all->count; i++)
-        model_bytes += all->items[i]->info.survivors * sizeof(float);
-    if (bytes > HELD_BYTES / 2 + model_bytes / 2)
+    if (bytes > HELD_BYTES / 2 + store_bytes(&s->map.model->store) / 2)
         drop_covariances(s);
 }
 

@@ -5,7 +5,10 @@
 #include "base/group.h"
 
 enum {
-    GUESSES = 3 /* Trials that may all fail, before bisection takes over. */
+    GUESSES = 3, /* Trials that may all fail, before bisection takes over. */
+    /* A language model's divergence has a term for each token, and needs no more than these. */
+    ENOUGH_TOKENS = 2048,
+    FEWEST_SEQUENCES = 8
 };
 /* Shares of the budget. The first trial to pass is likely to have been lucky, so it has to stay
  * below the first. Above the second, a finer search would only follow the noise. */
@@ -17,7 +20,7 @@ static const double LIKE_DISTORTIONS = 1.4;
 
 typedef struct search {
     quantized_path path;
-    baseline *reference;
+    baseline *reference, shorter;
     double budget;
     size_t compared; /* Samples, in the current pass. */
 } search;
@@ -107,11 +110,26 @@ static tn_status count_steps(size_t *out, double *drop, search *s) {
     return b.most == path_length(s->path.steps) ? try_steps(drop, s, b.most) : TN_OK;
 }
 
+/* Answers the few sequences ahead of the trials, so that their logits take the place of the
+ * original's prepared weights. */
+static tn_status shorten_reference(search *s) {
+    const baseline *b = s->reference;
+    size_t length = tn_loader_mean_length(b->loader);
+    if (!length || b->custom.function || b->outputs->items->metric != TN_METRIC_PERPLEXITY)
+        return TN_OK;
+    size_t samples = MIN(b->samples, MAX(ENOUGH_TOKENS / length, FEWEST_SEQUENCES));
+    s->shorter = (baseline){b->original, b->outputs, b->loader, samples,
+                            .spare_bytes = store_bytes(&b->original->store)};
+    s->reference = &s->shorter;
+    return measure_drop(&(double){0}, s, b->original);
+}
+
 /* Where no step is taken for its own sake, the order is not needed until the budget is missed. */
 static tn_status hold_budget(size_t *steps, double *drop, search *s) {
     quantized_path *p = &s->path;
     TRY(p->chooses ? quantized_path_order(p) : TN_OK);
     *steps = quantized_path_best(p, 0);
+    TRY(shorten_reference(s));
     TRY(try_steps(drop, s, *steps));
     if (*drop <= s->budget)
         return TN_OK;
@@ -143,6 +161,7 @@ tn_status quantize_within_budget(quantize_outcome *out, tn_model *model,
     tn_status status = quantized_path_open(&s.path, model, request);
     if (status == TN_OK)
         status = finish(out, &s, memory);
+    baseline_release(&s.shorter);
     quantized_path_close(&s.path);
     return status;
 }
