@@ -42,13 +42,14 @@ static tn_status add(void *state, const output *o, const sample *s) {
 static tn_status conclude(void *state, const output *o, confidence sure, finding *out,
                           region *memory) {
     const cosines *all = state;
-    (void)o, (void)memory;
+    (void)memory;
     double n = (double)all->samples;
     tn_fidelity *f = &out->shown;
     f->before = all->original / n;
     f->after = (all->original - all->lost.sum) / n;
     f->drop = 100 * all->lost.sum / n;
-    f->margin = 100 * spread_margin(&all->lost, all->samples, 0, sure.z) / n;
+    double drift = sure.allows_for_drift && !o->target ? spread_drift(&all->lost, all->samples) : 0;
+    f->margin = 100 * fmax(spread_margin(&all->lost, all->samples, 0, sure.z), drift) / n;
     return TN_OK;
 }
 

@@ -98,8 +98,9 @@ static judged judge_noise(const errors *e, size_t k, tn_metric name, confidence 
     const column *c = &e->columns[k];
     double signal = fmax(signal_of(e, k), 1e-300), found = c->noise.sum / signal;
     /* A variance is itself only known to a share of sqrt(2 / n). */
-    double most = (c->noise.sum + spread_margin(&c->noise, e->samples, 0, sure.z)) / signal *
-                  (1 + sqrt(2 / fmax(c->count, 1)));
+    double drift = sure.allows_for_drift ? spread_drift(&c->noise, e->samples) : 0;
+    double most = (c->noise.sum + fmax(spread_margin(&c->noise, e->samples, 0, sure.z), drift)) /
+                  signal * (1 + sqrt(2 / fmax(c->count, 1)));
     if (name == TN_METRIC_SNR)
         return (judged){{INFINITY, -10 * log10(found), 100 * found}, 100 * most};
     return (judged){{0, sqrt(c->noise.sum / fmax(c->count, 1)), 100 * sqrt(found)},

@@ -24,3 +24,9 @@ double spread_margin(const spread *s, size_t samples, double unseen, double z) {
     double student = z * (1 + (z * z + 1) / (4 * (n - 1)));
     return extra + sqrt(variance) * gamma_reach(s->losses + extra, variance, student);
 }
+
+/* The mean of any half is at most a standard deviation above the whole's (by Cantelli's
+ * inequality), and at most twice it. */
+double spread_drift(const spread *s, size_t samples) {
+    return fmin(sqrt(fmax((double)samples * s->squares - s->sum * s->sum, 0)), s->losses);
+}

@@ -16,4 +16,8 @@ void spread_add(spread *s, double term);
  * allows for one more sample that loses `unseen`, or as much as the worst so far. */
 double spread_margin(const spread *s, size_t samples, double unseen, double z);
 
+/* By how much the sum over as many other samples may be greater, if those are like the worse half
+ * of these. For terms that are never gains. */
+double spread_drift(const spread *s, size_t samples);
+
 #endif

@@ -10,6 +10,7 @@ typedef struct confidence {
     /* The model differs from the original by noise that all samples share, as after rounding. Few
      * samples then prove more: see classes.c. */
     bool by_noise;
+    bool allows_for_drift; /* Of cosine and noise: see spread_drift(). */
 } confidence;
 
 typedef struct finding {

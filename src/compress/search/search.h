@@ -8,9 +8,6 @@
 #include "solve/sampling.h"
 #include "train/teacher.h"
 
-/* Surer than a report's margin, as the search picks the luckiest of its trials. */
-static const confidence SEARCH_CONFIDENCE = {2.5, true};
-
 typedef struct search {
     tn_compress_options options; /* With a `calibration`. */
     tn_model *original;

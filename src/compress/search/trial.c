@@ -8,7 +8,10 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "model/runtime_cost.h"
+#include "model/text_inputs.h"
 
+/* Surer than a report's margin, as the search picks the luckiest of its trials. */
+static const double SEARCH_Z = 2.5;
 /* The most that is allowed for the original's overfitting, as a share of its errors. An original
  * that has memorized the samples makes no errors on them, and so gets no allowance. */
 static const double MOST_INFLATION = 0.25;
@@ -93,7 +96,9 @@ static tn_status compare(comparison *out, search *s, baseline *reference, tn_mod
     tn_status status = search_spend(s, load->compile, NULL);
     TRY(is_late_for_original(s, status) ? TN_OK : status);
     pass p = {s, model == reference->original ? 0 : load->forward};
-    TRY(baseline_compare(out, reference, model, SEARCH_CONFIDENCE, account_for_batch, &p));
+    /* What is fitted to text harms its rarer kinds most, and their share in use is not known. */
+    confidence sure = {SEARCH_Z, true, model_takes_tokens(model)};
+    TRY(baseline_compare(out, reference, model, sure, account_for_batch, &p));
     if (!p.samples_differ && p.samples >= FEWEST_SAMPLES)
         return FAIL(TN_ERROR_MISMATCH,
                     "the %zu samples that were read are all the same, and cannot show what a "
@@ -124,7 +129,7 @@ static tn_status measure_inflation(search *s, tn_model *model, const workload *l
     tn_status status = compare(&trained, s, &s->trained_on, model, load);
     if (status == TN_OK) {
         const tn_fidelity *seen = &trained.of_output[0].shown;
-        double noise = hypot(held_out->margin, seen->margin) / SEARCH_CONFIDENCE.z;
+        double noise = hypot(held_out->margin, seen->margin) / SEARCH_Z;
         s->now.inflation =
             fmax(s->now.inflation, fmin(held_out->drop - fabs(seen->drop) - noise, most));
     }

@@ -310,6 +310,30 @@ def test_a_decoder_is_given_positions_and_an_empty_cache(thinnet, tmp_path, name
     assert "MatMul" in thinnet("inspect", path, "--input-shape", 8).stdout
 
 
+def test_an_embedders_budget_holds_for_the_worse_half_of_the_texts(thinnet, tmp_path):
+    path, written = save_encoder(tmp_path / "m.onnx", "hidden"), tmp_path / "out.onnx"
+    data = write_lines(tmp_path / "d.jsonl", sequences(1500))
+    thinnet("compress", path, "--max-drop", 5, "--effort", 0.01, "--data", data, "-o", written)
+    was, now = (
+        np.array([tokens.mean(0) for tokens in alone(file, sequences(500, 1))])
+        for file in (path, written)
+    )
+    cosines = (was * now).sum(1) / np.linalg.norm(was, axis=1) / np.linalg.norm(now, axis=1)
+    assert 2 < np.sort(100 * (1 - cosines))[250:].mean() <= 5
+
+
+def test_a_decoders_budget_holds_on_more_tokens_than_chose_its_widths(thinnet, tmp_path):
+    def divergence(*flags):
+        thinnet("quantize", path, "--weight-bits", 2, *flags, "--data", data, "-o", written)
+        was, now = (np.concatenate(alone(file, sequences(500, 1))) for file in (path, written))
+        was, now = (x - np.log(np.exp(x).sum(1, keepdims=True)) for x in (was, now))
+        return 100 * np.expm1((np.exp(was) * (was - now)).sum(1).mean())
+
+    path, written = save_decoder(tmp_path / "m.onnx"), tmp_path / "out.onnx"
+    data = write_lines(tmp_path / "d.jsonl", sequences(700))
+    assert 0 < divergence("--max-drop", 2) <= 2 < divergence()
+
+
 @pytest.mark.parametrize(
     "command",
     [
