@@ -16,7 +16,7 @@ TN_API tn_status tn_model_load(tn_model **out, tn_context *context, const char *
  * A model with external data is refused. Among several ranks, each reads its own bytes. */
 TN_API tn_status tn_model_load_memory(tn_model **out, tn_context *context, const void *bytes,
                                       size_t length);
-/* A copy that shares nothing: same values, masks, quantizers, frozen parameters and metadata. */
+/* An independent copy: same values, masks, quantizers, frozen parameters and metadata. */
 TN_API tn_status tn_model_clone(tn_model **out, const tn_model *model);
 TN_API void tn_model_free(tn_model *model);
 

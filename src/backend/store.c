@@ -76,6 +76,9 @@ tn_status store_add_like(parameter **out, store *s, const tn_parameter_info *inf
         p->mask_version = identity_new();
     }
     sharing_join(p, source);
+    /* The caller may be an optimizer's callback, which has yet to write the source's values. */
+    if (source->gradient)
+        sharing_leave(p, true);
     return TN_OK;
 }
 

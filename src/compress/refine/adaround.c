@@ -188,7 +188,7 @@ static tn_status round_layer(rounder *a, layer_job *job) {
         return FAIL(TN_ERROR_MISMATCH, "too few samples could be read for \"%s\"", l->node->name);
     edge *e = graph_find_edge(a->model->graph, l->weights->info.name);
     tn_quantizer q = *quantizer_of(e);
-    TRY(rounding_solve(&job->problem, &q, a->r, job->key, parameter_edit(e->parameter)));
+    TRY(rounding_solve(&job->problem, &q, a->r, job->key, e->parameter));
     mem_free(job->problem.float_patches);
     job->problem.float_patches = NULL;
     if (q.range != TN_RANGE_TRACKED)

@@ -214,7 +214,7 @@ static tn_status add_errors(solver *s, int sign) {
 }
 
 /* An output channel keeps what was learned only if that beats rounding to nearest. */
-static tn_status decide(solver *s, const tn_quantizer *q, float *values) {
+static tn_status decide(solver *s, const tn_quantizer *q, parameter *rounded) {
     const weight_layer *l = s->layer;
     soft_weights *w = &s->weights;
     grid g = quantizer_grid(q);
@@ -226,6 +226,7 @@ static tn_status decide(solver *s, const tn_quantizer *q, float *values) {
         w->values[index_of(l, i)] = decode(e, encode(&g, e, l->weights->values[i]));
     }
     TRY(add_errors(s, 1));
+    float *values = parameter_edit(rounded);
     for (size_t i = 0; i < l->weights->info.survivors; i++) {
         int64_t at = index_of(l, i);
         encoding e = matrix_encoding(l, q, i);
@@ -254,12 +255,12 @@ static tn_status solve(solver *s, const tn_quantizer *q, const refinement *r, ui
 }
 
 tn_status rounding_solve(const rounding_problem *problem, const tn_quantizer *q,
-                         const refinement *r, uint64_t key, float *values) {
+                         const refinement *r, uint64_t key, parameter *rounded) {
     const weight_layer *l = problem->layer;
     solver s = {.problem = problem, .layer = l, .weight_count = l->outputs * l->columns};
     tn_status status = solve(&s, q, r, key);
     if (status == TN_OK)
-        status = decide(&s, q, values);
+        status = decide(&s, q, rounded);
     patch_product_release(&s.product);
     region_release(&s.memory);
     return status;

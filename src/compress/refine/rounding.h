@@ -14,8 +14,8 @@ typedef struct rounding_problem {
 } rounding_problem;
 
 /* Writes each survivor's new value, on the quantizer's grid, and reports progress. `key` draws the
- * batches. On failure `values` is as it was. */
+ * batches. On failure `rounded` is as it was. */
 tn_status rounding_solve(const rounding_problem *problem, const tn_quantizer *q,
-                         const refinement *r, uint64_t key, float *values);
+                         const refinement *r, uint64_t key, parameter *rounded);
 
 #endif

@@ -436,6 +436,17 @@ def test_a_custom_optimizer_may_run_the_model():
     np.testing.assert_array_equal(model(x), model.clone()(x))
 
 
+def test_a_clone_made_during_an_update_is_not_updated():
+    class Keeping(tn.CustomOptimizer):
+        def update(self, update):
+            clones.append(model.clone())
+            update.values += 1
+
+    model, clones = fresh(), []
+    tn.Trainer(model, Keeping(0.5)).step(samples(8))
+    np.testing.assert_array_equal(weights(clones[0]), weights(fresh()))
+
+
 def test_a_custom_metric_may_run_the_models():
     original, (x, y) = fresh(), samples(64)
     pruned = original.clone()
