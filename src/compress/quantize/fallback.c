@@ -115,7 +115,10 @@ static tn_status count_steps(size_t *out, double *drop, search *s) {
 static tn_status shorten_reference(search *s) {
     const baseline *b = s->reference;
     size_t length = tn_loader_mean_length(b->loader);
-    if (!length || b->custom.function || b->outputs->items->metric != TN_METRIC_PERPLEXITY)
+    bool only_predicts = length && !b->custom.function;
+    for (size_t i = 0; i < b->outputs->count; i++)
+        only_predicts &= b->outputs->items[i].metric == TN_METRIC_PERPLEXITY;
+    if (!only_predicts)
         return TN_OK;
     size_t samples = MIN(b->samples, MAX(ENOUGH_TOKENS / length, FEWEST_SEQUENCES));
     s->shorter = (baseline){b->original, b->outputs, b->loader, samples,
