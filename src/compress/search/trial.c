@@ -175,10 +175,12 @@ static tn_status score(tn_trial *out, search *s, tn_model *model, const workload
     return status;
 }
 
-/* A margin falls with the square root of the samples, or faster. */
+/* A margin falls with the square root of the samples, or faster, unless it is for drift. */
 static size_t samples_to_decide(const search *s, const tn_trial *t, const workload *load) {
     double seen = (double)t->metrics.samples, room = s->options.max_drop - t->drop;
-    if (t->within_budget || room <= 0 || t->margin < SMALL_MARGIN * s->options.max_drop)
+    bool drifts = model_takes_tokens(s->original) &&
+                  (t->metric == TN_METRIC_COSINE || t->metric == TN_METRIC_SNR);
+    if (t->within_budget || drifts || room <= 0 || t->margin < SMALL_MARGIN * s->options.max_drop)
         return 0;
     double wanted = seen * fmax(pow(t->margin / room, 2), 2);
     double affordable = CHECKING_SHARE * s->planned / (load->forward + s->original_work.forward);
