@@ -1,29 +1,16 @@
 """The cache of models and their samples. Each file is made once, in the folder of its model."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from speed.programs import BenchError, note, run
+from speed.programs import BenchError, cached, run
 
 from . import speech, texts
 from .subjects import Subject
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-
-
-def cached(path: Path, make: Callable[[Path], object]) -> Path:
-    """A run that is cut short leaves nothing at `path`."""
-    if not path.exists():
-        note(f"making {path}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent) as scratch:
-            make(unfinished := Path(scratch) / path.name)
-            unfinished.rename(path)
-    return path
 
 
 @dataclass(frozen=True)

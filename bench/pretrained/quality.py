@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from speed.programs import cached
 from speed.runtime_timing import open_session
 from speed.samples import Array
 
 from . import boxes
 from .feeds import Sample, cache_ports, feed_of, samples
-from .files import Files, cached
+from .files import Files
 
 # The last tokens of each window go one by one through a decoder that has a cache.
 DECODED_TOKENS = 16

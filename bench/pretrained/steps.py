@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from speed.programs import THINNET, BenchError, note, processor, run
+from speed.programs import THINNET, BenchError, cached, note, processor, run
 from speed.runtime_timing import VERSION, open_session, time_in_turns
 
 from . import quality
 from .feeds import timed_feed
-from .files import Files, cached
+from .files import Files
 from .rows import Row
 
 ROUNDS, TURN_SECONDS = 9, 0.05

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
 
 from .cases import Case, Network
-from .programs import module_command, note, run
+from .programs import cached, module_command, run
 from .samples import Array, draw_inputs, draw_labels, write_photos
 
 CALIBRATION_SAMPLES = 8
@@ -34,14 +33,7 @@ class Models:
     program: Path
 
     def cached(self, name: str, make: Callable[[Path], object]) -> Path:
-        path = self.folder / name
-        if not path.exists():
-            note(f"making {name}")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=self.folder) as scratch:
-                make(unfinished := Path(scratch) / path.name)
-                unfinished.rename(path)
-        return path
+        return cached(self.folder / name, make)
 
     def dense(self, network: Network) -> Path:
         export = (*module_command("torch_networks"), network.name)

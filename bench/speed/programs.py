@@ -1,10 +1,12 @@
-"""Running other programs, and naming the machine."""
+"""Running other programs, keeping what they make, and naming the machine."""
 
 import os
 import platform
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("THINNET_BUILD", ROOT / "build"))
@@ -35,6 +37,17 @@ def run(*command: object) -> str:
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def cached(path: Path, make: Callable[[Path], object]) -> Path:
+    """Makes a file once. A run that is cut short leaves nothing at `path`."""
+    if not path.exists():
+        note(f"making {path}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent) as scratch:
+            make(unfinished := Path(scratch) / path.name)
+            unfinished.rename(path)
+    return path
 
 
 def processor() -> str:
