@@ -1,7 +1,8 @@
 """Compresses pretrained models with thinnet and its peers, judges the files in stock ONNX Runtime,
 and writes the tables of docs/pretrained.md.
 
-A step that has been taken is not taken again, so the rows can be run a few at a time.
+A step that has been taken is not taken again, so the rows can be run a few at a time. Rows that
+the cache lacks stay as the page has them, if that is for default flags on the same kind of machine.
 """
 
 import argparse
@@ -65,7 +66,8 @@ def main(words: list[str]) -> int:
             note(str(error))
             failed.append(name)
     results = {name: trial.result() for name, trial in trials.items()}
-    replace_marked(arguments.page, tables.manual(results), BEGIN)
+    page = arguments.page.read_text(encoding="utf-8")
+    replace_marked(arguments.page, tables.manual(results, page), BEGIN)
     note(f"Wrote {arguments.page}." + (f" Failed: {', '.join(failed)}." if failed else ""))
     return bool(failed)
 

@@ -1,6 +1,7 @@
 """The results in Markdown, with each figure held against its target."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
@@ -10,6 +11,7 @@ from speed.tables import paragraph, table
 from .peers import PEERS
 from .rows import ROWS, Row, Target
 from .steps import Result
+from .subjects import Subject
 
 MOST_SECONDS, SPARE_BYTES, MODEL_COPIES = 600, 1e9, 4
 LIMITS = (
@@ -44,7 +46,20 @@ QUALITIES = (
     "perplexity",
     "perplexity_rise",
 )
+OUTCOMES = ("Quality", "Smaller", "Faster", "Over the peer", "All targets")
+PROMISES = (
+    "Drop, as it said",
+    "Drop, held out",
+    "Faster, as it said",
+    "Off by",
+    "Loading",
+    "s",
+    "GB",
+)
+FILES = ("Model", "File", "Quality", "MB", "Smaller", "Faster", "Loading")
+PEERS_HEADING, NOT_RUN = "The float models and the peers", "not run"
 
+Lines = list[list[str]]  # Of a table, in cells.
 Figures = dict[str, float]
 Results = Mapping[str, Result]  # By the name of a row.
 
@@ -116,7 +131,8 @@ def verdict(figures: Figures, targets: Mapping[str, Target]) -> str:
 
 
 def title_of(row: Row, result: Result) -> list[str]:
-    return [f"`{' '.join([*row.command, *result['run']['flags']])}`", row.subject.title]
+    flags = result.get("run", {}).get("flags", ())
+    return [f"`{' '.join([*row.command, *flags])}`", row.subject.title]
 
 
 def outcome_cells(row: Row, result: Result) -> list[str]:
@@ -143,52 +159,61 @@ def promise_cells(row: Row, result: Result) -> list[str]:
     ]
 
 
-def peer_cells(results: Results) -> Iterator[list[str]]:
-    """Each file once, from the first row that has timed it."""
-    seen = set()
-    rows = [row for row in ROWS.values() if "peers" in results[row.name]]
-    subjects = list(dict.fromkeys(row.subject for row in rows))
-    rows.sort(key=lambda row: (subjects.index(row.subject), "time" not in results[row.name]))
-    for row in rows:
-        result = results[row.name]
+def peer_cells(row: Row, result: Result, side: str) -> list[str]:
+    title = [row.subject.title, "Float" if side == "float" else PEERS[side][0]]
+    file = result.get("peers", {}).get(side)
+    if not file:
+        return [*title, "fails" if side in result.get("peers", ()) else NOT_RUN, "", "", "", ""]
+    figures = known(figures_of_file(result, side, file))
+    rest = (cell(name, figures, {}) for name in ("smaller", "faster", "loading"))
+    return [*title, quality_cell(figures, {}), f"{file['bytes'] / 1e6:.1f}", *rest]
+
+
+def peer_lines(results: Results, earlier: Lines) -> Lines:
+    """Each file once, from the row that knows most of it."""
+    found: dict[Subject, dict[str, Lines]] = {}
+    for row in ROWS.values():
         for side in ("float", *row.peers):
-            file = result["peers"].get(side)
-            if (row.subject, side) in seen:
-                continue
-            seen.add((row.subject, side))
-            title = [row.subject.title, "Float" if side == "float" else PEERS[side][0]]
-            if not file:
-                yield [*title, "fails" if side in result["peers"] else "not run", "", "", "", ""]
-                continue
-            figures = known(figures_of_file(result, side, file))
-            rest = (cell(name, figures, {}) for name in ("smaller", "faster", "loading"))
-            yield [*title, quality_cell(figures, {}), f"{file['bytes'] / 1e6:.1f}", *rest]
+            cells = peer_cells(row, results[row.name], side)
+            found.setdefault(row.subject, {}).setdefault(side, []).append(cells)
+    chosen = []
+    for lines in (lines for sides in found.values() for lines in sides.values()):
+        taken = [cells for cells in lines if NOT_RUN not in cells]
+        known_lines = taken or lines_about(lines[0][:2], earlier) or lines
+        chosen.append(min(known_lines, key=lambda cells: cells.count("")))
+    return chosen
 
 
-def manual(results: Results) -> str:
-    whole = [row for row in ROWS.values() if results[row.name].keys() >= {"peers", "run", "judge"}]
-    absent = [f"`{row.name}`" for row in ROWS.values() if row not in whole]
+def lines_about(title: list[str], lines: Lines) -> Lines:
+    return [cells for cells in lines if cells[:2] == title]
+
+
+def lines_under(heading: str, page: str) -> Lines:
+    section = page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    return [line[2:-2].split(" | ") for line in section.splitlines() if line.startswith("| ")]
+
+
+def manual(results: Results, page: str = "") -> str:
+    """What the cache lacks stays as `page` has it, unless that is of another machine."""
     machines = dict.fromkeys(r["time"]["machine"] for r in results.values() if "time" in r)
-    outcomes = ("Quality", "Smaller", "Faster", "Over the peer", "All targets")
-    promises = (
-        "Drop, as it said",
-        "Drop, held out",
-        "Faster, as it said",
-        "Off by",
-        "Loading",
-        "s",
-        "GB",
-    )
-    peers = ("Model", "File", "Quality", "MB", "Smaller", "Faster", "Loading")
-    parts = [paragraph(f"Timed in {'; '.join(machines)}.")] if machines else []
-    if absent:
-        parts.append(paragraph(f"These rows were not run: {', '.join(absent)}."))
+    said = re.search(r"^Timed in .*?\.$", page, re.MULTILINE | re.DOTALL)
+    timed = paragraph(f"Timed in {'; '.join(machines)}.") if machines else said[0] if said else ""
+    page = page if timed in page else ""
+    parts, absent = [], []
     for heading, columns, cells in (
-        ("Results", outcomes, outcome_cells),
-        ("Estimates and costs", promises, promise_cells),
+        ("Results", OUTCOMES, outcome_cells),
+        ("Estimates and costs", PROMISES, promise_cells),
     ):
-        lines = [cells(row, results[row.name]) for row in whole]
-        parts += [f"## {heading}", table(("Command", "Model", *columns), lines)] if lines else []
-    return "\n\n".join(
-        [*parts, "## The float models and the peers", table(peers, peer_cells(results))]
-    )
+        lines = []
+        for row in ROWS.values():
+            if results[row.name].keys() >= {"peers", "run", "judge"}:
+                lines.append(cells(row, results[row.name]))
+            elif kept := lines_about(title_of(row, {}), lines_under(heading, page)):
+                lines += kept
+            else:
+                absent.append(f"`{row.name}`")
+        parts += [f"## {heading}", table(("Command", "Model", *columns), lines)]
+    names = ", ".join(dict.fromkeys(absent))
+    lacking = paragraph(f"These rows were not run: {names}.") if absent else ""
+    peers = table(FILES, peer_lines(results, lines_under(PEERS_HEADING, page)))
+    return "\n\n".join(filter(None, [timed, lacking, *parts, f"## {PEERS_HEADING}", peers]))

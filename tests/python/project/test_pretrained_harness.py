@@ -47,10 +47,18 @@ def test_a_row_is_run_once_and_only_its_timing_again(thinnet, tmp_path, monkeypa
     assert first["peers"]["float"]["quality"]["agreement"] == 100
     text = page.read_text()
     assert "| `prune --epochs 0 --sparsity 0.5 --threads 1` | ResNet-18 |" in text
-    assert "`prune-resnet18-75`" in text and f"`{ROW}`" not in text
+    assert f"`{ROW}`" not in text
     assert run() == first
     again = run("--steps", "time", "--again")
     assert again.pop("time") != first.pop("time") and again == first
+
+
+def test_rows_that_the_cache_lacks_stay_unless_the_machine_is_another():
+    page = (ROOT / "docs" / "pretrained.md").read_text()
+    nothing = {name: {} for name in ROWS}
+    assert tables.manual(nothing, page) in page
+    elsewhere = tables.manual(nothing | {ROW: {"time": {"machine": "an abacus"}}}, page)
+    assert "`quantize-resnet18`" in elsewhere and "% agree" not in elsewhere
 
 
 def test_a_broken_budget_or_promise_is_a_miss():
