@@ -36,7 +36,8 @@ TN_API tn_status tn_channel_groups_new(tn_channel_groups **out, const tn_model *
 TN_API void tn_channel_groups_free(tn_channel_groups *list);
 
 /* Masks the weights of the channels that tn_model_prune() would remove with TN_PRUNE_CHANNELS. The
- * outputs are then those of the smaller model, while shapes and trainers stay as they are. */
+ * outputs are then those of the smaller model, while shapes and trainers stay as they are. A group
+ * norm makes them differ, as it still counts the masked channels. */
 TN_API tn_status tn_model_mask_channels(tn_model *model, const tn_prune_options *options);
 
 #ifdef __cplusplus

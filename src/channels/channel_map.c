@@ -59,8 +59,8 @@ static bool can_shrink(const tracer *t, axis_of a) {
     return false;
 }
 
-static void drop_idle_settings(tracer *t) {
-    for (note **link = &t->settings.first; *link;)
+static void drop_idle(tracer *t, notes *list) {
+    for (note **link = &list->first; *link;)
         if (can_shrink(t, (*link)->subject))
             link = &(*link)->next;
         else
@@ -252,14 +252,50 @@ static void keep_settings(mapper *m) {
     }
 }
 
+static void mark_scattered(const mapper *m, const carrier *c) {
+    channel_group *first = NULL;
+    for (size_t i = 0; i < c->length; i++) {
+        channel_group *group = group_led_by(m, c->channels[i]);
+        first = first ? first : group;
+        if (group && group != first)
+            group->is_scattered = first->is_scattered = true;
+    }
+}
+
+static void keep_index_settings(mapper *m) {
+    index_setting **link = &m->map->index_settings;
+    for (const note *at = m->t.index_settings.first; at; at = at->next) {
+        index_setting *s = *link = keep(m, 1, sizeof *s);
+        *s = at->picks;
+        s->picked = traced(&m->t, at->subject)->carrier;
+        s->indices =
+            require(m, region_copy(&m->map->memory, s->indices, s->count, sizeof *s->indices));
+        mark_scattered(m, s->picked);
+        link = &s->next;
+    }
+}
+
+static void keep_norms(mapper *m) {
+    group_norm **link = &m->map->norms;
+    for (const note *at = m->t.norms.first; at; at = at->next) {
+        group_norm *norm = *link = keep(m, 1, sizeof *norm);
+        *norm = at->norm;
+        norm->channels = traced(&m->t, at->subject)->carrier;
+        link = &norm->next;
+    }
+}
+
 static void draw_map(builder *b, void *payload) {
     mapper *m = payload;
     tracer *t = &m->t;
     t->b = b;
     t->axes = build_alloc(b, t->graph->edges.count, sizeof *t->axes);
+    t->skipped = build_alloc(b, t->graph->edges.count, sizeof *t->skipped);
     apply_rules(t);
     spread_pins(t);
-    drop_idle_settings(t);
+    drop_idle(t, &t->settings);
+    drop_idle(t, &t->index_settings);
+    drop_idle(t, &t->norms);
     pin_measured_axes(t);
     spread_pins(t);
     sign_slots(t);
@@ -267,6 +303,8 @@ static void draw_map(builder *b, void *payload) {
     find_carriers(m);
     keep_uses(m);
     keep_settings(m);
+    keep_index_settings(m);
+    keep_norms(m);
     FOR_EACH_NODE (n, t->graph)
         m->map->squeezes_any |=
             node_is(n, "Squeeze") && gives_data(t, n) && !count_of(t, node_input(n, 1));
@@ -292,7 +330,11 @@ tn_status channel_map_init(channel_map *map, tn_model *model, const tn_shape *sa
     program scratch = {0};
     tn_status status =
         sketch_init(&shapes, model, sample_shape, heads == FOLLOW_HEADS && has_attention(g, usage));
-    mapper m = {{.graph = g, .tensors = shapes.tensors, .resized = shapes.resized, .usage = usage},
+    mapper m = {{.graph = g,
+                 .tensors = shapes.tensors,
+                 .resized = shapes.resized,
+                 .usage = usage,
+                 .follows_shuffles = heads == FOLLOW_HEADS},
                 map};
     if (status == TN_OK)
         status = builder_run(&(builder){.program = &scratch}, draw_map, &m);

@@ -18,6 +18,11 @@ typedef struct carrier {
     int32_t *channels; /* At each index. */
 } carrier;
 
+/* `kept` has a byte for each channel. */
+static inline bool carrier_keeps(const carrier *c, size_t index, const uint8_t *kept) {
+    return c->channels[index] == NO_CHANNEL || kept[c->channels[index]];
+}
+
 enum {
     GROUP_ATTRIBUTE = -1
 };
@@ -30,13 +35,32 @@ typedef struct size_setting {
     size_t position, length; /* Its place in that operand, and the operand's length. */
     tn_dtype dtype;
     bool whole; /* Its neighbours in the list set all the rest of the operand. */
-    /* The axis also has an open size, as in [batch * heads], so the number that the graph computes
+    /* It counts something else too, as [batch * heads] does, so the number that the graph computes
      * is scaled and not replaced. */
     bool scales;
     const carrier *counted;
     size_t from, to;
     edge *own; /* From the first removal on: a constant with it that no other node reads. */
 } size_setting;
+
+/* The indices of a carrier that a Gather or a channel shuffle takes, in their new order. */
+typedef struct index_setting {
+    struct index_setting *next;
+    node *node; /* The Gather, or the shuffle's last Reshape until a removal replaces it. */
+    const carrier *picked;
+    int64_t *indices;
+    size_t count;
+    edge *own; /* From the first removal on: a constant with them that no other node reads. */
+} index_setting;
+
+/* One whose scale and shift are parameters that nothing else reads. */
+typedef struct group_norm {
+    struct group_norm *next;
+    const carrier *channels; /* Of its input. */
+    size_t groups;
+    float epsilon;
+    parameter *scale, *shift;
+} group_norm;
 
 typedef enum use_kind {
     USE_WRITES,
@@ -64,6 +88,7 @@ typedef struct channel_group {
      * inputs that it gives the next layer. */
     size_t width;
     bool is_heads;
+    bool is_scattered; /* A shuffle mixes them with other groups. */
     uint64_t parameters;
     const char *pinned; /* The reason, or NULL. */
     parameter **weights;
@@ -76,6 +101,8 @@ typedef struct channel_map {
     tn_model *model;
     carrier *carriers;
     size_setting *settings;
+    index_setting *index_settings;
+    group_norm *norms;
     channel_use *uses;
     channel_group *groups;
     size_t group_count, channel_count;
@@ -85,7 +112,8 @@ typedef struct channel_map {
 
 typedef enum head_handling {
     FOLLOW_HEADS,
-    PIN_HEADS /* Numbers the channels as the checkpoints of release 0.1.0 do. */
+    /* And shuffles and group norms, to number the channels as checkpoints of release 0.1.0 do. */
+    PIN_HEADS
 } head_handling;
 
 /* `sample_shape` may be NULL. Release the map whatever the outcome. */

@@ -46,7 +46,9 @@ static quota find_quota(const channel_map *map, const channel_group *group,
                .step = 1,
                .target = v.target ? v.target->sparsity : options->sparsity,
                .pooled = !v.target && options->scope == TN_PRUNE_GLOBAL};
-    size_t multiple = group->is_heads ? 1 : (size_t)options->channel_multiple;
+    /* A shuffle cuts a layer into groups of a few channels, which rounding would all but empty. */
+    size_t multiple =
+        group->is_heads || group->is_scattered ? 1 : (size_t)options->channel_multiple;
     while (q.step < group->count && q.step * group->width % multiple)
         q.step++;
     size_t fewest = group->is_heads && !map->squeezes_any ? 1 : FEWEST_KEPT;
@@ -244,6 +246,8 @@ static tn_status thin(channel_pruner *t, double due, const sampling *from, bool 
         return TN_OK;
     choice c = {due, .map = &t->map, .from = from};
     tn_status status = choose(t, &c);
+    if (status == TN_OK && c.measured && !only_mask)
+        status = refit_group_norms(&t->map, c.kept, c.measured);
     sensitivity_release(&c.rows);
     statistics_free(c.measured);
     if (status == TN_OK)

@@ -106,6 +106,7 @@ static tn_status narrow_clone(const owned_ranking *r, channel_map *map, const si
             kept[r->order[own->groups[i].first + k].channel] = 1;
     }
     TRY(refit_readers(map, kept, r->measured));
+    TRY(refit_group_norms(map, kept, r->measured));
     return channels_remove(map, kept);
 }
 

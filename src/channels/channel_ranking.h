@@ -48,7 +48,8 @@ void channel_ranking_narrow(const channel_ranking *r, const size_t *counts, cons
                             runtime_sizes *sizes);
 
 /* Leaves a clone of the measured model with the best `counts[i]` units of each group, and refits
- * the layers that read them. That runs no samples while all covariances fit in memory. */
+ * the layers that read them. But for group norms, that runs no samples while all covariances fit
+ * in memory. */
 tn_status channel_ranking_apply(const channel_ranking *r, tn_model *clone, const size_t *counts);
 
 #endif

@@ -28,5 +28,8 @@ tn_status measure_readers(statistics **out, const channel_map *map, const size_t
  * Frozen, clustered and shared weights stay as they are. The map's model may be a clone of the one
  * that was measured. */
 tn_status refit_readers(const channel_map *map, const uint8_t *kept, statistics *measured);
+/* After that, and only if they are to be removed: has the scales and shifts of group norms make up
+ * for their groups' new means and variances. It runs a few samples if there are any. */
+tn_status refit_group_norms(const channel_map *map, const uint8_t *kept, statistics *measured);
 
 #endif

@@ -13,8 +13,7 @@ typedef struct sieve {
 } sieve;
 
 static bool stays(sieve s, size_t index) {
-    int32_t channel = s.carrier->channels[index];
-    return channel == NO_CHANNEL || s.kept[channel];
+    return carrier_keeps(s.carrier, index, s.kept);
 }
 
 static size_t staying_before(sieve s, size_t end) {
@@ -57,15 +56,22 @@ static tn_status mask_parameter(store *s, parameter *p, int axis, sieve by) {
     return status;
 }
 
+/* For mem_free(): how many indices stay before each, and at the end how many do in all. */
+static uint32_t *new_places(sieve s) {
+    uint32_t *moved = mem_alloc(s.carrier->length + 1, sizeof *moved);
+    for (size_t i = 0; moved && i < s.carrier->length; i++)
+        moved[i + 1] = moved[i] + stays(s, i);
+    return moved;
+}
+
 /* For a parameter whose mask has none of the indices that go. */
 static tn_status renumber(parameter *p, int axis, sieve by) {
-    uint32_t length = (uint32_t)by.carrier->length, shorter = 0;
+    uint32_t length = (uint32_t)by.carrier->length;
     uint32_t inner = (uint32_t)inner_size(&p->info.shape, axis);
-    uint32_t *moved = mem_alloc(length, sizeof *moved);
+    uint32_t *moved = new_places(by);
     if (!moved)
         return TN_ERROR_MEMORY;
-    for (uint32_t i = 0; i < length; shorter += stays(by, i++))
-        moved[i] = shorter;
+    uint32_t shorter = moved[length];
     tn_shape shape = p->info.shape;
     shape.dims[axis] = shorter;
     uint32_t *positions = parameter_reshape(p, &shape);
@@ -236,6 +242,43 @@ static tn_status write_settings(const channel_map *map, const uint8_t *kept) {
     return TN_OK;
 }
 
+/* Puts a Gather in the place of a shuffle's Reshape, Transpose and Reshape. */
+static tn_status replace_shuffle(graph *g, index_setting *s) {
+    node *last = s->node, *transpose = last->inputs[0]->producer;
+    const char *name = region_format(&g->memory, "%s.Gather", last->name);
+    if (!name)
+        return TN_ERROR_MEMORY;
+    graph_remove_node(g, transpose->inputs[0]->producer);
+    graph_remove_node(g, transpose);
+    graph_remove_node(g, last);
+    TRY(graph_add_node(&s->node, g, last->next, "Gather", name, (edge *[]){s->picked->edge, s->own},
+                       2, last->outputs, 1));
+    return node_set_int(g, s->node, "axis", s->picked->axis);
+}
+
+static tn_status write_indices(graph *g, index_setting *s, const uint8_t *kept) {
+    sieve by = {s->picked, kept};
+    uint32_t *moved = new_places(by);
+    if (!moved)
+        return TN_ERROR_MEMORY;
+    size_t count = 0;
+    for (size_t i = 0; i < s->count; i++)
+        if (stays(by, (size_t)s->indices[i]))
+            s->indices[count++] = moved[s->indices[i]];
+    s->count = count;
+    mem_free(moved);
+    if (!s->own) {
+        TRY(add_list(&s->own, g, s->node, TN_INT64, count, NULL));
+        TRY(node_is(s->node, "Gather") ? node_set_input(g, s->node, 1, s->own)
+                                       : replace_shuffle(g, s));
+    }
+    if (is_in_graph(g, s->own)) {
+        s->own->shape.dims[0] = (int64_t)count;
+        memcpy(s->own->data, s->indices, count * sizeof *s->indices);
+    }
+    return TN_OK;
+}
+
 /* Only integers, so that no parameter loses its last use while a trainer holds it. */
 static tn_status drop_unused_sizes(graph *g) {
     size_t *uses = graph_count_uses(g);
@@ -269,6 +312,8 @@ tn_status channels_remove(channel_map *map, const uint8_t *kept) {
     if (memcmp(map->kept, kept, map->channel_count) == 0)
         return TN_OK;
     TRY(write_settings(map, kept));
+    for (index_setting *s = map->index_settings; s; s = s->next)
+        TRY(write_indices(map->model->graph, s, kept));
     for (carrier *c = map->carriers; c; c = c->next) {
         sieve by = {c, kept};
         if (!loses_any(by))

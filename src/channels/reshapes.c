@@ -48,26 +48,31 @@ static bool repeats_along(tracer *t, const run *r, int factor, axis_of merged) {
     return true;
 }
 
-/* Channels survive among the factors of a merged axis only if all the others stay as they are. */
+/* Channels survive among the factors of a merged axis only if all the others stay as they are.
+ * `chosen` is the axis that has them, or -1. */
+static void tie_factor(tracer *t, const run *factors, int chosen, axis_of merged) {
+    const char *why = merged.edge == t->node->outputs[0] ? MERGES : SPREADS;
+    for (int k = 0; k < factors->count; k++) {
+        axis_of factor = AXIS(factors->edge, factors->axes[k]);
+        if (factor.axis != chosen)
+            pin_axis(t, factor, why);
+        for (int64_t i = 0; factor.axis == chosen && i < factors->size; i++)
+            tie_index(t, factor, index_in(t, factors, k, i), merged, i);
+    }
+    if (chosen < 0)
+        pin_axis(t, merged, why);
+}
+
 static void trace_merge(tracer *t, const run *factors, axis_of merged) {
     bool of_data = is_data(t, merged.edge), merges = merged.edge == t->node->outputs[0];
     bool may_merge = !of_data || (merges && factors->axes[0] > 0);
     bool shown = may_merge && !of_data && has_channels(t, merged);
-    const char *why = merges ? MERGES : SPREADS;
     int chosen = -1;
-    for (int i = 0; i < factors->count; i++) {
-        axis_of factor = AXIS(factors->edge, factors->axes[i]);
-        if (chosen < 0 && may_merge &&
-            (shown ? repeats_along(t, factors, i, merged) : has_channels(t, factor)))
-            chosen = i;
-        else
-            pin_axis(t, factor, why);
-    }
-    if (chosen < 0)
-        pin_axis(t, merged, why);
-    for (int64_t i = 0; chosen >= 0 && i < factors->size; i++)
-        tie_index(t, AXIS(factors->edge, factors->axes[chosen]), index_in(t, factors, chosen, i),
-                  merged, i);
+    for (int i = 0; may_merge && chosen < 0 && i < factors->count; i++)
+        if (shown ? repeats_along(t, factors, i, merged)
+                  : has_channels(t, AXIS(factors->edge, factors->axes[i])))
+            chosen = factors->axes[i];
+    tie_factor(t, factors, chosen, merged);
 }
 
 /* Heads */
@@ -239,8 +244,11 @@ static bool may_have_heads(const tracer *t, const regrouping *r) {
 }
 
 static void trace_run(tracer *t, const regrouping *r) {
+    int shuffled = r->from.count == 1 ? pixel_shuffle_axis(t, axis_in(&r->from, 0)) : -1;
     if (r->from.count == 1 && r->to.count == 1) {
         tie(t, axis_in(&r->from, 0), axis_in(&r->to, 0));
+    } else if (shuffled >= 0) {
+        tie_factor(t, &r->to, shuffled, axis_in(&r->from, 0));
     } else if (may_have_heads(t, r)) {
         regrouping *waiting = build_alloc(t->b, 1, sizeof *waiting);
         *waiting = *r;
@@ -257,12 +265,21 @@ static void trace_run(tracer *t, const regrouping *r) {
     }
 }
 
+void note_reshape_sizes(tracer *t) {
+    const edge *y = t->node->outputs[0];
+    for (int axis = 0; axis < rank_of(t, y); axis++)
+        if (known_integer(t, t->node->inputs[1], (size_t)axis, 0) != -1)
+            note_length(t, AXIS(y, axis), 1, axis);
+}
+
 void trace_reshape(tracer *t) {
     const edge *x = t->node->inputs[0], *y = t->node->outputs[0];
     if (!count_of(t, x)) {
         pin_operands(t, "is empty");
         return;
     }
+    if (trace_spelled_group_norm(t) || trace_channel_shuffle(t))
+        return;
     for (regrouping r = {.node = t->node, .from = {x}, .to = {y}};;) {
         r.from.count = r.to.count = 0;
         r.from.size = r.to.size = 1;
@@ -272,7 +289,6 @@ void trace_reshape(tracer *t) {
             extend(t, r.from.size < r.to.size ? &r.from : &r.to);
         trace_run(t, &r);
     }
-    for (int axis = 0; node_is(t->node, "Reshape") && axis < rank_of(t, y); axis++)
-        if (known_integer(t, t->node->inputs[1], (size_t)axis, 0) != -1)
-            note_length(t, AXIS(y, axis), 1, axis);
+    if (node_is(t->node, "Reshape"))
+        note_reshape_sizes(t);
 }

@@ -51,12 +51,6 @@ static void tie_broadcast(tracer *t, const edge *operand, const edge *result, in
             tie(t, AXIS(operand, axis), AXIS(result, axis + shift));
 }
 
-static void note_factor(tracer *t, const edge *operand, use_kind kind) {
-    parameter *p = operand_parameter(operand);
-    for (int axis = 0; p && axis < rank_of(t, operand); axis++)
-        note_use(t, AXIS(operand, axis), (channel_use){.kind = kind, .parameter = p});
-}
-
 static void trace_nothing(tracer *t) {
     (void)t;
 }
@@ -118,12 +112,6 @@ static void trace_depthwise(tracer *t, bool transposed, axis_of x, axis_of y) {
     note_factor(t, kernels.edge, USE_MULTIPLIES);
 }
 
-/* Groups must stay alike in size, so each loses the same places. */
-static void tie_repeats(tracer *t, axis_of whole, axis_of part, int64_t period) {
-    for (int64_t i = 0; period > 0 && i < length_of(t, whole); i++)
-        tie_index(t, part, i % period, whole, i);
-}
-
 static void trace_convolution(tracer *t, const weight_layer *l) {
     const edge *w = l->weight;
     axis_of x = AXIS(l->input, 1), y = AXIS(l->product, 1);
@@ -143,6 +131,7 @@ static void trace_convolution(tracer *t, const weight_layer *l) {
     } else if (transposed) {
         pin_operands(t, "is both grouped and transposed");
     } else {
+        /* Groups must stay alike in size, so each loses the same places. */
         tie_repeats(t, x, columns, length_of(t, columns));
         tie_repeats(t, rows, rows, length_of(t, rows) / groups);
         tie_rows(t, rows, y);
@@ -268,7 +257,7 @@ static void trace_layer_normalization(tracer *t) {
              "normalizes across the channels");
 }
 
-static void trace_group_normalization(tracer *t) {
+static void trace_response_normalization(tracer *t) {
     pin_operands(t, "normalizes across the channels");
 }
 
@@ -412,6 +401,8 @@ static void trace_gather(tracer *t) {
     for (int axis = 0; axis < rank_of(t, x); axis++)
         if (axis != picked)
             tie(t, AXIS(x, axis), AXIS(y, axis < picked ? axis : axis + added - 1));
+    if (trace_picked_channels(t, AXIS(x, picked)))
+        return;
     for (int axis = 0; axis < added; axis++)
         tie(t, AXIS(indices, axis), AXIS(y, picked + axis));
     pin_axis(t, AXIS(x, picked), PICKS);
@@ -449,13 +440,15 @@ static const struct {
     {"AveragePool MaxPool GlobalAveragePool GlobalMaxPool", trace_pool},
     {"BatchNormalization InstanceNormalization", trace_channel_normalization},
     {"LayerNormalization RMSNormalization", trace_layer_normalization},
-    {"GroupNormalization LRN", trace_group_normalization},
+    {"GroupNormalization", trace_group_normalization},
+    {"LRN", trace_response_normalization},
     {"Softmax LogSoftmax LpNormalization", trace_softmax},
     {"ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
      "ReduceSum ReduceSumSquare",
      trace_reduction},
     {"Transpose", trace_transpose},
     {"Reshape Flatten Squeeze Unsqueeze", trace_reshape},
+    {"DepthToSpace SpaceToDepth", trace_pixel_blocks},
     {"Concat", trace_concat},
     {"Split", trace_split},
     {"Slice", trace_slice},
@@ -471,6 +464,8 @@ static const struct {
 
 void trace_node(tracer *t) {
     weight_layer l;
+    if (node_first_output(t->node) && t->skipped[t->node->outputs[0]->index])
+        return;
     if (layer_of(&l, t->node, NULL, t->tensors) && rank_of(t, l.product) >= 0) {
         if (layer_is_convolution(&l))
             trace_convolution(t, &l);

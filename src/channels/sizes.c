@@ -73,6 +73,18 @@ static void pin_measured(tracer *t, const node *n, elements needed) {
             pin_axis(t, AXIS(n->inputs[0], axis), "gives their number to a computation");
 }
 
+/* By the index of their outputs: the Reshapes that a Gather will replace, sizes and all. */
+static const bool *find_replaced(tracer *t) {
+    bool *replaced = build_alloc(t->b, t->graph->edges.count, sizeof *replaced);
+    for (const note *at = t->index_settings.first; at; at = at->next) {
+        const node *last = at->picks.node;
+        if (node_is(last, "Reshape"))
+            replaced[last->outputs[0]->index] =
+                replaced[last->inputs[0]->producer->inputs[0]->index] = true;
+    }
+    return replaced;
+}
+
 void pin_measured_axes(tracer *t) {
     const graph *g = t->graph;
     elements *needed = build_alloc(t->b, g->edges.count, sizeof *needed);
@@ -80,12 +92,13 @@ void pin_measured_axes(tracer *t) {
     for (const note *at = t->settings.first; at; at = at->next)
         if (!settings[at->setting.node->outputs[0]->index])
             settings[at->setting.node->outputs[0]->index] = at;
+    const bool *replaced = find_replaced(t);
     for (size_t i = 0; i < g->outputs.count; i++)
         needed[g->outputs.items[i]->index] = ALL;
     FOR_EACH_NODE_REVERSED (n, g) {
         elements wanted = 0;
         for (int i = 0; i < n->output_count; i++)
-            if (n->outputs[i])
+            if (n->outputs[i] && !replaced[n->outputs[i]->index])
                 wanted |= is_data(t, n->outputs[i]) ? ALL : needed[n->outputs[i]->index];
         t->node = n;
         if (wanted && node_has_flag(n, OPERATOR_READS_SHAPE)) {

@@ -1,6 +1,7 @@
 #include "channels/tracer.h"
 
 #include "graph/dtype.h"
+#include "query/views.h"
 
 slot *slot_root(slot *s) {
     for (; s->parent; s = s->parent)
@@ -53,6 +54,11 @@ void tie_part(tracer *t, axis_of part, axis_of whole, int64_t start) {
         tie_index(t, part, i, whole, start + i);
 }
 
+void tie_repeats(tracer *t, axis_of whole, axis_of part, int64_t period) {
+    for (int64_t i = 0; period > 0 && i < length_of(t, whole); i++)
+        tie_index(t, part, i % period, whole, i);
+}
+
 void pin_axis(tracer *t, axis_of a, const char *why) {
     if (!traced(t, a)->pin.why)
         traced(t, a)->pin = (pin){t->node, why};
@@ -61,6 +67,12 @@ void pin_axis(tracer *t, axis_of a, const char *why) {
 void pin_from(tracer *t, const edge *e, int first, const char *why) {
     for (int axis = first; e && axis < rank_of(t, e); axis++)
         pin_axis(t, AXIS(e, axis), why);
+}
+
+void pin_all_but(tracer *t, axis_of a, const char *why) {
+    for (int axis = 0; axis < rank_of(t, a.edge); axis++)
+        if (axis != a.axis)
+            pin_axis(t, AXIS(a.edge, axis), why);
 }
 
 void pin_operands(tracer *t, const char *why) {
@@ -87,7 +99,7 @@ bool has_channels(const tracer *t, axis_of a) {
     return false;
 }
 
-static note *append(tracer *t, notes *list, axis_of subject) {
+note *add_note(tracer *t, notes *list, axis_of subject) {
     note *added = build_alloc(t->b, 1, sizeof *added);
     added->subject = subject;
     *(list->last ? &list->last->next : &list->first) = added;
@@ -95,7 +107,13 @@ static note *append(tracer *t, notes *list, axis_of subject) {
 }
 
 void note_use(tracer *t, axis_of weights, channel_use use) {
-    append(t, &t->uses, weights)->use = use;
+    add_note(t, &t->uses, weights)->use = use;
+}
+
+void note_factor(tracer *t, const edge *operand, use_kind kind) {
+    parameter *p = operand_parameter(operand);
+    for (int axis = 0; p && axis < rank_of(t, operand); axis++)
+        note_use(t, AXIS(operand, axis), (channel_use){.kind = kind, .parameter = p});
 }
 
 static bool is_open(const tracer *t, axis_of a) {
@@ -109,7 +127,7 @@ void note_range(tracer *t, axis_of counted, int input, int position, int64_t fro
         pin_axis(t, counted, "counts them together with a size that is open");
         return;
     }
-    append(t, &t->settings, counted)->setting =
+    add_note(t, &t->settings, counted)->setting =
         (size_setting){.node = t->node,
                        .input = input,
                        .position = (size_t)position,
@@ -119,6 +137,11 @@ void note_range(tracer *t, axis_of counted, int input, int position, int64_t fro
                        .scales = open,
                        .from = (size_t)from,
                        .to = (size_t)to};
+}
+
+void note_proportion(tracer *t, axis_of counted, int input, int position) {
+    note_length(t, counted, input, position);
+    t->settings.last->setting.scales = true;
 }
 
 size_t count_of(const tracer *t, const edge *e) {

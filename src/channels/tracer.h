@@ -39,12 +39,16 @@ typedef struct axis_of {
 
 #define AXIS(e, index) ((axis_of){(e), (index)})
 
-/* A use or a setting, with the axis whose carrier it will get. */
+/* A use, a setting or a norm, with the axis whose carrier it will get. */
 typedef struct note {
     struct note *next;
     axis_of subject;
-    channel_use use;
-    size_setting setting;
+    union {
+        channel_use use;
+        size_setting setting;
+        index_setting picks;
+        group_norm norm;
+    };
 } note;
 
 typedef struct notes {
@@ -54,13 +58,15 @@ typedef struct notes {
 typedef struct tracer {
     builder *b;
     graph *graph;
-    /* These four are by edge index. */
+    bool follows_shuffles; /* And group norms. */
+    /* These five are by edge index. */
     const tn_tensor *tensors;
     const tn_tensor *resized; /* For inputs of other sizes. NULL unless heads are followed. */
     const edge_usage *usage;
     traced_axis (*axes)[TN_MAX_RANK];
-    node *node; /* Whose rule is running. */
-    notes uses, settings;
+    bool *skipped; /* The rule of an earlier node has covered its producer. */
+    node *node;    /* Whose rule is running. */
+    notes uses, settings, index_settings, norms;
     struct regrouping *first_waiting, *last_waiting;
 } tracer;
 
@@ -101,11 +107,15 @@ void tie(tracer *t, axis_of a, axis_of b);
 void tie_index(tracer *t, axis_of a, int64_t in_a, axis_of b, int64_t in_b);
 /* All of `part` with the indices of `whole` from `start` on. */
 void tie_part(tracer *t, axis_of part, axis_of whole, int64_t start);
+/* Each index of `whole` with that of `part` that is left of it after dividing by `period`. */
+void tie_repeats(tracer *t, axis_of whole, axis_of part, int64_t period);
 
 /* `why` continues `Softmax "name" `. An axis keeps its first pin. */
 void pin_axis(tracer *t, axis_of a, const char *why);
 /* The axes from `first` on. The edge may be NULL. */
 void pin_from(tracer *t, const edge *e, int first, const char *why);
+/* The other axes of the same edge. */
+void pin_all_but(tracer *t, axis_of a, const char *why);
 /* All inputs and outputs of the current node. */
 void pin_operands(tracer *t, const char *why);
 /* Hands the pins of axes to the roots of their slots. */
@@ -114,13 +124,24 @@ void spread_pins(tracer *t);
 /* Whether a layer makes any of its indices, as far as the rules have got. */
 bool has_channels(const tracer *t, axis_of a);
 
+/* The caller fills it in, but for its carrier. */
+note *add_note(tracer *t, notes *list, axis_of subject);
 /* Copies the use, but for its carrier. */
 void note_use(tracer *t, axis_of weights, channel_use use);
+/* Notes that use on each axis of an operand, if it is a parameter. */
+void note_factor(tracer *t, const edge *operand, use_kind kind);
 /* Notes a setting: an element of the current node's input counts the indices [from, to). */
 void note_range(tracer *t, axis_of counted, int input, int position, int64_t from, int64_t to);
 
 static inline void note_length(tracer *t, axis_of counted, int input, int position) {
     note_range(t, counted, input, position, 0, length_of(t, counted));
+}
+
+/* The element is some multiple of the axis's length. */
+void note_proportion(tracer *t, axis_of counted, int input, int position);
+
+static inline void skip_node(tracer *t, const node *n) {
+    t->skipped[n->outputs[0]->index] = true;
 }
 
 /* An element of an operand that is known without data; `fallback` if there is none such. */
@@ -142,6 +163,21 @@ void trace_node(tracer *t);
  * second call, which comes after the rules of all the data. */
 void trace_reshape(tracer *t);
 void settle_heads(tracer *t);
+/* Notes the sizes that the current node, a Reshape, is given. */
+void note_reshape_sizes(tracer *t);
+
+/* The rules of DepthToSpace and SpaceToDepth, and of GroupNormalization. */
+void trace_pixel_blocks(tracer *t);
+void trace_group_normalization(tracer *t);
+/* Each is false unless the current node, a Reshape, is the first of three that spell that out. */
+bool trace_channel_shuffle(tracer *t);
+bool trace_spelled_group_norm(tracer *t);
+/* If the current node begins a pixel shuffle by splitting `a`: its output's axis that stays one of
+ * channels. Else -1. */
+int pixel_shuffle_axis(const tracer *t, axis_of a);
+/* False unless the current node, a Gather, takes a constant list of the channels on `a`. */
+bool trace_picked_channels(tracer *t, axis_of a);
+
 /* After the rules: pins the axes whose length is read for anything but a setting. */
 void pin_measured_axes(tracer *t);
 

@@ -46,8 +46,20 @@ static tn_status use_energies(double **out, const channel_use *use) {
  * before it, and the readers' share. Moving a factor from one layer to the next changes nothing. */
 typedef struct strength {
     double latest, earlier, read;
+    double energy, indices; /* Sums within one use. */
 } strength;
 
+static void apply_energy(strength *s, use_kind kind, double energy) {
+    switch (kind) {
+    case USE_WRITES: *s = (strength){energy, s->earlier + s->latest, s->read}; break;
+    case USE_MULTIPLIES: s->latest *= energy; break;
+    case USE_DIVIDES: s->latest /= energy + VARIANCE_FLOOR; break;
+    case USE_IS_VARIANCE: s->latest /= sqrt(energy) + VARIANCE_FLOOR; break;
+    case USE_READS: break;
+    }
+}
+
+/* A channel may be at several indices, as in a group norm, and then has their mean. */
 static void apply_use(strength *strengths, const channel_use *use, const double *energies) {
     const carrier *c = use->weights;
     double total = 0;
@@ -57,13 +69,16 @@ static void apply_use(strength *strengths, const channel_use *use, const double 
         if (c->channels[i] == NO_CHANNEL)
             continue;
         strength *s = &strengths[c->channels[i]];
-        double relative = total > 0 ? energies[i] * (double)c->length / total : 0;
-        switch (use->kind) {
-        case USE_WRITES: *s = (strength){energies[i], s->earlier + s->latest, s->read}; break;
-        case USE_READS: s->read += relative; break;
-        case USE_MULTIPLIES: s->latest *= energies[i]; break;
-        case USE_DIVIDES: s->latest /= energies[i] + VARIANCE_FLOOR; break;
-        case USE_IS_VARIANCE: s->latest /= sqrt(energies[i]) + VARIANCE_FLOOR; break;
+        s->energy += energies[i];
+        s->indices++;
+        if (use->kind == USE_READS && total > 0)
+            s->read += energies[i] * (double)c->length / total;
+    }
+    for (size_t i = 0; i < c->length; i++) {
+        strength *s = c->channels[i] == NO_CHANNEL ? NULL : &strengths[c->channels[i]];
+        if (s && s->indices) {
+            apply_energy(s, use->kind, s->energy / s->indices);
+            s->energy = s->indices = 0;
         }
     }
 }

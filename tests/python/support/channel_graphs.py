@@ -114,10 +114,58 @@ class ChannelGraph(GraphBuilder):
         count = self.op("Gather", self.op("Shape", x), 1)
         return self.op("Div", x, self.op("Sqrt", self.op("Cast", count, to=TensorProto.FLOAT))), c
 
-    def shuffled(self, x, c):
+    def rearrange(self, x, split, order, joined):
+        x = self.op("Transpose", self.op("Reshape", x, split), perm=order)
+        return self.op("Reshape", x, joined)
+
+    def spread(self, x, c):
         x = self.op("Reshape", self.plain(x, c, 8)[0], [-1, 2, 4, SIDE, SIDE])
-        x = self.op("Transpose", x, perm=[0, 2, 1, 3, 4])
-        return self.op("Reshape", x, [-1, 8, SIDE, SIDE]), 8
+        return self.op("Reshape", self.op("Tanh", x), [-1, 8, SIDE, SIDE]), 8
+
+    def shuffled(self, x, c):
+        groups = int(self.random.choice([2, 3, 4]))
+        split = [-1, groups, 24 // groups, SIDE, SIDE]
+        x = self.rearrange(self.plain(x, c, 24)[0], split, [0, 2, 1, 3, 4], [-1, 24, SIDE, SIDE])
+        return self.conv(x, 24, 12, 1, group=int(self.random.choice([1, 2]))), 12
+
+    def shuffle_units(self, x, c):
+        """ShuffleNetV2's, with sizes computed from the shape."""
+        x, _ = self.plain(x, c, 32)
+        for _ in range(2):
+            parts = [f"{x}_{i}" for i in range(2)]
+            self.nodes.append(helper.make_node("Split", [x], parts, axis=1, num_outputs=2))
+            x = self.op("Concat", parts[0], self.plain(parts[1], 16, 16)[0], axis=1)
+            shape = self.op("Shape", x)
+            half = self.op("Div", self.op("Gather", shape, [1]), [2])
+            split = self.op("Concat", self.op("Gather", shape, [0]), [2], half, [-1], axis=0)
+            x = self.rearrange(x, split, [0, 2, 1, 3], shape)
+        return x, 32
+
+    def picked(self, x, c):
+        x, _ = self.plain(x, c, 24)
+        indices = self.random.permutation(24)[:18] - 12
+        return self.op("Gather", x, np.int32(np.concatenate([indices, indices[:6]])), axis=-3), 24
+
+    def depth_to_space(self, x, c, mode="DCR"):
+        x = self.op("DepthToSpace", self.plain(x, c, 24)[0], blocksize=2, mode=mode)
+        return self.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 6
+
+    def pixel_shuffle(self, x, c):
+        return self.depth_to_space(x, c, "CRD")
+
+    def space_to_depth(self, x, c):
+        large = self.op("ConvTranspose", x, self.weight(c, 6, 2, 2), strides=[2, 2])
+        return self.op("SpaceToDepth", large, blocksize=2), 24
+
+    def spelled_pixel_shuffles(self, x, c):
+        """To twice the size and back, each with the channels as the outer or the inner factor."""
+        up = [([6, 2, 2], [0, 1, 4, 2, 5, 3]), ([2, 2, 6], [0, 3, 4, 1, 5, 2])]
+        down = [[0, 1, 3, 5, 2, 4], [0, 3, 5, 1, 2, 4]]
+        factors, order = up[self.random.integers(2)]
+        x, _ = self.plain(x, c, 24)
+        x = self.rearrange(x, [-1, *factors, SIDE, SIDE], order, [-1, 6, 2 * SIDE, 2 * SIDE])
+        split, order = [-1, 8, SIDE, 2, SIDE, 2], down[self.random.integers(2)]
+        return self.rearrange(self.conv(x, 6, 8), split, order, [-1, 32, SIDE, SIDE]), 32
 
     def head(self, x, c):
         features, form = c * SIDE * SIDE, self.random.integers(4)
@@ -156,8 +204,15 @@ FOLLOWED = [
     "offset",
     "gathered",
     "tiled",
+    "shuffled",
+    "shuffle_units",
+    "picked",
+    "depth_to_space",
+    "pixel_shuffle",
+    "space_to_depth",
+    "spelled_pixel_shuffles",
 ]
-PINNING = {"mixing": "Softmax", "counting": "Shape", "shuffled": "Reshape"}
+PINNING = {"mixing": "Softmax", "counting": "Shape", "spread": "Reshape"}
 
 
 def channel_graph(blocks, seed=0):
