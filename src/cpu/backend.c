@@ -11,6 +11,7 @@
 #include "cpu/dnnl/onednn.h"
 #include "cpu/integer/integer.h"
 #include "cpu/peak.h"
+#include "cpu/recurrent/recurrent.h"
 #include "cpu/simd/simd.h"
 #include "cpu/sparse/sparse.h"
 #include "cpu/update/update.h"
@@ -80,7 +81,8 @@ static bool takes_integers(const program_target *self, const integer_conv_params
  * take milliseconds to generate for each new shape and keep weights in layouts of their own. */
 static tn_status prepare(backend *self, kernel *out, const instruction *what, bool training) {
     static tn_status (*const families[])(kernel *, const instruction *, cpu_isa, int) = {
-        sparse_prepare, direct_prepare, direct_prepare_stack, integer_prepare, simd_prepare};
+        sparse_prepare,  direct_prepare,    direct_prepare_stack,
+        integer_prepare, recurrent_prepare, simd_prepare};
     if (training && !direct_beats_onednn(what, self->threads))
         TRY(onednn_prepare(out, what, isa_of(self), self->threads));
     for (size_t i = 0; i < COUNT_OF(families) && !out->run; i++)
