@@ -41,6 +41,7 @@
     X(op_expand)                                                                                   \
     X(op_flatten)                                                                                  \
     X(op_floor)                                                                                    \
+    X(op_gru)                                                                                      \
     X(op_gather)                                                                                   \
     X(op_gather_elements)                                                                          \
     X(op_gather_nd)                                                                                \
@@ -58,6 +59,7 @@
     X(op_is_inf)                                                                                   \
     X(op_is_nan)                                                                                   \
     X(op_lrn)                                                                                      \
+    X(op_lstm)                                                                                     \
     X(op_layer_normalization)                                                                      \
     X(op_leaky_relu)                                                                               \
     X(op_less)                                                                                     \
@@ -82,6 +84,7 @@
     X(op_pow)                                                                                      \
     X(op_quantize_linear)                                                                          \
     X(op_rms_normalization)                                                                        \
+    X(op_rnn)                                                                                      \
     X(op_range)                                                                                    \
     X(op_reciprocal)                                                                               \
     X(op_reduce_l1)                                                                                \

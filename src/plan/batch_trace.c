@@ -9,6 +9,7 @@
 #include "ops/layers/round_blocks.h"
 #include "ops/movement.h"
 #include "ops/rebatch.h"
+#include "ops/recurrent/recurrence.h"
 #include "ops/reduce.h"
 #include "ops/tensor/gather.h"
 
@@ -71,9 +72,10 @@ static batch_layout through_gather(const instruction *self, batch_layout table,
                                 : (batch_layout){BATCH_APART, table.axis + shift, table.length};
 }
 
-/* Whether the operands that lack the batch give each part the same. */
-static bool operands_agree(const batch_trace *trace, const instruction *self, batch_layout at) {
-    for (int i = 0; i < self->input_count; i++) {
+/* Whether those of the first `count` operands that lack the batch give each part the same. */
+static bool first_agree(const batch_trace *trace, const instruction *self, int count,
+                        batch_layout at) {
+    for (int i = 0; i < count; i++) {
         const value *v = self->inputs[i];
         batch_layout own = batch_layout_of(trace, v);
         if (own.state ? own.axis != at.axis || own.length != at.length
@@ -83,8 +85,12 @@ static bool operands_agree(const batch_trace *trace, const instruction *self, ba
     return true;
 }
 
-static bool only_first_has_batch(const batch_trace *trace, const instruction *self) {
-    for (int i = 1; i < self->input_count; i++)
+static bool operands_agree(const batch_trace *trace, const instruction *self, batch_layout at) {
+    return first_agree(trace, self, self->input_count, at);
+}
+
+static bool lack_batch_from(const batch_trace *trace, const instruction *self, int first) {
+    for (int i = first; i < self->input_count; i++)
         if (batch_layout_of(trace, self->inputs[i]).state)
             return false;
     return true;
@@ -102,8 +108,11 @@ static bool runs_alongside(const builder *b, const batch_trace *trace, const ins
         return *(const int *)self->params != axis && operands_agree(trace, self, at);
     if (what == &prim_matmul)
         return axis < last - 1 ? operands_agree(trace, self, at)
-                               : axis < last && only_first_has_batch(trace, self);
-    if (!only_first_has_batch(trace, self))
+                               : axis < last && lack_batch_from(trace, self, 1);
+    if (what == &prim_recurrence)
+        return axis == 1 && first_agree(trace, self, RECURRENCE_R, at) &&
+               lack_batch_from(trace, self, RECURRENCE_R);
+    if (!lack_batch_from(trace, self, 1))
         return false;
     if (what == &prim_reduce)
         return !(((const reduce_params *)self->params)->axes >> axis & 1);
@@ -144,7 +153,8 @@ static batch_layout follow(const builder *b, const batch_trace *trace, const ins
 void batch_trace_since(builder *b, batch_trace *trace, const instruction *last) {
     for (const instruction *self = last ? last->next : b->program->first; self; self = self->next) {
         batch_layout first = follow(b, trace, self);
+        bool are_alike = self->primitive == &prim_recurrence;
         for (int i = 0; first.state && i < self->output_count; i++)
-            batch_layout_set(b, trace, self->outputs[i], i == 0 ? first : MIXED);
+            batch_layout_set(b, trace, self->outputs[i], i == 0 || are_alike ? first : MIXED);
     }
 }
