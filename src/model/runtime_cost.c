@@ -331,6 +331,14 @@ double runtime_model_time(const runtime_cost *c) {
     return runtime_seconds(&c->machine, &work);
 }
 
+void runtime_node_times(const runtime_cost *c, double *seconds) {
+    runtime_cost now = *c;
+    find_sources(&now);
+    FOR_EACH_NODE (n, c->graph)
+        if (runs(c, n))
+            seconds[n->outputs[0]->index] = runtime_node_time(&now, n, present_form(&now, n));
+}
+
 double runtime_node_time(const runtime_cost *c, const node *n, runtime_form form) {
     runtime_work work = {0};
     count_node(&work, c, n, form);
@@ -355,24 +363,39 @@ static tn_status find_shapes(runtime_cost *c, const tn_batch *example, int64_t t
     return status;
 }
 
-tn_status runtime_cost_open(runtime_cost *out, const tn_model *model, const tn_batch *example) {
-    const graph *g = model->graph;
+static tn_status allocate(runtime_cost *out, const graph *g) {
     *out = (runtime_cost){g, .tensors = mem_alloc(g->edges.count, sizeof *out->tensors),
                           .macs = mem_alloc(g->edges.count, sizeof *out->macs),
                           .usage = graph_usage(g),
                           .sources = mem_alloc(g->edges.count, sizeof(edge *))};
-    if (!out->tensors || !out->macs || !out->usage || !out->sources)
-        return TN_ERROR_MEMORY;
+    return out->tensors && out->macs && out->usage && out->sources ? TN_OK : TN_ERROR_MEMORY;
+}
+
+static void find_machine(runtime_cost *c) {
+    const graph *g = c->graph;
+    for (size_t i = 0; i < g->inputs.count; i++)
+        c->has_open_sizes |= !shape_is_valid(&g->inputs.items[i]->shape);
+    find_sources(c);
+    c->machine = runtime_host(weight_bytes_of(c));
+    c->knows_sources = false; /* The caller may go on to change quantizers. */
+}
+
+tn_status runtime_cost_open(runtime_cost *out, const tn_model *model, const tn_batch *example) {
+    TRY(allocate(out, model->graph));
     tn_status status = find_shapes(out, example, USUAL_TOKENS);
     /* A model may have fewer positions than that. */
     if (status != TN_OK && status != TN_ERROR_MEMORY && out->tokens && example)
         status = find_shapes(out, example, 0);
     TRY(status);
-    for (size_t i = 0; i < g->inputs.count; i++)
-        out->has_open_sizes |= !shape_is_valid(&g->inputs.items[i]->shape);
-    find_sources(out);
-    out->machine = runtime_host(weight_bytes_of(out));
-    out->knows_sources = false; /* The caller may go on to change quantizers. */
+    find_machine(out);
+    return TN_OK;
+}
+
+tn_status runtime_cost_open_at(runtime_cost *out, const tn_model *model, const tn_batch *inputs) {
+    TRY(allocate(out, model->graph));
+    TRY(plan_count_work(model->graph, inputs, out->tensors, out->macs));
+    out->batch = (int64_t)batch_samples(model, inputs);
+    find_machine(out);
     return TN_OK;
 }
 

@@ -28,11 +28,15 @@ typedef struct runtime_cost {
 /* `example` is any batch for the model, or NULL. It gives the open sizes that are no tokens, such
  * as an image's; without it those end in TN_END. Release the result whatever the outcome. */
 tn_status runtime_cost_open(runtime_cost *out, const tn_model *model, const tn_batch *example);
+/* The same for a call with just these inputs, whose data is not read. */
+tn_status runtime_cost_open_at(runtime_cost *out, const tn_model *model, const tn_batch *inputs);
 void runtime_cost_release(runtime_cost *c);
 
 /* Of the whole model as it would be written, with the quantizers that it has now. */
 double runtime_model_time(const runtime_cost *c);
 runtime_work runtime_model_work(const runtime_cost *c);
+/* Each node's part of that, without the conversions, by the index of its first output. */
+void runtime_node_times(const runtime_cost *c, double *seconds);
 /* Opens, asks and releases. */
 tn_status runtime_time_of(double *out, const tn_model *model, const tn_batch *example);
 
