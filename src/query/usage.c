@@ -3,6 +3,7 @@
 #include "backend/store.h"
 #include "base/memory.h"
 #include "graph/dtype.h"
+#include "ops/math/random.h"
 
 /* A tensor with several uses takes the role that is safest for all of them. */
 static const int precedence[] = {
@@ -26,7 +27,7 @@ static void trace_forward(const graph *g, edge_usage *usage) {
     for (size_t i = 0; i < g->inputs.count; i++)
         usage[g->inputs.items[i]->index].from_data = usage[g->inputs.items[i]->index].varies = true;
     FOR_EACH_NODE (n, g) {
-        bool from_data = false, varies = false;
+        bool from_data = node_is_random(n), varies = from_data;
         for (int i = 0; i < n->input_count; i++) {
             if (!n->inputs[i])
                 continue;

@@ -1,9 +1,7 @@
 /* Cast and CastLike. Only float32 learns, so a cast that changes the type has no gradient. */
-#include <inttypes.h>
-
 #include "graph/dtype.h"
 #include "ops/elementwise.h"
-#include "ops/operator.h"
+#include "ops/tensor/operands.h"
 
 static void cast_infer(builder *b, instruction *self) {
     build_output(b, self, *(const tn_dtype *)self->params, &self->inputs[0]->shape);
@@ -31,11 +29,7 @@ value *build_real(builder *b, value *x) {
 }
 
 static void lower_cast(builder *b, lowering *op) {
-    int64_t to = node_int(op->node, "to", TN_UNDEFINED);
-    REQUIRE(b, to != TN_UNDEFINED, "has no attribute \"to\"");
-    SUPPORT(b, to > 0 && to <= INT8_MAX && tn_dtype_size((tn_dtype)to),
-            "casts to ONNX's element type %" PRId64 ", which is not supported", to);
-    op->out[0] = build_cast(b, op->in[0], to == TN_FLOAT16 ? TN_FLOAT32 : (tn_dtype)to);
+    op->out[0] = build_cast(b, op->in[0], lower_dtype(b, op->node, "to", TN_UNDEFINED));
 }
 
 static void lower_cast_like(builder *b, lowering *op) {

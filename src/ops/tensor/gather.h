@@ -30,4 +30,9 @@ located locate_elements(builder *b, value *x, value *indices, int64_t axis);
 /* As GatherND and ScatterND do. */
 located locate_tuples(builder *b, value *x, value *indices, int64_t batch_axes);
 
+/* The table with `updates` in the place of what lies at the positions. */
+value *build_scatter(builder *b, located at, value *updates);
+/* The same, but they are added to it. */
+value *build_scatter_add(builder *b, located at, value *updates);
+
 #endif

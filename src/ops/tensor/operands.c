@@ -1,5 +1,6 @@
 #include "ops/tensor/operands.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "ops/movement.h"
@@ -51,6 +52,14 @@ int lower_choice(builder *b, const node *n, const char *name, const char *const 
         if (strcmp(text, choices[i]) == 0)
             return i;
     build_fail(b, TN_ERROR_UNSUPPORTED, "has the unknown %s \"%s\"", name, text);
+}
+
+tn_dtype lower_dtype(builder *b, const node *n, const char *name, tn_dtype fallback) {
+    int64_t number = node_int(n, name, fallback);
+    REQUIRE(b, number != TN_UNDEFINED, "has no attribute \"%s\"", name);
+    SUPPORT(b, number > 0 && number <= INT8_MAX && tn_dtype_size((tn_dtype)number),
+            "gives ONNX's element type %" PRId64 ", which is not supported", number);
+    return number == TN_FLOAT16 ? TN_FLOAT32 : (tn_dtype)number;
 }
 
 value *build_positions(builder *b, int64_t count, int axis, int rank) {

@@ -22,6 +22,8 @@ tn_shape lower_shape(builder *b, const value *v);
 value *lower_scalar(builder *b, value *v, const char *what);
 /* The place of a text attribute in `choices`, which ends with NULL and starts with the default. */
 int lower_choice(builder *b, const node *n, const char *name, const char *const *choices);
+/* The element type that an attribute names. float16 is computed in float32. */
+tn_dtype lower_dtype(builder *b, const node *n, const char *name, tn_dtype fallback);
 
 /* 0, 1, 2 and so on in int64, along one axis of a tensor whose other axes have size 1. */
 value *build_positions(builder *b, int64_t count, int axis, int rank);

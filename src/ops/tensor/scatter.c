@@ -68,6 +68,14 @@ static const primitive prim_scatter_reduce = {.name = "scatter_reduce",
                                               .infer = scatter_infer,
                                               .reference = scatter_reference};
 
+value *build_scatter(builder *b, located at, value *updates) {
+    return EMIT(b, &prim_scatter, &(scatter_params){0}, at.table, at.positions, updates);
+}
+
+value *build_scatter_add(builder *b, located at, value *updates) {
+    return EMIT(b, &prim_scatter, &(scatter_params){true}, at.table, at.positions, updates);
+}
+
 static void lower_scatter(builder *b, lowering *op, located at) {
     static const char *const names[] = {"none", "add", "mul", "max", "min", NULL};
     static const scatter_params reductions[] = {{false, BINARY_ADD},
@@ -89,7 +97,7 @@ static void lower_scatter_nd(builder *b, lowering *op) {
     lower_scatter(b, op, locate_tuples(b, op->in[0], op->in[1], 0));
 }
 
-static const char limits[] = "no gradient for the reductions mul, max and min";
+static const char limits[] = "no gradient for the reductions mul, max and min; mean only of floats";
 
 const op_def op_scatter_elements = {
     .name = "ScatterElements",
