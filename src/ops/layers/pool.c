@@ -1,10 +1,11 @@
-/* MaxPool, AveragePool and their global forms. */
+/* MaxPool, AveragePool, LpPool and their global forms. */
 #include "ops/layers/pool.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "graph/dtype.h"
+#include "ops/elementwise.h"
 #include "ops/reduce.h"
 
 static void infer_pool(builder *b, instruction *self) {
@@ -151,30 +152,114 @@ const primitive prim_average_pool_grad = {
     .reference = average_pool_grad_reference,
 };
 
-static void lower_pool(builder *b, lowering *op, const primitive *what, pool_params p) {
+typedef struct pool_index_params {
+    window window;
+    bool by_columns; /* The first spatial axis varies fastest. */
+} pool_index_params;
+
+static void infer_pool_index(builder *b, instruction *self) {
+    build_output(b, self, TN_INT64, &self->inputs[0]->shape);
+}
+
+static tn_status pool_index_reference(const kernel_call *call) {
+    const pool_index_params *p = call->params;
+    const int64_t *in = p->window.in;
+    int64_t channels = shape_last(&call->in->shape), pixels = volume(in);
+    for (int64_t i = 0, count = (int64_t)tn_shape_count(&call->in->shape); i < count; i++) {
+        int64_t tap = element_get_integer(call->in->dtype, call->in->data, (size_t)i);
+        int64_t source = window_source(&p->window, i / channels, tap), at = source % pixels;
+        if (p->by_columns)
+            at = (at % in[WIDTH] * in[HEIGHT] + at / in[WIDTH] % in[HEIGHT]) * in[DEPTH] +
+                 at / in[WIDTH] / in[HEIGHT];
+        ((int64_t *)call->out->data)[i] =
+            source < 0 ? -1 : (source / pixels * channels + i % channels) * pixels + at;
+    }
+    return TN_OK;
+}
+
+/* (choice) -> where each maximum lies in the input, with that flat and channels first. */
+static const primitive prim_pool_index = {
+    .name = "max_pool_index",
+    .params_size = sizeof(pool_index_params),
+    .infer = infer_pool_index,
+    .reference = pool_index_reference,
+};
+
+static window pool_window(builder *b, const lowering *op) {
     lower_require_float(b, op->in[0]);
-    p.window = window_from_attributes(b, op->node, &op->in[0]->shape, NULL);
-    window_fit_output(b, op->node, &p.window);
-    SUPPORT(b, volume(p.window.kernel) <= INT32_MAX, "has too large a window");
-    op->out[0] = build_channels_first(b, EMIT(b, what, &p, build_channels_last(b, op->in[0])));
+    window w = window_from_attributes(b, op->node, &op->in[0]->shape, NULL);
+    window_fit_output(b, op->node, &w);
+    SUPPORT(b, volume(w.kernel) <= INT32_MAX, "has too large a window");
+    return w;
 }
 
 static void lower_max_pool(builder *b, lowering *op) {
-    SUPPORT(b, !op->needed[1], "gives the indices of its maxima, which is not supported");
-    lower_pool(b, op, &prim_max_pool, (pool_params){.with_choice = op->in[0]->learns});
+    pool_params p = {pool_window(b, op), .with_choice = op->in[0]->learns || op->needed[1]};
+    const instruction *pool = EMIT_ALL(b, &prim_max_pool, &p, build_channels_last(b, op->in[0]));
+    op->out[0] = build_channels_first(b, pool->outputs[0]);
+    if (op->needed[1]) {
+        pool_index_params order = {p.window, node_int(op->node, "storage_order", 0)};
+        op->out[1] = build_channels_first(b, EMIT(b, &prim_pool_index, &order, pool->outputs[1]));
+    }
+}
+
+static value *build_average(builder *b, const pool_params *p, value *x) {
+    return build_channels_first(b, EMIT(b, &prim_average_pool, p, build_channels_last(b, x)));
 }
 
 static void lower_average_pool(builder *b, lowering *op) {
-    lower_pool(b, op, &prim_average_pool,
-               (pool_params){.count_padding = node_int(op->node, "count_include_pad", 0)});
+    pool_params p = {pool_window(b, op), node_int(op->node, "count_include_pad", 0)};
+    op->out[0] = build_average(b, &p, op->in[0]);
+}
+
+static double norm_order(builder *b, const node *n) {
+    double p = (double)node_int(n, "p", 2);
+    REQUIRE(b, p > 0, "has p = %g; it must be positive", p);
+    return p;
+}
+
+static value *build_powers(builder *b, value *x, double p) {
+    return p == 2 ? build_binary(b, BINARY_MUL, x, x)
+                  : build_with_number(b, BINARY_POW, build_magnitude(b, x), p);
+}
+
+static value *build_root(builder *b, value *x, double p) {
+    return p == 2 ? build_unary(b, UNARY_SQRT, x) : build_with_number(b, BINARY_POW, x, 1 / p);
+}
+
+/* With padding under all of the last window, every sum is the average times the same count. */
+static void lower_lp_pool(builder *b, lowering *op) {
+    pool_params pool = {pool_window(b, op), .count_padding = true};
+    window *w = &pool.window;
+    for (int axis = 0; axis < WINDOW_AXES; axis++)
+        w->pad_end[axis] =
+            MAX(w->pad_end[axis], (w->out[axis] - 1) * w->stride[axis] + window_span(w, axis) -
+                                      w->pad_begin[axis] - w->in[axis]);
+    double p = norm_order(b, op->node);
+    value *means = build_average(b, &pool, build_powers(b, op->in[0], p));
+    op->out[0] =
+        build_root(b, build_with_number(b, BINARY_MUL, means, (double)volume(w->kernel)), p);
+}
+
+static unsigned spatial_axes(builder *b, const value *x) {
+    REQUIRE(b, x->shape.rank >= 2, "has an input of shape %s, with no channel axis",
+            shape_text(&x->shape).text);
+    return (1u << x->shape.rank) - 4;
 }
 
 static void lower_global_pool(builder *b, lowering *op) {
-    value *x = op->in[0];
-    REQUIRE(b, x->shape.rank >= 2, "has an input of shape %s, with no channel axis",
-            shape_text(&x->shape).text);
-    op->out[0] = build_reduce(b, lower_variant(op), x, (1u << x->shape.rank) - 4);
+    op->out[0] = build_reduce(b, lower_variant(op), op->in[0], spatial_axes(b, op->in[0]));
 }
+
+static void lower_global_lp_pool(builder *b, lowering *op) {
+    double p = norm_order(b, op->node);
+    value *powers = build_powers(b, op->in[0], p);
+    op->out[0] = build_root(b, build_reduce(b, REDUCE_SUM, powers, spatial_axes(b, powers)), p);
+}
+
+const op_def op_lp_pool = {"LpPool", 1, 1, lower_lp_pool,
+                           .limits = "float32; up to three spatial axes"};
+const op_def op_global_lp_pool = {"GlobalLpPool", 1, 1, lower_global_lp_pool};
 
 const op_def op_max_pool = {
     .name = "MaxPool",
@@ -182,7 +267,7 @@ const op_def op_max_pool = {
     .most_inputs = 1,
     .lower = lower_max_pool,
     .flags = OPERATOR_KEEPS_GRID,
-    .limits = "float32; up to three spatial axes; no Indices output",
+    .limits = "float32; up to three spatial axes",
 };
 
 const op_def op_average_pool = {

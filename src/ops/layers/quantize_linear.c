@@ -83,7 +83,7 @@ static void lower_dynamic_quantize_linear(builder *b, lowering *op) {
     value *most = build_clamp(b, build_reduce(b, REDUCE_MAX, all, 1), 0, INFINITY);
     value *scale = build_binary(b, BINARY_SUB, most, least);
     scale = build_with_number(b, BINARY_DIV, build_reshape(b, scale, &(tn_shape){0}), UINT8_MAX);
-    scale = build_clamp(b, scale, FLT_MIN, INFINITY);
+    scale = build_clamp(b, build_fill_where(b, build_is(b, scale, 0), 1, scale), FLT_MIN, INFINITY);
     value *zero_point =
         build_with_number(b, BINARY_MUL, build_reshape(b, least, &scale->shape), -1);
     zero_point = rounded(b, build_binary(b, BINARY_DIV, zero_point, scale));

@@ -54,6 +54,17 @@ static void lower_thresholded_relu(builder *b, lowering *op) {
     op->out[0] = build_fill_where(b, build_compare(b, COMPARE_LESS_OR_EQUAL, x, threshold), 0, x);
 }
 
+static void lower_shrink(builder *b, lowering *op) {
+    value *x = build_real(b, op->in[0]);
+    double limit = node_float(op->node, "lambd", 0.5f), bias = node_float(op->node, "bias", 0);
+    value *is_high = build_compare(b, COMPARE_LESS, build_scalar(b, x->dtype, limit), x);
+    value *is_low = build_compare(b, COMPARE_LESS, x, build_scalar(b, x->dtype, -limit));
+    value *y = build_where(b, is_high, build_with_number(b, BINARY_SUB, x, bias),
+                           build_scalar(b, x->dtype, 0));
+    y = build_where(b, is_low, build_with_number(b, BINARY_ADD, x, bias), y);
+    op->out[0] = build_cast(b, y, op->in[0]->dtype);
+}
+
 static void lower_elu(builder *b, lowering *op) {
     op->out[0] = activate(b, op->in[0], UNARY_ELU, node_float(op->node, "alpha", 1), 1);
 }
@@ -109,6 +120,7 @@ const op_def op_relu = {"Relu", 1, 1, lower_relu, .flags = OPERATOR_KEEPS_GRID |
 const op_def op_leaky_relu = {"LeakyRelu", 1, 1, lower_leaky_relu,
                               .flags = OPERATOR_INTEGER_KERNEL};
 const op_def op_thresholded_relu = {"ThresholdedRelu", 1, 1, lower_thresholded_relu};
+const op_def op_shrink = {"Shrink", 1, 1, lower_shrink};
 const op_def op_elu = {"Elu", 1, 1, lower_elu};
 const op_def op_selu = {"Selu", 1, 1, lower_selu};
 const op_def op_sigmoid = {

@@ -1,7 +1,7 @@
-/* ArgMax and ArgMin. A NaN counts as the extreme, as in NumPy. */
+/* ArgMax, ArgMin and Hardmax. A NaN counts as the extreme, as in NumPy. */
 #include "ops/math/scalar.h"
 #include "ops/movement.h"
-#include "ops/operator.h"
+#include "ops/tensor/operands.h"
 #include "ops/tensor/walk.h"
 
 typedef struct extreme_params {
@@ -56,5 +56,14 @@ static void lower_search(builder *b, lowering *op) {
     op->out[0] = node_int(op->node, "keepdims", 1) ? y : build_squeeze(b, y, 1u << params.axis);
 }
 
+static void lower_hardmax(builder *b, lowering *op) {
+    const tn_shape *shape = &op->in[0]->shape;
+    int axis = lower_axis(b, node_int(op->node, "axis", -1), shape->rank);
+    value *best = EMIT(b, &prim_find_extreme, (&(extreme_params){axis, true}), op->in[0]);
+    value *positions = build_positions(b, shape->dims[axis], axis, shape->rank);
+    op->out[0] = build_cast(b, build_compare(b, COMPARE_EQUAL, best, positions), op->in[0]->dtype);
+}
+
+const op_def op_hardmax = {"Hardmax", 1, 1, lower_hardmax};
 const op_def op_arg_max = {"ArgMax", 1, 1, lower_search, .variant = true};
 const op_def op_arg_min = {"ArgMin", 1, 1, lower_search, .variant = false};

@@ -1,4 +1,4 @@
-/* The Reduce operators, and LpNormalization. */
+/* The Reduce operators, and the normalizations that are made of them. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -60,6 +60,18 @@ static void lower_lp_normalization(builder *b, lowering *op) {
     op->out[0] = build_binary(b, BINARY_DIV, x, build_fill_where(b, build_is(b, norm, 0), 1, norm));
 }
 
+static void lower_mean_variance_normalization(builder *b, lowering *op) {
+    value *x = op->in[0];
+    const attribute *named = node_attribute(op->node, "axes", ATTRIBUTE_INTS);
+    axis_list list = named ? lower_axis_list(b, named->ints, named->count, x->shape.rank)
+                           : lower_axis_list(b, (int64_t[]){0, 2, 3}, 3, x->shape.rank);
+    unsigned axes = list.bits ? list.bits : first_axes(x->shape.rank).bits;
+    x = build_binary(b, BINARY_SUB, x, build_reduce(b, REDUCE_MEAN, x, axes));
+    value *variance = build_reduce(b, REDUCE_MEAN, build_binary(b, BINARY_MUL, x, x), axes);
+    value *spread = build_with_number(b, BINARY_ADD, build_unary(b, UNARY_SQRT, variance), 1e-9);
+    op->out[0] = build_binary(b, BINARY_DIV, x, spread);
+}
+
 static const char limits[] = "static axes";
 
 const op_def op_reduce_sum = {"ReduceSum", 1, 2, lower_reduce, REDUCE_SUM, .limits = limits};
@@ -82,3 +94,5 @@ const op_def op_reduce_log_sum = {
 const op_def op_reduce_log_sum_exp = {"ReduceLogSumExp", 1, 2, lower_reduce, REDUCE_LOG_SUM_EXP,
                                       .limits = limits};
 const op_def op_lp_normalization = {"LpNormalization", 1, 1, lower_lp_normalization};
+const op_def op_mean_variance_normalization = {"MeanVarianceNormalization", 1, 1,
+                                               lower_mean_variance_normalization};

@@ -1,14 +1,24 @@
-/* Trilu and OneHot, which choose elements by their position. */
+/* Trilu, EyeLike and OneHot, which choose elements by their position. */
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/tensor/operands.h"
 
+/* For each element of the last two axes, how far above the main diagonal it lies. */
+static value *build_diagonals(builder *b, const tn_shape *shape) {
+    REQUIRE(b, shape->rank >= 2, "has an input with %d axes; it needs at least 2", shape->rank);
+    value *columns = build_positions(b, shape->dims[shape->rank - 1], 1, 2);
+    return build_binary(b, BINARY_SUB, columns,
+                        build_positions(b, shape->dims[shape->rank - 2], 0, 2));
+}
+
+static void lower_eye_like(builder *b, lowering *op) {
+    const value *x = op->in[0];
+    value *ones = build_is(b, build_diagonals(b, &x->shape), (double)node_int(op->node, "k", 0));
+    op->out[0] = build_cast(b, ones, lower_dtype(b, op->node, "dtype", x->dtype));
+}
+
 static void lower_trilu(builder *b, lowering *op) {
-    value *x = op->in[0];
-    int rank = x->shape.rank;
-    REQUIRE(b, rank >= 2, "has an input with %d axes; it needs at least 2", rank);
-    value *diagonal = build_binary(b, BINARY_SUB, build_positions(b, x->shape.dims[rank - 1], 1, 2),
-                                   build_positions(b, x->shape.dims[rank - 2], 0, 2));
+    value *x = op->in[0], *diagonal = build_diagonals(b, &x->shape);
     value *k = op->in[1] ? lower_scalar(b, op->in[1], "diagonal") : build_scalar(b, TN_INT64, 0);
     value *dropped = node_int(op->node, "upper", 1) ? build_compare(b, COMPARE_LESS, diagonal, k)
                                                     : build_compare(b, COMPARE_LESS, k, diagonal);
@@ -34,6 +44,7 @@ static void lower_one_hot(builder *b, lowering *op) {
                              build_narrow(b, values, 0, 1, 1), build_narrow(b, values, 0, 0, 1));
 }
 
+const op_def op_eye_like = {"EyeLike", 1, 1, lower_eye_like, .roles = {ROLE_SETTING}};
 const op_def op_trilu = {"Trilu", 1, 2, lower_trilu};
 const op_def op_one_hot = {
     .name = "OneHot",

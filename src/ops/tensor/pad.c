@@ -38,12 +38,13 @@ static margins read_margins(builder *b, const lowering *op) {
 static value *crop(builder *b, value *x, margins *m) {
     slice_params kept = slice_of_all(&x->shape);
     for (int axis = 0; axis < x->shape.rank; axis++) {
-        kept.start[axis] = MAX(-m->before[axis], 0);
-        kept.shape.dims[axis] -= kept.start[axis] + MAX(-m->after[axis], 0);
-        REQUIRE(b, kept.shape.dims[axis] >= 0,
-                "crops more than the %" PRId64 " elements of axis %d", x->shape.dims[axis], axis);
-        m->before[axis] = MAX(m->before[axis], 0);
-        m->after[axis] = MAX(m->after[axis], 0);
+        int64_t size = x->shape.dims[axis], total = m->before[axis] + size + m->after[axis];
+        REQUIRE(b, total >= 0, "crops more than the %" PRId64 " elements of axis %d", size, axis);
+        kept.start[axis] = MIN(MAX(-m->before[axis], 0), size);
+        kept.shape.dims[axis] = MAX(size - kept.start[axis] - MAX(-m->after[axis], 0), 0);
+        /* A crop at one end may reach into the padding at the other. */
+        m->before[axis] = MIN(MAX(m->before[axis], 0), total);
+        m->after[axis] = total - m->before[axis] - kept.shape.dims[axis];
     }
     return build_slice(b, x, &kept);
 }
