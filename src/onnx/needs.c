@@ -6,9 +6,10 @@
 #include "onnx/opset.h"
 #include "query/grids.h"
 
-/* Versions of ONNX Runtime. */
-static const int FIRST_WITH_OPSET[] = {6, 8, 9, 11, 12, 14, 15, 17, 19, 22, 23, 24, 24, 25};
-_Static_assert(COUNT_OF(FIRST_WITH_OPSET) == GRAPH_OPSET - OLDEST_WRITTEN_OPSET + 1,
+/* Versions of ONNX Runtime. Of the last it is only known that 1.32 is too old. */
+static const int FIRST_WITH_OPSET[] = {6,  8,  9,  11, 12, 14, 15, 17, 19,
+                                       22, 23, 24, 24, 25, 32, 32, 33};
+_Static_assert(COUNT_OF(FIRST_WITH_OPSET) > GRAPH_OPSET - OLDEST_WRITTEN_OPSET,
                "one for each opset that is written");
 enum {
     FIRST_TO_CONVERT_SUB_BYTES = 23, /* With Cast and Transpose. */

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "graph/integer_types.h"
+#include "onnx/opset_expansions.h"
 #include "onnx/opset_rewrites.h"
 #include "query/facts.h"
 
@@ -19,7 +20,8 @@ typedef enum change_kind {
     /* Where `attribute` is set, shapes are inferred differently, and the file's may rest on it. */
     NEW_SHAPE_RULE,
     NEW_INPUT,
-    NEW_DTYPES,       /* `input` may have one of `dtypes`. */
+    NEW_OUTPUT,       /* Its number is in `input`. */
+    NEW_DTYPES,       /* `input` may have one of `dtypes`, though any `attribute` is neutral. */
     NEW_MIXED_DTYPES, /* `input` may differ in type from input 0. */
     /* `attribute` became `input`: a list, a float32 scalar or a scalar of input 0's type. */
     NOW_LIST_INPUT,
@@ -48,7 +50,9 @@ enum {
     NIBBLES = 1 << FILE_INT4 | 1 << FILE_UINT4,
     TWO_BITS = 1 << FILE_INT2 | 1 << FILE_UINT2,
     NARROW_INTEGERS = SHORTS | 1 << TN_INT8 | 1 << TN_UINT8,
-    INTEGERS = NARROW_INTEGERS | 1 << TN_INT32 | 1 << TN_INT64
+    INTEGERS = NARROW_INTEGERS | 1 << TN_INT32 | 1 << TN_INT64,
+    SIGNED = 1 << TN_INT8 | 1 << TN_INT16 | 1 << TN_INT32 | 1 << TN_INT64,
+    FLOATS = HALVES | 1 << TN_FLOAT32 | 1 << TN_FLOAT64
 };
 
 static const char reductions[] = "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax "
@@ -142,11 +146,29 @@ static const change changes[] = {
     {24, "Attention", NEW_INPUT, .input = 6},
     {24, "Cast CastLike", NEW_IDLE_ATTRIBUTE, "round_mode"},
 
+    {25, "Attention", NEW_ATTRIBUTE, "left_window_size", .neutral = -1},
+    {25, "Attention", NEW_ATTRIBUTE, "right_window_size", .neutral = -1},
     {25, "Cast DequantizeLinear Reshape Transpose", NEW_DTYPES, .dtypes = TWO_BITS},
     {25, "QuantizeLinear", NEW_DTYPES, .input = 2, .dtypes = TWO_BITS},
 
     {26, "BitCast CumProd", NEW_OPERATOR},
     {26, "Erfc", REWRITTEN, .rewrite = rewrite_erfc},
+
+    {27, "CausalConvWithState LinearAttention", NEW_OPERATOR},
+    {27, "Range", NEW_DTYPES, .dtypes = HALVES},
+    {27, "Range", NEW_IDLE_ATTRIBUTE, "stash_type"},
+
+    {28, "BitShift", NEW_DTYPES, .dtypes = SIGNED},
+    {28, "Celu", NEW_DTYPES, .dtypes = HALVES | 1 << TN_FLOAT64},
+    {28, "Mod", NEW_DTYPES, "fmod", .dtypes = FLOATS},
+    {28, "SpaceToDepth", NEW_ATTRIBUTE, "mode", .text = "DCR"},
+
+    /* What opset_expand() leaves. */
+    {29, "DequantizePacked LogCumSumExp Pack Unpack", NEW_OPERATOR},
+    {29, "CausalConvWithState", NEW_ATTRIBUTE, "dilation", .neutral = 1},
+    {29, "LinearAttention", NEW_ATTRIBUTE, "v_num_heads"},
+    {29, "LinearAttention", NEW_OUTPUT, .input = 2},
+    {29, "ScatterElements ScatterND", NEW_CHOICE, "reduction", .text = "mean"},
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared. */
@@ -210,7 +232,7 @@ tn_status opset_upgrade(graph *g, int opset) {
     }
     mem_free(dtypes);
     mem_free(uses);
-    return status;
+    return status == TN_OK ? opset_expand(g, opset) : status;
 }
 
 static bool has_text(const attribute *a, const char *text) {
@@ -237,7 +259,9 @@ static bool needs_change(const graph *g, const node *n, const change *c, const t
     case NEW_CHOICE: return has_text(a, c->text);
     case NEW_SHAPE_RULE: return g->file_opset >= c->opset && a && !is_neutral(a, c);
     case NEW_INPUT: return operand;
-    case NEW_DTYPES: return operand && (c->dtypes >> dtypes[operand->index] & 1);
+    case NEW_OUTPUT: return c->input < n->output_count;
+    case NEW_DTYPES:
+        return operand && (c->dtypes >> dtypes[operand->index] & 1) && (!a || is_neutral(a, c));
     case NEW_MIXED_DTYPES:
         return operand && first && dtypes[operand->index] != dtypes[first->index];
     case NOW_LIST_INPUT:

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "tests" / "python" / "support"))
+from node_cases import node_cases  # noqa: E402
 from random_graphs import GraphBuilder, random_network  # noqa: E402
 
 LABELS = b"<labels>"
@@ -32,23 +33,28 @@ def words_in(*patterns):
 
 def operator_cases():
     """ONNX's own. The first input stays one; in a second form none does, and all is folded."""
-    operators, counts = set(words_in("ops/*/*.c")), {}
-    for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
-        model = onnx.load(folder / "model.onnx")
+    operators, counts = (
+        {word.split(".")[-1] for word in words_in("ops/*/*.c", "onnx/opset_expansions.c")},
+        {},
+    )
+    for case in node_cases():
+        model = onnx.load_from_string(case.model.SerializeToString())
         graph = model.graph
         kinds = tuple(sorted({node.op_type for node in graph.node}))
         form = kinds, len(graph.input), tuple(a.name for a in graph.node[0].attribute)
-        files = sorted(folder.glob("test_data_set_0/input_*.pb"))
-        size = model.ByteSize() + sum(file.stat().st_size for file in files)
-        tensors = all(port.type.HasField("tensor_type") for port in graph.input)
+        tensors = all(p.type.HasField("tensor_type") for p in [*graph.input, *graph.output])
+        if not operators.issuperset(kinds) or not tensors:
+            continue
+        inputs, _ = next(case.data_sets())
+        size = model.ByteSize() + sum(x.nbytes for x in inputs.values())
         counts[form] = counts.get(form, 0) + 1
-        if not operators.issuperset(kinds) or not tensors or size > 3000 or counts[form] > 2:
+        if size > 3000 or counts[form] > 2:
             continue
         for fed in (1, 0) if counts[form] == 1 else (1,):
             while len(graph.input) > fed:
-                graph.initializer.append(onnx.load_tensor(files[len(graph.input) - 1]))
-                graph.initializer[-1].name = graph.input.pop().name
-            yield f"{folder.name}-{fed}", model
+                name = graph.input.pop().name
+                graph.initializer.append(numpy_helper.from_array(inputs[name], name))
+            yield f"{case.name}-{fed}", model
 
 
 def networks():

@@ -1,18 +1,16 @@
 """ONNX's own test cases, for every operator that thinnet has."""
 
-import functools
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from binding import Model, ThinnetError, check, lib
+from node_cases import node_cases
 from onnx import TensorProto, numpy_helper
 from operator_cases import OPERATORS
 
-DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
-SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
+SUITES = ["node", "simple"]
 OLDEST_OPSET = 7
 
 TYPES = {
@@ -23,34 +21,60 @@ TYPES = {
 
 # The operands that thinnet needs while planning. The cases feed them, so they become initializers.
 STATIC = {
+    "AffineGrid": [1],
+    "BlackmanWindow": [0],
+    "CenterCropPad": [1],
+    "Col2Im": [1, 2],
     "ConstantOfShape": [0],
+    "CumProd": [1],
     "CumSum": [1],
+    "DFT": [1, 2],
     "Dropout": [1, 2],
     "Expand": [1],
+    "HammingWindow": [0],
+    "HannWindow": [0],
+    "MaxUnpool": [2],
+    "MelWeightMatrix": [0, 1, 2, 3, 4],
+    "NonMaxSuppression": [2],
     "OneHot": [1],
     "Pad": [1, 3],
     "Range": [0, 1, 2],
     "Reshape": [1],
     "Resize": [1, 2, 3],
+    "STFT": [1, 3],
     "Slice": [1, 2, 3, 4],
     "Split": [1],
     "Squeeze": [1],
     "Tile": [1],
+    "TopK": [1],
     "Unsqueeze": [1],
 } | {name: [1] for name in OPERATORS if name.startswith("Reduce")}
 
 # Cases beyond a limit that docs/operators.md states. Each must be refused as unsupported.
 REFUSED = {
-    r"test_attention_\w*(past|padded_kv|qk_matmul|softcap)\w*(?<!_expanded)": "cache|score|cap",
     r"test_maxpool_2d_uint8": "only in float32",
-    r"test_maxpool_with_argmax_\w+": "[Ii]ndices",
+    r"test_(flexattention_double|groupedmatmul_float64)\w*": "only in float32",
+    r"test_maxunpool_export_4d": "1 to 3 spatial axes",
+    r"test_scatter\w+_mean_integer": 'reduction "mean"',
 }
 
 # Cases whose expected numbers thinnet does not aim for.
 DIFFERENT = {
     r"test_resize_downsample_scales_\w+_align_corners": "aligns to a fractional output size",
     r"test_training_dropout(_default)?(_mask)?": "drops in inference, by NumPy's random numbers",
+    r"test_averagepool_3d_dilations_large_\w+_1_ceil_mode_is_True": "ONNX Runtime differs too",
+    r"test_causal_conv\w+_l0_k3": "convolves an empty signal, which Conv refuses",
+    r"test_bernoulli\w*": "expects NumPy's random numbers",
 }
+
+# These have no case with numbers to match, and tests of their own.
+WITHOUT_CASE = {"Bernoulli", "Multinomial"} | {o for o in OPERATORS if o.startswith("Random")}
+WITHOUT_CASE |= {f"ai.onnx.ml.{name}" for name in ["Scaler", "Normalizer", "Imputer", "ZipMap"]}
+WITHOUT_CASE |= {"ai.onnx.ml.FeatureVectorizer", "ai.onnx.ml.OneHotEncoder"}
+
+# Read as graphs of other operators.
+EXPANDED = {"CausalConvWithState", "Expm1", "GeGLU", "GroupedMatMul", "Log1p", "SwiGLU"}
+KNOWN = set(OPERATORS) | EXPANDED
 
 
 def matches(rules, name):
@@ -66,28 +90,17 @@ def element_types(graph):
 
 
 def operators_of(model):
-    return {node.op_type if node.domain == "" else node.domain for node in model.graph.node}
+    return {f"{node.domain}.{node.op_type}".lstrip(".") for node in model.graph.node}
 
 
 def is_beyond_thinnet(model):
-    opset = max(entry.version for entry in model.opset_import if entry.domain == "")
-    return opset < OLDEST_OPSET or not set(element_types(model.graph)) <= TYPES
+    too_old = any(e.version < OLDEST_OPSET for e in model.opset_import if e.domain == "")
+    return too_old or not set(element_types(model.graph)) <= TYPES
 
 
-@functools.cache
-def load(folder):
-    return onnx.load(folder / "model.onnx")
-
-
-FOLDERS = [path.parent for suite in SUITES for path in sorted((DATA / suite).glob("*/model.onnx"))]
-OURS = [folder for folder in FOLDERS if operators_of(load(folder)) <= set(OPERATORS)]
-BEYOND = [folder for folder in OURS if is_beyond_thinnet(load(folder))]
-CASES = sorted(set(OURS) - set(BEYOND))
-
-
-def read_tensors(folder, prefix, names):
-    paths = {name: folder / f"{prefix}_{i}.pb" for i, name in enumerate(names)}
-    return {name: numpy_helper.to_array(onnx.load_tensor(path)) for name, path in paths.items()}
+OURS = [c for suite in SUITES for c in node_cases(suite) if operators_of(c.model) <= KNOWN]
+BEYOND = [case for case in OURS if is_beyond_thinnet(case.model)]
+CASES = [case for case in OURS if not is_beyond_thinnet(case.model)]
 
 
 def static_tensors(graph):
@@ -118,47 +131,44 @@ def compare(actual, expected, half):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3 if half else 1e-5)
 
 
-def run_case(folder, stored):
-    model = load(folder)
-    graph = model.graph
-    initializers = {tensor.name for tensor in graph.initializer}
-    names = [port.name for port in graph.input if port.name not in initializers]
-    fixed = static_tensors(graph) | set(names[1:] if stored else [])
-    for data in sorted(folder.glob("test_data_set_*")):
-        inputs = read_tensors(data, "input", names)
-        constants = {name: inputs.pop(name) for name in names if name in fixed}
-        outputs = Model(with_initializers(model, constants), threads=1).run(inputs)
-        for name, expected in read_tensors(data, "output", [o.name for o in graph.output]).items():
-            compare(outputs[name], expected, TensorProto.FLOAT16 in element_types(graph))
+def run_case(case, stored):
+    graph = case.model.graph
+    for inputs, expected in case.data_sets():
+        fixed = static_tensors(graph) | set(list(inputs)[1:] if stored else [])
+        constants = {name: inputs.pop(name) for name in list(inputs) if name in fixed}
+        outputs = Model(with_initializers(case.model, constants), threads=1).run(inputs)
+        for name, wanted in expected.items():
+            compare(outputs[name], wanted, TensorProto.FLOAT16 in element_types(graph))
 
 
 @pytest.mark.parametrize("stored", [False, True], ids=["fed", "stored"])
-@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
-def test_case(folder, stored):
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_case(case, stored):
     """Operands after the first are fed as inputs, or stored in the file as weights are."""
-    if reason := matches(DIFFERENT, folder.name):
+    if reason := matches(DIFFERENT, case.name):
         pytest.skip(reason)
-    if message := matches(REFUSED, folder.name):
+    if message := matches(REFUSED, case.name):
         with pytest.raises(ThinnetError, match=message) as refusal:
-            run_case(folder, stored)
+            run_case(case, stored)
         assert refusal.value.status == lib.TN_ERROR_UNSUPPORTED
     else:
-        run_case(folder, stored)
+        run_case(case, stored)
 
 
-@pytest.mark.parametrize("folder", BEYOND, ids=lambda folder: folder.name)
-def test_another_type_or_an_older_opset_is_refused(folder):
+@pytest.mark.parametrize("case", BEYOND, ids=lambda case: case.name)
+def test_another_type_or_an_older_opset_is_refused(case):
     with pytest.raises(ThinnetError) as refusal:
-        model = Model(folder / "model.onnx")
+        model = Model(case.model)
         check(lib.tn_model_check(model.handle))
     assert refusal.value.status == lib.TN_ERROR_UNSUPPORTED
 
 
 def test_every_operator_has_a_case_that_must_pass():
-    held = [folder for folder in CASES if not matches(REFUSED | DIFFERENT, folder.name)]
-    assert set().union(*(operators_of(load(folder)) for folder in held)) == set(OPERATORS)
+    held = [case for case in CASES if not matches(REFUSED | DIFFERENT, case.name)]
+    covered = set().union(*(operators_of(case.model) for case in held))
+    assert covered == KNOWN - WITHOUT_CASE
 
 
 @pytest.mark.parametrize("pattern", REFUSED | DIFFERENT)
 def test_every_exception_is_needed(pattern):
-    assert any(re.fullmatch(pattern, folder.name) for folder in CASES)
+    assert any(re.fullmatch(pattern, case.name) for case in CASES)

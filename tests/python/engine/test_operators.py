@@ -12,6 +12,7 @@ from operator_cases import OPERATORS, Case, ints, make_model, reals
 
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 MAPPINGS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+PADDINGS = ["zeros", "border", "reflection"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
@@ -77,8 +78,38 @@ def random_along_an_axis(rng, x):
         Case("Gather", x, indices[0, 0], axis=axis),
         Case("GatherElements", x, indices, axis=axis),
         Case("Transpose", x, perm=rng.permutation(4).tolist()),
+        Case("TopK", x, ints(rng.integers(3)), axis=axis, largest=axis % 2, outputs=2),
     ]
     return cases[rng.integers(len(cases))]
+
+
+def random_grid_sample(rng, x):
+    grid = rng.uniform(-3, 3, (2, 3, 4, 2)).astype(np.float32)
+    mode, padding = rng.choice(["linear", "nearest", "cubic"]), rng.choice(PADDINGS)
+    corners = int(rng.integers(2))
+    return Case("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
+
+
+def random_roi_align(rng, x):
+    regions = np.sort(rng.uniform(-30, 40, (5, 2, 2)), axis=1).reshape(5, 4).astype(np.float32)
+    return Case(
+        "RoiAlign",
+        *(x, regions, rng.integers(0, 2, 5)),
+        mode=rng.choice(["avg", "max"]),
+        coordinate_transformation_mode=rng.choice(["half_pixel", "output_half_pixel"]),
+        output_height=int(rng.integers(1, 4)),
+        output_width=int(rng.integers(1, 4)),
+        sampling_ratio=int(rng.integers(3)),
+        spatial_scale=float(rng.choice([0.25, 1, 3])),
+    )
+
+
+def random_pool(rng, x):
+    window = {"kernel_shape": [2, 3], "strides": rng.integers(1, 3, 2).tolist()}
+    window |= {"pads": rng.integers(0, 2, 4).tolist(), "ceil_mode": int(rng.integers(2))}
+    if rng.random() < 0.5:
+        return Case("LpPool", x, p=int(rng.integers(1, 4)), **window)
+    return Case("MaxPool", x, storage_order=int(rng.integers(2)), outputs=2, **window)
 
 
 @pytest.mark.parametrize("convolved", [False, True], ids=["alone", "after-a-convolution"])
@@ -91,6 +122,9 @@ def random_along_an_axis(rng, x):
         random_reduction,
         random_broadcast,
         random_along_an_axis,
+        random_grid_sample,
+        random_roi_align,
+        random_pool,
     ],
 )
 def test_random_cases_match_onnxruntime(make, convolved):
@@ -106,8 +140,70 @@ def test_random_cases_match_onnxruntime(make, convolved):
             constants["kernel"] = rng.standard_normal((x.shape[1], x.shape[1], 1, 1), np.float32)
             nodes = [helper.make_node("Conv", ["image", "kernel"], ["x0"]), case.node()]
             model = make_model(nodes, inputs, constants, case.outputs)
+        if case.op == "RoiAlign":  # ONNX Runtime has no kernel for it at later opsets.
+            model.opset_import[0].version = 21
         print(seed, case)
         assert_matches_onnxruntime(model, inputs)
+
+
+@pytest.mark.parametrize("length", [*range(1, 41), 64, 74, 400, 961, 1009])
+def test_fourier_transforms_match_numpy(length):
+    x = np.random.default_rng(length).standard_normal((2, 50, 3, 2))
+    z, n, axis = x @ [1, 1j], np.int64(length), np.int64(1)
+    for case, expected in [
+        (Case("DFT", x, n, axis), np.fft.fft(z, length, 1)),
+        (Case("DFT", x, n, axis, inverse=1), np.fft.ifft(z, length, 1)),
+        (Case("DFT", x[..., :1], n, axis, onesided=1), np.fft.rfft(z.real, length, 1)),
+        (Case("DFT", x, n, axis, onesided=1, inverse=1), np.fft.irfft(z, length, 1)),
+    ]:
+        y = run(*case.model())["y0"]
+        np.testing.assert_allclose(y @ [1, 1j][: y.shape[-1]], expected, atol=1e-11)
+
+
+def test_top_k_sorts_as_numpy_does():
+    """The first of equals comes first, and NaN is the largest."""
+    x = np.random.default_rng(0).choice(reals(np.nan, -np.inf, 0, 1, 2, 3), (20, 50))
+    for k in (0, 1, 7, 50):
+        for largest, keys in [(0, x), (1, -np.nan_to_num(x, nan=9))]:
+            found = run(*Case("TopK", x, ints(k), largest=largest, outputs=2).model())
+            np.testing.assert_array_equal(found["y1"], np.argsort(keys, kind="stable")[:, :k])
+
+
+def test_wild_coordinates_end_at_once():
+    wild = reals(np.nan, np.inf, -np.inf, 3e38, -3e38, 1e12, -1e12, 0)
+    rows = np.random.default_rng(0).choice(wild, (200, 4))
+    x = np.ones((1, 1, 3, 3), np.float32)
+    assert not (run(*Case("RoiAlign", x, rows, np.zeros(200, np.int64)).model())["y0"] > 1).any()
+    for padding in PADDINGS:
+        case = Case("GridSample", x, rows.reshape(1, -1, 2, 2), padding_mode=padding)
+        assert not (run(*case.model())["y0"] > 1).any()
+
+
+TABLE = np.array([[0, 0, 0], [-1, -2.5, -4], [3, 0.5, 2], [1, 7, -9]], np.float32)
+COLUMNS = [
+    Case("ai.onnx.ml.Scaler", TABLE, offset=[1.0, 2.0, 3.0], scale=[0.5, -1.0, 4.0]),
+    Case("ai.onnx.ml.Scaler", TABLE.astype(np.int64), offset=[1.5], scale=[2.0]),
+    Case("ai.onnx.ml.Scaler", TABLE.astype(np.float64), offset=[1.5], scale=[2.0]),
+    *(Case("ai.onnx.ml.Normalizer", TABLE, norm=norm) for norm in ["MAX", "L1", "L2"]),
+    Case("ai.onnx.ml.Binarizer", TABLE, threshold=0.5),
+    Case("ai.onnx.ml.Imputer", TABLE, imputed_value_floats=[4.0, 5.0, 6.0]),
+    Case(
+        "ai.onnx.ml.Imputer",
+        np.where(TABLE < 0, np.nan, TABLE),
+        imputed_value_floats=[4.0],
+        replaced_value_float=np.nan,
+    ),
+    Case("ai.onnx.ml.Imputer", ints(1, 2)[None], imputed_value_int64s=[7], replaced_value_int64=2),
+    Case("ai.onnx.ml.ArrayFeatureExtractor", TABLE, ints(2, 0)),
+    Case("ai.onnx.ml.ArrayFeatureExtractor", ints(5, 6, 7), ints(2, 0, 2)[:, None]),
+    Case("ai.onnx.ml.FeatureVectorizer", TABLE, TABLE + 1, inputdimensions=[2, 5]),
+    Case("ai.onnx.ml.OneHotEncoder", TABLE, cats_int64s=[0, 7, -4]),
+]
+
+
+@pytest.mark.parametrize("case", COLUMNS, ids=repr)
+def test_operators_on_columns_match_onnxruntime(case):
+    assert_matches_onnxruntime(*case.model())
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
@@ -201,6 +297,12 @@ BAD = [
     (Case("Clip", M, reals(1, 2)), "2 values for its lower bound"),
     (Case("Concat", M, M.T, axis=1), r"cannot join the shapes \[2, 3\] and \[3, 2\]"),
     (Case("Concat", M, None, M, axis=1), "lacks its input 1"),
+    (Case("DFT", M), "not 1 .real. or 2 .complex."),
+    (Case("DFT", M.T, np.int64(0)), "impossible length 0"),
+    (Case("GridSample", M[None], M[None]), "cannot sample"),
+    (Case("RoiAlign", M[None, None], np.ones((1, 4), np.float32), ints(1)), "index 1 is out of"),
+    (Case("RotaryEmbedding", M.T[None, None], M[None], M[None]), "has angles of shape"),
+    (Case("STFT", M, np.int64(1), None, np.int64(4)), "frames of 4 samples, but a signal of 3"),
     (Case("DepthToSpace", M[None, None], blocksize=2**40), "block size"),
     *(
         (Case("Einsum", M, equation=e), "malformed")
@@ -235,6 +337,7 @@ BAD = [
     (Case("Split", M, ints(HIGHEST, HIGHEST), axis=1, outputs=2), "do not add up"),
     (Case("Squeeze", M, ints(1)), "whose size is 3"),
     (Case("Tile", M, ints(1, HIGHEST)), "impossible shape"),
+    (Case("TopK", M, ints(4)), "takes 4 elements from axis 1, which has 3"),
     (Case("Transpose", M, perm=[0, 0]), "names axis 0 twice"),
     (Case("Unsqueeze", M, np.arange(7)), "9 axes; the limit is 8"),
 ]

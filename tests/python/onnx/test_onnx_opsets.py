@@ -1,11 +1,12 @@
 """Each change between opsets, in both directions, judged by ONNX Runtime."""
 
-from pathlib import Path
+import re
 
 import numpy as np
 import onnx
 import pytest
 from binding import Model, ThinnetError, lib
+from node_cases import node_cases
 from onnx_files import (
     assert_all_close,
     checked_save,
@@ -26,6 +27,7 @@ OPERANDS = {
     "grow": np.array([1, 1, 2, 1.5], np.float32),
     "shrink": np.array([1, 1, 0.7, 0.6], np.float32),
     "sizes": np.array([2, 4, 7, 8]),
+    "even": np.array([1, 5, 4, 6]),
     "low": np.float32(-0.5),
     "c": (4,),
     "v": np.array([1, 2, 3, 4], np.float32),
@@ -91,18 +93,23 @@ CASES = [
     ((20,), "y = Gelu(x)", 4, 20),
     ((18, 20), "y = GroupNormalization<num_groups=2>(x, g, g)", 4, 21),
     ((21,), "y = GroupNormalization<num_groups=2>(x, c, v)", 4, 21),
+    ((7, 9), "y, i = TopK<k=2>(x)", 4, 13),
+    ((12, 13), "y = Hardmax(x)", 4, 13),
+    ((16,), 'p = Slice(x, one, three, three) y = GridSample<mode="bicubic">(x, p)', 4, 20),
+    ((27, 28), "y = Relu(x)", 4, 13),
+    ((28,), 'r = Reshape(x, even) y = SpaceToDepth<blocksize=2, mode="DCR">(r)', 4, 13),
+    ((28,), 'r = Reshape(x, even) y = SpaceToDepth<blocksize=2, mode="CRD">(r)', 4, 28),
+    ((28,), "y = Mod<fmod=1>(x, low)", 4, 13),
+    ((28,), "y = Mod(x, low)", 4, 28),
 ]
 # Saved like the others, though thinnet may not run them.
 SAVED_ONLY = [
-    ((7, 9), "y, i = TopK<k=2>(x)", 4, 13),
-    ((12,), "y = Hardmax(x)", 4, 13),
     (
         (9, 10),
         "i = ArgMax<axis=1>(x) u = ReduceMin<axes=[1]>(x) y = Scatter<axis=1>(x, i, u)",
         4,
         13,
     ),
-    ((16,), 'p = Slice(x, one, three, three) y = GridSample<mode="bicubic">(x, p)', 4, 20),
 ]
 
 
@@ -146,32 +153,64 @@ def test_batch_norm_with_training_outputs_keeps_training_mode(tmp_path):
     assert (len(node.output), onnx.helper.get_node_attr_value(node, "training_mode")) == (3, 1)
 
 
-@pytest.mark.parametrize(("opset", "words"), [(6, "opset 6.* too old"), (27, "opset 27.* too new")])
+@pytest.mark.parametrize(("opset", "words"), [(6, "opset 6.* too old"), (30, "opset 30.* too new")])
 def test_other_opsets_are_refused(opset, words):
     with pytest.raises(ThinnetError, match=words):
         Model(model_of("y = Relu(x)", opset))
 
 
-def checkers_complaint(path):
+def checkers_complaint(model):
     try:
-        onnx.checker.check_model(onnx.load(path), full_check=True)
+        onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return str(error)
     return None
 
 
+# The cases that no older opset can say. ONNX Runtime does not load them, before or after.
+ONLY_NEWEST = re.compile(
+    r"test_(pack|unpack|dequantize_?packed|logcumsumexp|linear_att|scatter\w+_int)"
+)
+NEWEST_LOADED = 28
+
+
 def test_every_operator_in_onnxs_own_tests_is_written_validly(tmp_path):
-    folder = Path(onnx.__file__).parent / "backend/test/data/node"
     written = 0
-    for case in sorted(folder.glob("test_*")):
+    for case in node_cases():
         if "_expanded" in case.name:
             continue
         try:
-            Model(case / "model.onnx", 1).save(tmp_path / "saved.onnx")
+            Model(case.model, 1).save(tmp_path / "saved.onnx")
         except ThinnetError as error:
             assert error.status == lib.TN_ERROR_UNSUPPORTED, f"{case.name}: {error}"
             continue
-        complaint = checkers_complaint(tmp_path / "saved.onnx")
-        assert not complaint or checkers_complaint(case / "model.onnx"), case.name
+        saved = onnx.load(tmp_path / "saved.onnx")
+        assert not checkers_complaint(saved) or checkers_complaint(case.model), case.name
+        assert opset_of(saved) <= NEWEST_LOADED or ONLY_NEWEST.match(case.name), case.name
         written += 1
     assert written > 800
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    ["causal_conv", "expm1", "geglu", "gemm", "groupedmatmul", "hamming", "log1p", "mvn", "swiglu"],
+)
+def test_the_newest_operators_are_written_so_that_onnxruntime_runs_them(prefix, tmp_path):
+    cases = [
+        (case, *next(case.data_sets()))
+        for case in node_cases()
+        if case.name.startswith(f"test_{prefix}") and "_expanded" not in case.name
+    ]
+    cases = [c for c in cases if all(y.dtype == np.float32 and y.size for y in c[2].values())]
+    assert cases
+    for case, inputs, expected in cases:
+        saved = checked_save(Model(case.model, 1), tmp_path / "saved.onnx")
+        for y, wanted in zip(session(saved).run(None, inputs), expected.values(), strict=True):
+            np.testing.assert_allclose(y, wanted, 1e-3, 1e-5, err_msg=case.name)
+
+
+@pytest.mark.parametrize(("op", "exact"), [("Log1p", np.log1p), ("Expm1", np.expm1)])
+def test_small_arguments_keep_their_digits(op, exact):
+    x = np.outer([-0.999, 1], np.logspace(-20, 0, 41)).astype(np.float32)
+    model = parse(f"(float[2, 41] x) => (float[2, 41] y) {{ y = {op}(x) }}", 29)
+    np.testing.assert_allclose(Model(model, 1).run({"x": x})["y"], exact(x), rtol=1e-5)

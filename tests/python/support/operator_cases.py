@@ -29,7 +29,10 @@ def make_model(nodes, inputs, initializers, outputs):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(x, name) for name, x in initializers.items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    imports = [helper.make_opsetid("", OPSET)]
+    if any(node.domain == "ai.onnx.ml" for node in nodes):
+        imports.append(helper.make_opsetid("ai.onnx.ml", 1))
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 class Case:
@@ -45,7 +48,9 @@ class Case:
         return "-".join([self.op, *(f"{key}={item}" for key, item in self.attributes.items())])
 
     def node(self):
-        return helper.make_node(self.op, self.names, self.outputs, "it", **self.attributes)
+        domain, _, op_type = self.op.rpartition(".")
+        outputs = self.outputs + ["indices"] * (op_type == "TopK" and len(self.outputs) == 1)
+        return helper.make_node(op_type, self.names, outputs, "it", None, domain, **self.attributes)
 
     def model(self, fed=1):
         """The model and its inputs, which are the first `fed` operands."""

@@ -1,5 +1,7 @@
 """Every operator's gradient against central differences, through the public trainer."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from binding import Batch, Model, check, create, ffi, floats, lib, options, to_array
@@ -15,6 +17,11 @@ NO_GRADIENT = {
     *("Floor", "Ceil", "Round", "Sign", "QuantizeLinear", "DequantizeLinear"),
     "DynamicQuantizeLinear",
     *("Constant", "ConstantOfShape", "OneHot", "Range", "Shape", "Size"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Multinomial", "NonZero", "NonMaxSuppression", "Hardmax", "EyeLike"),
+    *("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"),
+    *("BitCast", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"),
+    *("ai.onnx.ml.Binarizer", "ai.onnx.ml.OneHotEncoder"),
 }
 
 
@@ -54,13 +61,26 @@ def batch_norm(*shape):
 
 SIGNED = ["Neg", "Abs", "Exp", "Erf", "Sin", "Cos", "Relu", "LeakyRelu", "ThresholdedRelu", "Elu"]
 SIGNED += ["Selu", "Sigmoid", "HardSigmoid", "HardSwish", "Swish", "Mish", "Gelu", "Tanh"]
-SIGNED += ["Softplus", "Softsign", "Identity", "Flatten", "Transpose"]
+SIGNED += [
+    "Softplus",
+    "Softsign",
+    "Identity",
+    "Flatten",
+    "Transpose",
+    "Atan",
+    "Sinh",
+    "Cosh",
+    "Asinh",
+]
 REDUCTIONS = ["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp"]
 FLOAT = np.float32
 
 ELEMENTWISE = [
     *(Case(op, X(2, 3, 4, low=-4, high=4)) for op in SIGNED),
     *(Case(op, positive(3, 4)) for op in ["Sqrt", "Log", "Reciprocal"]),
+    *(Case(op, X(3, 4, low=-0.8, high=0.8)) for op in ["Tan", "Asin", "Acos", "Atanh"]),
+    Case("Acosh", X(3, 4, low=1.2, high=3)),
+    Case("Shrink", X(3, 4), bias=0.3),
     Case("Gelu", X(3, 5), approximate="tanh"),
     Case("Celu", X(3, 4), alpha=2.0),
     Case("Elu", X(3, 4), alpha=0.5),
@@ -91,6 +111,12 @@ ALONG_AXES = [
     Case("ReduceL2", X(3, 2, zeros=[0, 1]), ints(1)),
     *(Case("LpNormalization", image(), axis=1, p=p) for p in [1, 2]),
     *(Case("CumSum", image(), np.int64(1), exclusive=e, reverse=e) for e in [0, 1]),
+    *(
+        Case("CumProd", X(3, 4, zeros=[1, 6]), np.int64(1), exclusive=e, reverse=r)
+        for e, r in product([0, 1], repeat=2)
+    ),
+    Case("MeanVarianceNormalization", image()),
+    *(Case("TopK", image(), ints(2), axis=axis, largest=axis % 2) for axis in [1, 2, -1]),
 ]
 
 MOVEMENT = [
@@ -112,9 +138,16 @@ MOVEMENT = [
     Case("Trilu", X(2, 3, 4), np.int64(1), upper=0),
     *(Case("DepthToSpace", X(2, 8, 2, 3), blocksize=2, mode=mode) for mode in ["DCR", "CRD"]),
     Case("SpaceToDepth", X(2, 2, 4, 6), blocksize=2),
+    Case("SpaceToDepth", X(2, 2, 4, 6), blocksize=2, mode="CRD"),
+    Case("CenterCropPad", image(), ints(2, 9), axes=[2, 3]),
+    Case("ReverseSequence", X(4, 3, 2), ints(4, 1, 3)),
+    Case("TensorScatter", X(2, 4, 3), X(2, 2, 3), ints(3, 1), mode="circular"),
+    Case("Col2Im", X(2, 8, 12), ints(3, 4), ints(2, 2), pads=[1, 0, 0, 1]),
+    Case("MaxUnpool", X(1, 2, 2), ints(1, 2, 4, 7).reshape(1, 2, 2), kernel_shape=[2], strides=[2]),
     Case("Gather", X(5, 3), ints(0, 4, 4, -1, 2, 0).reshape(2, 3)),
     Case("Gather", X(2, 4, 3), np.int64(1), axis=1),
     Case("GatherElements", X(3, 4), ints(0, 0, 3, -1, 2, 1).reshape(2, 3), axis=1),
+    Case("Compress", image(), np.array([True, False, True]), axis=2),
     Case("GatherND", X(2, 3, 4), ints(1, 1, 0, 2).reshape(2, 2, 1), batch_dims=1),
     Case("ScatterND", X(3, 2, 2), ints(2, 1, 0, 0).reshape(2, 2), X(2, 2)),
     Case("ScatterND", X(3, 2), ints(2, 2).reshape(2, 1), X(2, 2), reduction="add"),
@@ -133,6 +166,9 @@ WINDOWS = [
     {"kernel_shape": [2, 2], "dilations": [2, 2], "pads": [1, 1, 1, 1]},
     {"kernel_shape": [3, 2], "strides": [2, 2], "auto_pad": "SAME_LOWER"},
 ]
+
+ANGLES = np.random.default_rng(0).uniform(-1, 1, (2, 7, 3)).astype(np.float32)
+PARTLY_INTERLEAVED = {"rotary_embedding_dim": 6, "interleaved": 1}
 
 LAYERS = [
     Case("Conv", image(), X(3, 4, 3, 3), X(3), pads=[1, 1, 1, 1]),
@@ -163,6 +199,8 @@ LAYERS = [
     Case("Einsum", X(2, 3, 3), X(4), equation="...ii,j->j..."),
     Case("GlobalAveragePool", image()),
     Case("GlobalMaxPool", image()),
+    Case("GlobalLpPool", image(), p=3),
+    *(Case("LpPool", image(), **window) for window in WINDOWS[1:3]),
     # A batch of 8 is normalized by its own statistics, and a smaller one by the running ones.
     *(batch_norm(batch, *shape) for batch in [2, 8] for shape in [(3,), (3, 2, 2)]),
     Case("LayerNormalization", X(2, 3, 5), X(5), X(5)),
@@ -170,13 +208,49 @@ LAYERS = [
     Case("RMSNormalization", X(2, 3, 4), X(3, 4), axis=1),
     Case("Attention", X(2, 4, 3, 2), X(2, 2, 5, 2), X(2, 2, 5, 3), is_causal=1),
     Case("Attention", *[X(2, 3, 4)] * 3, np.eye(3) == 0, q_num_heads=2, kv_num_heads=2),
+    Case("Attention", *[X(2, 2, 3, 2)] * 3, None, *[X(2, 2, 4, 2)] * 2, softcap=2.0, outputs=4),
+    Case("RotaryEmbedding", image(), *ANGLES, ints(*range(10)).reshape(2, 5) % 7),
+    Case("RotaryEmbedding", X(1, 7, 16), *ANGLES[:, None], num_heads=2, **PARTLY_INTERLEAVED),
     Case("InstanceNormalization", image(), X(4), X(4)),
     Case("GroupNormalization", image(), X(4), X(4), num_groups=2),
     Case("LRN", image(), size=3, alpha=0.5),
     Case("Dropout", X(4, 6), FLOAT(0.4), np.bool_(True)),
 ]
 
-CASES = ELEMENTWISE + ALONG_AXES + MOVEMENT + LAYERS
+REGIONS = reals(0.3, 1, 9, 7.5, -3, -2, 5, 14, 4, 4, 4.5, 5).reshape(3, 4)
+
+SAMPLING = [
+    *(
+        Case("GridSample", image(), X(2, 3, 2, 2, low=-1.3, high=1.4), **settings)
+        for settings in [
+            {},
+            {"padding_mode": "border", "align_corners": 1},
+            {"padding_mode": "reflection", "mode": "cubic"},
+        ]
+    ),
+    Case("GridSample", X(1, 2, 3, 2, 4), X(1, 2, 1, 2, 3, low=-0.9, high=0.8)),
+    Case("GridSample", image(), ANGLES[:, :6].reshape(2, 3, 3, 2), mode="nearest"),
+    Case("AffineGrid", X(2, 2, 3), ints(2, 1, 3, 4)),
+    *(
+        Case("RoiAlign", image(), REGIONS, ints(1, 0, 1), spatial_scale=0.5, **settings)
+        for settings in [{"output_height": 2}, {"output_width": 3, "sampling_ratio": 2}]
+    ),
+    Case("DFT", X(2, 6, 2), np.int64(37)),
+    Case("DFT", X(2, 6, 3, 1), None, np.int64(1), onesided=1),
+    Case("DFT", X(2, 4, 2), inverse=1, onesided=1),
+    Case("STFT", X(2, 20, 1), np.int64(3), reals(0.2, 0.7, 1, 0.9, 0.5, 0.1)),
+]
+
+TABLES = [
+    Case("ai.onnx.ml.Scaler", X(3, 2), offset=[1.0, -2.0], scale=[0.5, 3.0]),
+    *(Case("ai.onnx.ml.Normalizer", X(3, 4, low=-1), norm=norm) for norm in ["MAX", "L1", "L2"]),
+    Case("ai.onnx.ml.Imputer", X(3, 2), imputed_value_floats=[1.0], replaced_value_float=np.nan),
+    Case("ai.onnx.ml.ArrayFeatureExtractor", X(3, 4), ints(3, 0, 3)),
+    Case("ai.onnx.ml.FeatureVectorizer", X(3, 4), X(3, 1), inputdimensions=[3, 2]),
+    Case("ai.onnx.ml.ZipMap", X(3, 2), classlabels_int64s=[0, 1]),
+]
+
+CASES = ELEMENTWISE + ALONG_AXES + MOVEMENT + LAYERS + SAMPLING + TABLES
 
 
 class Probe:
