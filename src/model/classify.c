@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "model/regularity.h"
-#include "query/layers.h"
+#include "query/recurrent_layers.h"
 
 enum {
     FEWEST_PRUNED_WEIGHTS = 1024,
@@ -64,6 +64,23 @@ static bool is_mask(const edge_usage *usage, const edge *e, const edge_usage *us
                         long_axes(&e->shape) > 1));
 }
 
+/* An export has the zeros that a recurrent layer starts from, perhaps for one sample or for a stack
+ * of layers. */
+static bool is_zero_state(const edge_usage *usage, const edge *e, const edge_usage *use) {
+    for (int steps = 0;
+         steps < MOST_REARRANGEMENTS && node_is_any(use->consumer, "Expand Slice Split Tile") &&
+         node_first_output(use->consumer);
+         steps++)
+        use = &usage[use->consumer->outputs[0]->index];
+    if (!node_is_recurrent(use->consumer) ||
+        (use->input != RECURRENT_HIDDEN && use->input != RECURRENT_CELL))
+        return false;
+    for (size_t i = 0, count = tn_shape_count(&e->shape); i < count; i++)
+        if (((const float *)e->data)[i] != 0)
+            return false;
+    return true;
+}
+
 /* Keras's batch norm: (x - mean), then * or / a constant, perhaps then * gamma, then + beta. */
 static bool is_spelled_out_statistic(const edge_usage *usage, const edge_usage *use) {
     const node *n = use->consumer;
@@ -97,7 +114,8 @@ static bool is_parameter(const edge_usage *usage, const edge *e, bool is_learned
         return false;
     if (!node_is_arithmetic(use->consumer) && use->role != ROLE_DATA)
         return true;
-    return !normalizes_input(usage, e, use) && !is_mask(usage, e, use);
+    return !normalizes_input(usage, e, use) && !is_mask(usage, e, use) &&
+           !is_zero_state(usage, e, use);
 }
 
 static tn_parameter_kind kind_of(const edge_usage *usage, const edge_usage *use) {

@@ -1,6 +1,7 @@
 #include "model/computed.h"
 
 #include "base/memory.h"
+#include "ops/recurrent/operators.h"
 #include "query/usage.h"
 
 /* What is known of a tensor, by edge index. */
@@ -16,6 +17,7 @@ typedef struct lineage {
 
 static lineage lineage_of_results(const node *n, const lineage *all) {
     lineage result = {.is_static = operator_find(n) && !n->unsupported_reason};
+    const edge *previous = NULL;
     for (int i = 0; i < n->input_count; i++) {
         const lineage *in = n->inputs[i] ? &all[n->inputs[i]->index] : &(lineage){true};
         result.is_static &= in->is_static;
@@ -25,8 +27,11 @@ static lineage lineage_of_results(const node *n, const lineage *all) {
         if (in->source && (!result.source || in->source->parameter->info.count >
                                                  result.source->parameter->info.count))
             result.source = in->source;
-        result.elements = node_is(n, "Concat") ? result.elements + in->elements
-                                               : MAX(result.elements, in->elements);
+        /* Slices of one source only put it together again, as when gates are reordered. */
+        bool adds = node_is(n, "Concat") && in->source != previous;
+        result.elements =
+            adds ? result.elements + in->elements : MAX(result.elements, in->elements);
+        previous = in->source;
     }
     return result;
 }
@@ -55,7 +60,8 @@ static size_t mark_weights(lineage *all, const graph *g, const edge_usage *usage
             input_role role = node_input_role(n, i);
             if (!n->inputs[i] || (role != ROLE_WEIGHT && role != ROLE_EMBEDDING))
                 continue;
-            const edge *e = usage[n->inputs[i]->index].origin;
+            /* The methods that compress a recurrent layer do not look through rearrangements. */
+            const edge *e = node_is_recurrent(n) ? n->inputs[i] : usage[n->inputs[i]->index].origin;
             lineage *own = &all[e->index];
             if (!e->producer || !own->is_static || !own->source ||
                 own->source->parameter->info.fixed_reason)
@@ -138,14 +144,26 @@ static tn_status evaluate(computed_weights *list, const tn_model *model) {
     return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "%s", model->label);
 }
 
+/* The branches of an If may each compute the same weight. */
+static const computed_weight *twin_of(const computed_weights *list, const computed_weight *w) {
+    for (const computed_weight *other = list->items; other < w; other++)
+        if (other->source == w->source && other->count == w->count &&
+            shape_equal(&other->values.shape, &w->values.shape) &&
+            memcmp(other->values.data, w->values.data, w->count * sizeof(float)) == 0)
+            return other;
+    return NULL;
+}
+
 /* Weights that use a source twice, or expand it as low-rank factors do, would grow the model. */
 static void choose_folds(computed_weights *list, lineage *all) {
-    for (const computed_weight *w = list->items; w < list->items + list->count; w++)
-        all[w->source->index].claimed += w->count;
+    for (computed_weight *w = list->items; w < list->items + list->count; w++) {
+        w->twin = twin_of(list, w);
+        all[w->source->index].claimed += w->twin ? 0 : w->count;
+    }
     for (computed_weight *w = list->items; w < list->items + list->count; w++) {
         const lineage *own = &all[w->edge->index], *source = &all[w->source->index];
         w->folds = w->count && !own->is_quantized && !source->is_needed &&
-                   source->claimed == own->elements;
+                   source->claimed == own->elements && (!w->twin || w->twin->folds);
     }
 }
 

@@ -12,6 +12,9 @@ typedef struct computed_weight {
     size_t count, zeros;
     /* Whether it can take its source's place: nothing else needs that, and it is no larger. */
     bool folds;
+    /* An earlier one with the same values that folds too, or NULL. The two then become one weight.
+     */
+    const struct computed_weight *twin;
 } computed_weight;
 
 typedef struct computed_weights {

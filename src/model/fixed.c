@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "model/classify.h"
 #include "model/regularity.h"
+#include "ops/recurrent/operators.h"
 #include "query/layers.h"
 
 enum {
@@ -96,7 +97,9 @@ static bool looks_typed(const parameter *p) {
 
 static bool learns(const node *n, const edge_usage *usage) {
     const parameter *weight = node_weight(n, usage);
-    return weight && (node_is_product(n) || node_input_role(n, 0) == ROLE_EMBEDDING) &&
+    return weight &&
+           (node_is_product(n) || node_is_recurrent(n) ||
+            node_input_role(n, 0) == ROLE_EMBEDDING) &&
            !weight->info.fixed_reason && !looks_typed(weight);
 }
 

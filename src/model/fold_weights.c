@@ -6,7 +6,7 @@
 #include "query/facts.h"
 
 typedef struct plain_weight {
-    edge *edge; /* NULL if the computed one stays. */
+    edge *edge; /* NULL if the computed one stays, or has a twin. */
     tn_parameter_info inherited;
 } plain_weight;
 
@@ -16,7 +16,9 @@ static tn_status add_initializers(plain_weight *plain, edge **replacements, grap
     tn_status status = dtypes ? TN_OK : TN_ERROR_MEMORY;
     for (size_t i = 0; status == TN_OK && i < all->count; i++) {
         const computed_weight *w = &all->items[i];
-        if (!w->folds)
+        if (w->folds && w->twin)
+            replacements[w->edge->index] = replacements[w->twin->edge->index];
+        if (!w->folds || w->twin)
             continue;
         plain[i].inherited = w->source->parameter->info;
         status = graph_add_initializer(&plain[i].edge, g, w->source->name, &w->values);

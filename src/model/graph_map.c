@@ -6,7 +6,9 @@
 #include "model/survey.h"
 #include "model/text_inputs.h"
 #include "ops/layers/conv.h"
+#include "ops/recurrent/recurrence.h"
 #include "plan/compilation.h"
+#include "query/recurrent_layers.h"
 
 /* With no data to go by, open sizes are tried at these. */
 static const int64_t trial_sizes[] = {224, 32, 16, 1};
@@ -33,7 +35,7 @@ static bool has_fixed_weight(const node *n, const edge_usage *usage) {
 }
 
 static bool is_learned_layer(const node *n, const edge_usage *usage) {
-    return node_is_product(n) && !has_fixed_weight(n, usage);
+    return (node_is_product(n) || node_is_recurrent(n)) && !has_fixed_weight(n, usage);
 }
 
 bool map_layer(weight_layer *out, const graph_map *map, const node *n) {
@@ -50,15 +52,18 @@ static parameter *running_mean_after(const graph_map *map, const weight_layer *l
                : NULL;
 }
 
+static int64_t rows_of_sample(const graph_map *map, int64_t rows) {
+    const tn_shape *first = &tn_batch_tensor(map->inputs, 0)->shape;
+    return MAX(rows / (first->rank > 0 ? first->dims[0] : 1), 1);
+}
+
 /* `product` is the instruction that applies its weight. */
 static void add_layer(graph_map *map, const instruction *product) {
     weight_layer *l = &map->layers[map->layer_count];
     if (!map_layer(l, map, product->origin) || !layer_has_matrix(l) ||
         !tn_shape_count(map_shape(map, l->input)) || !tn_shape_count(map_shape(map, l->product)))
         return;
-    const tn_shape *first = &tn_batch_tensor(map->inputs, 0)->shape;
-    int64_t rows = (int64_t)tn_shape_count(map_shape(map, l->product)) / l->outputs;
-    l->rows = MAX(rows / (first->rank > 0 ? first->dims[0] : 1), 1);
+    l->rows = rows_of_sample(map, (int64_t)tn_shape_count(map_shape(map, l->product)) / l->outputs);
     l->pixels_in = l->pixels_out = 1;
     if (layer_is_convolution(l)) {
         l->window = &((const conv_params *)product->params)->window;
@@ -68,6 +73,19 @@ static void add_layer(graph_map *map, const instruction *product) {
     l->bias = l->alpha == 1 && l->beta == 1 ? l->bias : NULL;
     l->running_mean = l->bias ? NULL : running_mean_after(map, l);
     map->layer_count++;
+}
+
+static void add_recurrent_layers(graph_map *map, const instruction *recurrence) {
+    const int64_t *dims = recurrence->outputs[RECURRENCE_Y]->shape.dims, rows = dims[0] * dims[1];
+    for (int input = RECURRENT_W; rows && input <= RECURRENT_R; input++) {
+        weight_layer *l = &map->layers[map->layer_count];
+        if (!recurrent_layer_of(l, recurrence->origin, input, map->usage) ||
+            !map_from_data(map, l->input))
+            continue;
+        l->rows = rows_of_sample(map, rows);
+        l->pixels_in = l->pixels_out = 1;
+        map->layer_count++;
+    }
 }
 
 static void lower(builder *b, void *payload) {
@@ -96,6 +114,8 @@ static void lower(builder *b, void *payload) {
                 map->readers[self->inputs[i]->id] = self;
         if (self->primitive == &prim_conv || self->primitive == &prim_conv_grad_input)
             add_layer(map, self);
+        if (self->primitive == &prim_recurrence)
+            add_recurrent_layers(map, self);
     }
 }
 

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "onnx/reader.h"
-#include "query/usage.h"
+#include "query/recurrent_layers.h"
 
 enum {
     /* Copies may take this many times the initializers' bytes: enough for a fresh network whose
@@ -99,13 +99,20 @@ static bool belongs_to_layer(const tidier *t, const edge_usage *use, const tn_te
            (contents->shape.rank > 0 && !t->has_float_initializers) || !is_uniform(contents);
 }
 
+/* PyTorch reorders the gates of an LSTMCell with Slice and Concat. */
+static bool is_recurrent_part(const edge_usage *use, const edge_usage *usage) {
+    int input = recurrent_input_of(use, usage);
+    return input >= RECURRENT_W && input <= RECURRENT_B;
+}
+
 static tn_status promote_constants(tidier *t, const edge_usage *usage) {
     FOR_EACH_NODE (n, t->graph) {
         edge *e = node_first_output(n);
         tn_tensor contents;
         if (n->unsupported_reason || !edge_constant(e, &contents) ||
             (contents.dtype != TN_FLOAT32 && contents.dtype != TN_FLOAT16) ||
-            !belongs_to_layer(t, &usage[e->index], &contents))
+            !(belongs_to_layer(t, &usage[e->index], &contents) ||
+              is_recurrent_part(&usage[e->index], usage)))
             continue;
         graph_remove_node(t->graph, n);
         TRY(edge_set_contents(e, &contents));
@@ -119,6 +126,18 @@ static void drop_training_modes(graph *g) {
     FOR_EACH_NODE (n, g)
         if (node_is(n, "Dropout") && n->input_count == 3 && edge_constant(n->inputs[2], &mode))
             n->input_count = n->inputs[1] ? 2 : 1;
+}
+
+/* A node goes by its first output, which a recurrent layer may leave out. */
+static tn_status name_sequences(graph *g) {
+    FOR_EACH_NODE (n, g) {
+        if (!node_is_recurrent(n) || !n->output_count || n->outputs[0])
+            continue;
+        const char *name = region_format(&g->memory, "%s_sequence", n->name);
+        TRY(name ? graph_add_edge(&n->outputs[0], g, name) : TN_ERROR_MEMORY);
+        n->outputs[0]->producer = n;
+    }
+    return TN_OK;
 }
 
 static tn_status tidy_with(tidier *t) {
@@ -139,6 +158,7 @@ static tn_status tidy_with(tidier *t) {
 
 tn_status undo_exporters_habits(graph *g) {
     drop_training_modes(g);
+    TRY(name_sequences(g));
     tidier t = {g, graph_count_uses(g), g->edges.count, SMALL_ALLOWANCE,
                 .may_hide_merges = !g->is_own_file};
     tn_status status = t.uses ? tidy_with(&t) : TN_ERROR_MEMORY;

@@ -6,6 +6,7 @@
 #include "graph/integer_types.h"
 #include "onnx/metadata.h"
 #include "onnx/notes.h"
+#include "onnx/read_recurrent.h"
 #include "onnx/reader.h"
 #include "query/editor.h"
 #include "query/views.h"
@@ -417,6 +418,7 @@ static tn_status read_with(layer_reader *r, const size_t *uses) {
 }
 
 tn_status read_layers(graph *g) {
+    TRY(read_integer_lstms(g));
     const node *n = g->first;
     while (n && !node_is_any(n, "DequantizeLinear MatMulInteger"))
         n = n->next;

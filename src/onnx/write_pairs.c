@@ -5,6 +5,7 @@
 #include "graph/integer_types.h"
 #include "onnx/export.h"
 #include "onnx/write_weights.h"
+#include "query/recurrent_layers.h"
 
 /* What is to be written for an edge. */
 typedef struct site {
@@ -14,6 +15,7 @@ typedef struct site {
     bool unfusable; /* An integer kernel would take its encodings and get them wrong. */
     bool fusable;   /* It is the weight of an integer layer. */
     bool foldable;  /* It is the weight of a layer whose input is floats. */
+    bool recurrent; /* It is W or R, which a runtime packs only if they are constants. */
     bool noted;
 } site;
 
@@ -101,6 +103,9 @@ static void survey(pair_writer *w) {
     FOR_EACH_NODE (n, g) {
         if (node_is_product(n))
             survey_product(w, n);
+        for (int i = RECURRENT_W; i <= RECURRENT_R; i++)
+            if (is_recurrent_weight(n, i))
+                w->sites[n->inputs[i]->index].recurrent = true;
         if (node_is_runtime_layer(n))
             survey_layer(w, n);
         integer_layer layer;
@@ -220,7 +225,7 @@ static void write_weight(pair_writer *w, edge *x) {
     bool packed = w->options->packed;
     e->stem = x->name;
     edge *codes = write_codes(e, x, q, packed);
-    if (q->block_size || (s->foldable && !s->fusable && !packed)) {
+    if (q->block_size || s->recurrent || (s->foldable && !s->fusable && !packed)) {
         write_folded_weight(w, x, codes);
         return;
     }

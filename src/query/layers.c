@@ -2,6 +2,7 @@
 
 #include "backend/store.h"
 #include "base/checked.h"
+#include "query/recurrent_layers.h"
 
 /* Labels */
 
@@ -317,6 +318,10 @@ int64_t layer_source(const weight_layer *l, int64_t pixel, int64_t tap) {
 }
 
 void layer_copy_row(const weight_layer *l, const tn_tensor *x, int64_t row, float *to) {
+    if (l->groups > 1 && layer_is_recurrent(l)) {
+        recurrent_copy_states(l, x, row, to);
+        return;
+    }
     int64_t run = channel_run(&x->shape, l->input_trailing);
     int64_t rows = layer_is_convolution(l) ? l->pixels_out : run; /* Of one image. */
     const float *image = (const float *)x->data + row / rows * l->inputs * run;

@@ -1,5 +1,6 @@
 #include "solve/round_form.h"
 
+#include "query/recurrent_layers.h"
 #include "solve/round_scales.h"
 
 enum {
@@ -9,7 +10,8 @@ enum {
 
 bool map_has_token_layers(const graph_map *map) {
     for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++)
-        if (!layer_is_convolution(l) && l->rows > 1 && !map_is_fixed_layer(map, l->node))
+        if (!layer_is_convolution(l) && !layer_is_recurrent(l) && l->rows > 1 &&
+            !map_is_fixed_layer(map, l->node))
             return true;
     return false;
 }
@@ -43,6 +45,15 @@ tn_quantizer matrix_form(const edge *matrix, int input_axis, int bits, size_t bl
     return q;
 }
 
+tn_quantizer recurrent_form(const edge *weight, int bits, size_t block_size) {
+    if (block_size)
+        return matrix_form(weight, RECURRENT_INPUT_AXIS, bits, block_size);
+    tn_quantizer q = whole_form(bits);
+    q.axis = RECURRENT_OUTPUT_AXIS;
+    q.channels = (size_t)weight->shape.dims[q.axis];
+    return q;
+}
+
 /* A pruned weight has too few survivors in a block to pay for its scale. */
 size_t usual_block_size(const edge *matrix, int input_axis, int bits) {
     const parameter *p = matrix->parameter;
@@ -68,16 +79,23 @@ int stored_input_axis(const weight_layer *l) {
 
 bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, int bits,
                  bool in_blocks) {
-    const node *n = map->usage[weight->index].consumer;
+    const edge_usage *use = &map->usage[weight->index];
+    const node *n = use->consumer;
     weight_layer l;
     if (!n || !weight->parameter)
         return false;
     bool is_table = node_reads_table(n) && n->inputs[0] == weight;
-    if (!is_table && !(map_layer(&l, map, n) && l.view.stored == weight))
+    bool is_recurrent = is_recurrent_weight(n, use->input) && n->inputs[use->input] == weight;
+    if (!is_table && !is_recurrent && !(map_layer(&l, map, n) && l.view.stored == weight))
         return false;
     *out = whole_form(bits);
     if (weight->parameter->info.clusters)
         return true;
+    if (is_recurrent) {
+        *out = recurrent_form(weight, bits,
+                              in_blocks ? usual_block_size(weight, RECURRENT_INPUT_AXIS, bits) : 0);
+        return true;
+    }
     int axis = !is_table ? stored_input_axis(&l) : table_input_axis(n);
     if (axis >= 0) {
         *out =

@@ -29,6 +29,9 @@ int stored_input_axis(const weight_layer *l);
 /* Likewise for a node that reads a table. */
 int table_input_axis(const node *n);
 
+/* For W or R of a recurrent layer. Both directions share an output's scale. */
+tn_quantizer recurrent_form(const edge *weight, int bits, size_t block_size);
+
 /* For 2 to 8 bits: a scale for each output, or `in_blocks` of its inputs where that suits the
  * weight. False unless it is the initializer of a layer or table. */
 bool weight_form(tn_quantizer *out, const graph_map *map, const edge *weight, int bits,

@@ -1,6 +1,7 @@
 /* Places quantizers in the default way: where an integer kernel needs one, and nowhere else. */
 #include "backend/codebook.h"
 #include "compress/quantize/site.h"
+#include "query/recurrent_layers.h"
 #include "solve/round_form.h"
 
 typedef struct placer {
@@ -116,6 +117,26 @@ static tn_status place_operand(const placer *p, node *n, int input) {
     return TN_OK;
 }
 
+/* ONNX has no recurrent operator for integers, so only the weights become such. */
+static tn_status place_recurrent(const placer *p, node *n, int input) {
+    const edge *weight = n->inputs[input];
+    if (!is_recurrent_weight(n, input))
+        return TN_OK;
+    bool per_channel;
+    TRY(wants_channels(&per_channel, p, weight->parameter));
+    int bits = weight_bits_of(p, n);
+    size_t asked = p->options->block_size;
+    site *s = &p->sites[weight->index];
+    s->settings =
+        per_channel
+            ? recurrent_form(weight, bits,
+                             asked ? asked : usual_block_size(weight, RECURRENT_INPUT_AXIS, bits))
+            : (tn_quantizer){
+                  .enabled = true, .bits = bits, .symmetry = TN_SYMMETRIC, .channels = 1};
+    s->is_weight = true;
+    return TN_OK;
+}
+
 static bool computes_floats(const placer *p, const node *n) {
     const edge *output = node_first_output(n);
     return map_from_data(p->map, output) && map_is_float(p->map, output);
@@ -131,6 +152,10 @@ static tn_status place_layers(const placer *p) {
     FOR_EACH_NODE (n, p->map->model->graph) {
         if (node_reads_table(n) && !is_excluded(p, n))
             TRY(place_operand(p, n, 0));
+        if (node_is_recurrent(n) && !is_excluded(p, n)) {
+            TRY(place_recurrent(p, n, RECURRENT_W));
+            TRY(place_recurrent(p, n, RECURRENT_R));
+        }
         if (!node_is_runtime_layer(n) || !computes_floats(p, n) || is_excluded(p, n))
             continue;
         TRY(place_operand(p, n, 0));

@@ -10,6 +10,7 @@
 #include "compress/quantize/site.h"
 #include "model/quantizers.h"
 #include "model/runtime_cost.h"
+#include "ops/recurrent/operators.h"
 
 /* As a share of the model's cost. No step is free, so that none is taken for nothing. */
 static const double LEAST_COST = 1e-4;
@@ -500,7 +501,7 @@ static const char *gain_of(const precision_path *p, const operation *o) {
 }
 
 static bool is_layer(const operation *o) {
-    return node_is_runtime_layer(o->node) ||
+    return node_is_runtime_layer(o->node) || node_is_recurrent(o->node) ||
            (node_input_role(o->node, 0) == ROLE_EMBEDDING && o->operands);
 }
 

@@ -11,6 +11,7 @@
 #include "model/quantizers.h"
 #include "model/runtime_cost.h"
 #include "query/editor.h"
+#include "query/recurrent_layers.h"
 #include "solve/weight_matrix.h"
 
 enum {
@@ -42,7 +43,7 @@ typedef struct smoother {
 static bool reads_dynamically(const weight_layer *l) {
     const quantizer *input = l->input->quantizer;
     return input && input->settings.range == TN_RANGE_DYNAMIC && !layer_is_convolution(l) &&
-           !l->input_trailing && l->view.stored->quantizer;
+           !layer_is_recurrent(l) && !l->input_trailing && l->view.stored->quantizer;
 }
 
 static tn_status list_fans(smoother *s) {

@@ -10,6 +10,7 @@
 #include "compress/refine/layer_pair.h"
 #include "compress/refine/rounding.h"
 #include "model/quantizers.h"
+#include "query/recurrent_layers.h"
 
 enum {
     FEWEST_PATCHES = 16384, /* If the data has as many, and the memory allows. */
@@ -53,7 +54,7 @@ static tn_status find_jobs(rounder *a) {
     for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++) {
         uint64_t pixels = (uint64_t)l->rows * options->samples;
         work += (double)pixels * (double)l->weights->info.count;
-        if (!matrix_quantizer(a->model, l) || matrix_is_clustered(l))
+        if (!matrix_quantizer(a->model, l) || matrix_is_clustered(l) || layer_is_recurrent(l))
             continue;
         size_t wanted = MAX(FEWEST_PATCHES, PATCHES_PER_COLUMN * (size_t)l->columns);
         size_t fitting = MAX(options->memory_bytes / patch_bytes(l, true), PATCH_BATCH);

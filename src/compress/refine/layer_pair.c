@@ -6,6 +6,7 @@
 #include "ops/layers/pool.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "query/recurrent_layers.h"
 
 /* A layer's channels on their way: element i of `at` belongs to channel i / run % channels. */
 typedef struct trail {
@@ -97,14 +98,14 @@ static const weight_layer *layer_at(const graph_map *map, const instruction *sel
     bool is_product = self->primitive == &prim_conv || self->primitive == &prim_conv_grad_input;
     for (size_t i = 0; is_product && i < map->layer_count; i++)
         if (map->layers[i].node == self->origin)
-            return &map->layers[i];
+            return layer_is_recurrent(&map->layers[i]) ? NULL : &map->layers[i];
     return NULL;
 }
 
 bool pair_find(const graph_map *map, const weight_layer *from, layer_pair *c) {
     *c = (layer_pair){.from = from, .channels = from->outputs, .ceiling = INFINITY};
     trail t = trail_from(map, from);
-    if (matrix_has_foreign_terms(from) || c->channels < 2)
+    if (layer_is_recurrent(from) || matrix_has_foreign_terms(from) || c->channels < 2)
         return false;
     for (;;) {
         const instruction *next = trail_advance(map, &t);

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "constrain/quantizer.h"
 #include "plan/shapes.h"
-#include "query/layers.h"
+#include "query/recurrent_layers.h"
 
 /* Nanoseconds of training. */
 static const double PER_MAC = 0.075, PER_ELEMENT = 0.8, PER_UPDATE = 3, PER_NODE = 2e3;
@@ -17,6 +17,11 @@ static const double PER_INPUT = 1, PER_PHOTO_ELEMENT = 20, PHOTO_ELEMENTS = 1e4;
 static double elements_of(const edge *e, const tn_tensor *edges) {
     return e && edges[e->index].shape.rank >= 0 ? (double)tn_shape_count(&edges[e->index].shape)
                                                 : 0;
+}
+
+static double work_of_factoring(const weight_layer *l) {
+    return WORK_OF_MULTIPLY_ADD * pow((double)l->columns, 2) *
+           (double)(2 * l->groups * l->columns + l->outputs);
 }
 
 static void count_nodes(workload *w, const graph *g, const tn_tensor *edges, const uint64_t *macs,
@@ -35,8 +40,10 @@ static void count_nodes(workload *w, const graph *g, const tn_tensor *edges, con
         w->compile += COMPILE_PER_NODE;
         weight_layer l;
         if (p && layer_of(&l, n, NULL, edges))
-            w->factoring += WORK_OF_MULTIPLY_ADD * pow((double)l.columns, 2) *
-                            (double)(2 * l.groups * l.columns + l.outputs);
+            w->factoring += work_of_factoring(&l);
+        for (int input = RECURRENT_W; input <= RECURRENT_R; input++)
+            if (recurrent_layer_of(&l, n, input, usage))
+                w->factoring += work_of_factoring(&l);
     }
 }
 
