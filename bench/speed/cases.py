@@ -29,6 +29,7 @@ TRAINED = Network(
 INCEPTION_V3 = Network("inception-v3", "InceptionV3", (3, 299, 299), 1000, learning_rate=1e-6)
 MOBILENET_V2 = Network("mobilenet-v2", "MobileNetV2", (3, 224, 224), 1000)
 DISTILBERT = Network("distilbert", "DistilBERT", (128,), 2, vocabulary=30522)
+LSTM = Network("lstm-256", "LSTM of 256 units", (100, 128), 10)
 
 MOMENTUM = 0.9
 
@@ -87,6 +88,8 @@ CASES = {
         Case("float", TRAINED, 1, compares_threads=False),
         Case("float", DISTILBERT, 1, {0: 0.9, 75: 1.8, 90: 3}),
         Case("float", MOBILENET_V2, 1, {0: 0.9}, compares_threads=False),
+        Case("float", LSTM, 1, {0: 0.9}, compares_threads=False),
+        Case("float", LSTM, 16, {0: 0.9}, compares_threads=False),
         Case("int8", RESNET_50, 1, INT8_TARGETS),
         Case("int8", RESNET_50, 16, INT8_TARGETS),
     )

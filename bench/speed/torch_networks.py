@@ -19,6 +19,16 @@ class Logits(nn.Module):  # type: ignore[misc, unused-ignore]
         return self.inner(input_ids=input_ids, attention_mask=attention_mask).logits
 
 
+class LastStep(nn.Module):  # type: ignore[misc, unused-ignore]
+    def __init__(self, features: int, units: int, classes: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(features, units, batch_first=True)
+        self.head = nn.Linear(units, classes)
+
+    def forward(self, steps: torch.Tensor) -> Any:
+        return self.head(self.lstm(steps)[0][:, -1])
+
+
 def conv_block(inputs: int, outputs: int) -> list[nn.Module]:
     conv = nn.Conv2d(inputs, outputs, 3, padding=1)
     return [conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
@@ -66,6 +76,8 @@ def build(network: Network) -> nn.Module:
         return nn.Sequential(*classifier(784, 300, 100, 10))
     if network.name == "small-cnn":
         return nn.Sequential(*conv_block(1, 32), *conv_block(32, 64), *classifier(3136, 128, 10))
+    if network.name == "lstm-256":
+        return LastStep(network.input_shape[-1], 256, network.classes)
     if network.name == "distilbert":
         return distilbert()
     return from_timm(network.pretrained) if network.pretrained else from_torchvision(network)
