@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "model/runtime_inputs.h"
+#include "ops/recurrent/operators.h"
 #include "plan/shapes.h"
 #include "query/grids.h"
 
@@ -220,6 +221,21 @@ static void count_other(runtime_work *sum, const runtime_cost *c, const node *n,
         sum->of[is_integer ? UNIT_INTEGER_PLAIN : unit_of(n)] += touched_by(c, n);
 }
 
+/* One product for the inputs of all steps, and one that reads R again in each. The weights are
+ * floats by then, whatever the file has. */
+static void count_recurrent(runtime_work *sum, const runtime_cost *c, const node *n) {
+    const int64_t *x = c->tensors[n->inputs[RECURRENT_X]->index].shape.dims;
+    const int64_t *r = c->tensors[n->inputs[RECURRENT_R]->index].shape.dims;
+    double steps = (double)x[node_int(n, "layout", 0) != 0], rows = (double)x[0] * (double)x[1];
+    double gates = (double)r[0] * (double)r[1], weights = elements_of(c, n->inputs[RECURRENT_R]);
+    runtime_sizes of_inputs = {RUNTIME_DENSE, rows, rows, (double)x[2], gates, 1, 1};
+    runtime_count_layer(sum, &c->machine, &of_inputs, RUNTIME_FLOAT);
+    sum->of[UNIT_MATRIX] += steps * (double)r[0];
+    sum->of[UNIT_DENSE_WEIGHT] += steps * weights;
+    sum->of[UNIT_DENSE_PRODUCT] += rows * weights;
+    sum->of[UNIT_CURVED] += rows * gates;
+}
+
 /* The runtime computes all that is constant when it loads the file. */
 static bool runs(const runtime_cost *c, const node *n) {
     const edge *output = node_first_output(n);
@@ -234,6 +250,8 @@ static void count_node(runtime_work *sum, const runtime_cost *c, const node *n, 
         runtime_count_layer(sum, &c->machine, &sizes, form);
     else if (!from_data(c, n->outputs[0]))
         sum->of[UNIT_SHAPE_NODE] += c->has_open_sizes;
+    else if (node_is_recurrent(n))
+        count_recurrent(sum, c, n);
     else if (form == RUNTIME_UNFUSED && node_is(n, "MaxPool"))
         sum->of[UNIT_UNFUSED_POOLED] += window_of(n) * elements_of(c, n->outputs[0]);
     else
