@@ -26,8 +26,21 @@ const char *node_text(const node *n, const char *name, const char *fallback) {
     return a ? a->text : fallback;
 }
 
+static const char **copy_texts(region *memory, const attribute *a) {
+    const char **texts = region_alloc(memory, a->count, sizeof *texts);
+    for (size_t i = 0; texts && i < a->count; i++)
+        if (!(texts[i] = region_copy_text(memory, a->texts[i])))
+            return NULL;
+    return texts;
+}
+
 static const void *copy_contents(region *memory, attribute *a) {
     switch (a->kind) {
+    case ATTRIBUTE_OPAQUE:
+        return a->message.bytes = region_copy(memory, a->message.bytes, a->message.size, 1);
+    case ATTRIBUTE_STRINGS: return a->texts = copy_texts(memory, a);
+    case ATTRIBUTE_GRAPH:
+    case ATTRIBUTE_GRAPHS:
     case ATTRIBUTE_INT:
     case ATTRIBUTE_INTS: return a->ints = region_copy(memory, a->ints, a->count, sizeof *a->ints);
     case ATTRIBUTE_FLOAT:

@@ -128,6 +128,15 @@ tn_status node_set_input(graph *g, node *n, int position, edge *e) {
     return TN_OK;
 }
 
+tn_status graph_add_import(graph *g, const char *domain, int64_t version) {
+    opset_import import = {NULL, region_copy_text(&g->memory, domain), version};
+    opset_import **end = &g->imports;
+    while (*end)
+        end = &(*end)->next;
+    *end = import.domain ? region_copy(&g->memory, &import, 1, sizeof import) : NULL;
+    return *end ? TN_OK : TN_ERROR_MEMORY;
+}
+
 static metadata_entry *find_metadata(const graph *g, const char *key) {
     for (size_t i = 0; i < g->metadata_count; i++)
         if (strcmp(g->metadata[i].key, key) == 0)

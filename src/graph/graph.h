@@ -7,32 +7,42 @@
 #include "graph/shape.h"
 
 /* Every node has the meaning that this version of ONNX's default domain gives it. */
-enum {
-    GRAPH_OPSET = 26
-};
+#define GRAPH_OPSET 26
 
 /* ONNX demands a name. */
 #define UNNAMED_GRAPH "network"
 
+/* A protobuf message, kept to be written back as it was read. `bytes` is NULL for none. */
+typedef struct opaque {
+    const uint8_t *bytes;
+    size_t size;
+} opaque;
+
 /* The numbers are ONNX's. */
 typedef enum attribute_kind {
+    ATTRIBUTE_OPAQUE = 0, /* Whatever the others cannot hold. */
     ATTRIBUTE_FLOAT = 1,
     ATTRIBUTE_INT = 2,
     ATTRIBUTE_STRING = 3,
     ATTRIBUTE_TENSOR = 4,
+    ATTRIBUTE_GRAPH = 5,
     ATTRIBUTE_FLOATS = 6,
-    ATTRIBUTE_INTS = 7
+    ATTRIBUTE_INTS = 7,
+    ATTRIBUTE_STRINGS = 8,
+    ATTRIBUTE_GRAPHS = 10
 } attribute_kind;
 
 typedef struct attribute {
     struct attribute *next;
     const char *name;
     attribute_kind kind;
-    size_t count; /* Of `ints` or `floats`; 1 for the scalar kinds. */
-    const int64_t *ints;
+    size_t count;        /* Of `ints`, `floats` or `texts`; 1 for the scalar kinds. */
+    const int64_t *ints; /* For graphs, where their handles are among the inputs: see subgraph.h. */
     const float *floats;
     const char *text;
+    const char *const *texts;
     tn_tensor tensor;
+    opaque message;
 } attribute;
 
 /* A named tensor: an input, an initializer or a node's output. */
@@ -50,6 +60,11 @@ typedef struct edge {
     struct parameter *parameter;
     struct node *producer;
     struct quantizer *quantizer; /* NULL if it has none. */
+    /* What thinnet lacks to hold it, such as "strings"; else NULL. It then has no `dtype`. */
+    const char *obstacle;
+    /* Its type, where that is an obstacle or an unknown node gives it. The initializer, where that
+     * is an obstacle; the edge then does not count as one. */
+    opaque file_type, file_tensor, file_sparse_tensor;
 } edge;
 
 typedef struct node {
@@ -57,8 +72,11 @@ typedef struct node {
     const char *name; /* Never empty: a nameless node goes by its first output. */
     const char *op_type;
     const char *domain; /* "" for ONNX's own. */
-    /* Set by the reader when it cannot represent the node, which then neither runs nor saves. */
+    const char *module; /* Of the network that it was exported from; NULL unless the file says. */
+    /* Set by the reader on a node that cannot run, whatever its operator. It is still saved, */
     const char *unsupported_reason;
+    bool is_outdated;                /* unless no opset that thinnet writes has its meaning. */
+    const struct subgraph *subgraph; /* If the node is the entry of one: see subgraph.h. */
     int input_count, output_count;
     edge **inputs, **outputs; /* NULL stands for an optional one that is left out. */
     attribute *attributes;
@@ -73,6 +91,13 @@ typedef struct metadata_entry {
     char *key, *text;
 } metadata_entry;
 
+/* The version of a domain other than ONNX's own. */
+typedef struct opset_import {
+    struct opset_import *next;
+    const char *domain;
+    int64_t version;
+} opset_import;
+
 typedef struct graph {
     region memory;      /* Edges, nodes, attributes and names. */
     node *first, *last; /* Producers come before their consumers. */
@@ -80,6 +105,7 @@ typedef struct graph {
     name_map edges_by_name;
     const char *name, *doc, *model_doc, *model_domain; /* Each may be NULL. */
     int64_t model_version;
+    opset_import *imports;
     int file_opset;      /* That it was read at; 0 for a new graph. */
     bool is_own_file;    /* It was read from one that thinnet wrote. */
     uint64_t file_bytes; /* Of all the files that it was read from. */
@@ -124,6 +150,9 @@ void graph_remove_node(graph *g, node *n);
 tn_status graph_sort(graph *g);
 /* Lengthens the input list if it has to. */
 tn_status node_set_input(graph *g, node *n, int position, edge *e);
+
+/* Copies the name. The file gets the first import of each domain that its nodes are from. */
+tn_status graph_add_import(graph *g, const char *domain, int64_t version);
 
 const char *graph_metadata(const graph *g, const char *key);
 /* NULL removes the key. */

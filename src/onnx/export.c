@@ -1,11 +1,15 @@
 #include "onnx/export.h"
 
 #include "graph/dtype.h"
+#include "graph/subgraph.h"
 #include "onnx/metadata.h"
 #include "onnx/names.h"
 #include "onnx/notes.h"
 
 static void widen_attributes(editor *e, node *n) {
+    const subgraph *s = n->subgraph;
+    for (int i = 0; s && i < s->argument_count + s->result_count; i++)
+        s->ports[i].stored_dtype = TN_UNDEFINED;
     if (node_is(n, "Cast") && node_int(n, "to", 0) == TN_FLOAT16)
         edit_ok(e, node_set_int(e->graph, n, "to", TN_FLOAT32));
     const attribute *a = node_attribute(n, "value", ATTRIBUTE_TENSOR);

@@ -163,8 +163,10 @@ static tn_status scan_message(scanner *s, const ProtobufCMessageDescriptor *type
         TRY(find_field(&f, s, f.end, end, depth));
         const ProtobufCFieldDescriptor *field =
             protobuf_c_message_descriptor_get_field(type, f.number);
-        if (!field)
+        if (!field) {
+            TRY(type == &onnx__unread__descriptor ? keep(s, f.start, f.end, 0) : TN_OK);
             continue;
+        }
         bool has_length = f.wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
         if (is_raw_data(type, field)) {
             TRY(has_length ? keep_range_of(s, &f) : damaged(s, f.start));

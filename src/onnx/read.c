@@ -18,6 +18,7 @@
 
 enum {
     MOST_METADATA_ENTRIES = 4096,
+    MOST_DOMAINS = 4096,
     MOST_READINGS = 100,
     GRAPH_BYTES_BEYOND_FILE = 512 << 20
 };
@@ -38,21 +39,17 @@ tn_status define_edge(edge **out, reader *r, const char *name) {
     return graph_add_edge(out, r->graph, name);
 }
 
-static tn_status note_obstacle(reader *r, const edge *e, const char *obstacle) {
-    return name_map_put(&r->obstacles, e->name, (void *)obstacle);
-}
-
-static tn_status read_initializer(reader *r, const Onnx__TensorProto *source) {
-    edge *e;
-    TRY(define_edge(&e, r, source->name));
+tn_status read_initializer(reader *r, edge *e, const Onnx__TensorProto *source) {
     bool is_narrow =
         is_sub_byte_type(source->data_type) && !source->segment && !rank_obstacle(source->n_dims);
-    if (!is_narrow && tensor_obstacle(source))
-        return note_obstacle(r, e, tensor_obstacle(source));
-    tn_tensor tensor;
-    tn_status status = (is_narrow ? read_sub_bytes : read_tensor)(&tensor, r, source);
+    e->obstacle = is_narrow ? NULL : tensor_obstacle(source);
+    tn_tensor tensor = {0};
+    tn_status status = e->obstacle ? keep_tensor(&e->file_tensor, r, source)
+                                   : (is_narrow ? read_sub_bytes : read_tensor)(&tensor, r, source);
     if (status != TN_OK)
         return FAIL_WITHIN(status, "initializer \"%s\"", e->name);
+    if (e->obstacle)
+        return TN_OK;
     if (tensor.dtype == TN_FLOAT16) {
         status = edge_set_contents(e, &tensor);
         mem_free(tensor.data);
@@ -65,14 +62,22 @@ static tn_status read_initializer(reader *r, const Onnx__TensorProto *source) {
     return TN_OK;
 }
 
+tn_status read_sparse_initializer(reader *r, edge *e, const Onnx__SparseTensorProto *source) {
+    e->obstacle = "a sparse initializer";
+    tn_status status = keep_sparse_tensor(&e->file_sparse_tensor, r, source);
+    return status == TN_OK ? TN_OK : FAIL_WITHIN(status, "initializer \"%s\"", e->name);
+}
+
 static tn_status read_initializers(reader *r, const Onnx__GraphProto *source) {
-    for (size_t i = 0; i < source->n_initializer; i++)
-        TRY(read_initializer(r, source->initializer[i]));
+    edge *e;
+    for (size_t i = 0; i < source->n_initializer; i++) {
+        TRY(define_edge(&e, r, source->initializer[i]->name));
+        TRY(read_initializer(r, e, source->initializer[i]));
+    }
     for (size_t i = 0; i < source->n_sparse_initializer; i++) {
         const Onnx__TensorProto *values = source->sparse_initializer[i]->values;
-        edge *e;
         TRY(define_edge(&e, r, values ? values->name : NULL));
-        TRY(note_obstacle(r, e, "a sparse initializer"));
+        TRY(read_sparse_initializer(r, e, source->sparse_initializer[i]));
     }
     return TN_OK;
 }
@@ -101,17 +106,22 @@ static tn_status read_shape(graph *g, edge *e, const Onnx__TensorShapeProto *sou
     return TN_OK;
 }
 
-static tn_status read_port_type(reader *r, edge *e, const Onnx__TypeProto *type) {
-    if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET)
-        return TN_OK;
+static const char *type_obstacle(const Onnx__TypeProto *type) {
     if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-        return note_obstacle(r, e, "a sequence, map, optional or sparse tensor");
+        return "a sequence, map, optional or sparse tensor";
     const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
     const char *obstacle = tensor->elem_type ? dtype_obstacle(tensor->elem_type) : NULL;
-    if (!obstacle && tensor->shape)
-        obstacle = rank_obstacle(tensor->shape->n_dim);
-    if (obstacle)
-        return note_obstacle(r, e, obstacle);
+    return !obstacle && tensor->shape ? rank_obstacle(tensor->shape->n_dim) : obstacle;
+}
+
+tn_status read_port_type(reader *r, edge *e, const Onnx__TypeProto *type) {
+    if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET)
+        return TN_OK;
+    e->obstacle = type_obstacle(type);
+    if (e->obstacle)
+        return keep_type(&e->file_type, r, type);
+    e->file_type = (opaque){0};
+    const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
     edge_set_file_dtype(e, (tn_dtype)tensor->elem_type);
     return tensor->shape ? read_shape(r->graph, e, tensor->shape) : TN_OK;
 }
@@ -124,7 +134,7 @@ static tn_status read_inputs(reader *r, const Onnx__GraphProto *source) {
             continue;
         TRY(define_edge(&e, r, source->input[i]->name));
         TRY(read_port_type(r, e, source->input[i]->type));
-        if (!e->dtype && !name_map_get(&r->obstacles, e->name))
+        if (!e->dtype && !e->obstacle)
             return FAIL(TN_ERROR_FORMAT, "input \"%s\" has no type", e->name);
         TRY(edge_list_append(&r->graph->inputs, e));
     }
@@ -137,28 +147,106 @@ static tn_status read_outputs(reader *r, const Onnx__GraphProto *source) {
     for (size_t i = 0; i < source->n_output; i++) {
         const char *name = text_or_empty(source->output[i]->name);
         edge *e = graph_find_edge(r->graph, name);
-        if (!e)
+        if (!e || e->index >= r->main_edges)
             return FAIL(TN_ERROR_FORMAT, "nothing defines the output \"%s\"", name);
-        const char *obstacle = name_map_get(&r->obstacles, name);
         if (e->producer)
             TRY(read_port_type(r, e, source->output[i]->type));
-        else if (obstacle)
-            return FAIL(TN_ERROR_UNSUPPORTED, "output \"%s\" uses %s", name, obstacle);
+        else if (e->obstacle)
+            return FAIL(TN_ERROR_UNSUPPORTED, "output \"%s\" uses %s", name, e->obstacle);
         TRY(edge_list_append(&r->graph->outputs, e));
     }
     return TN_OK;
 }
 
-static tn_status blame_node(reader *r, node *n, edge *const *operands, int count) {
-    for (int i = 0; i < count && !n->unsupported_reason; i++) {
-        const char *obstacle = operands[i] ? name_map_get(&r->obstacles, operands[i]->name) : NULL;
-        if (!obstacle)
-            continue;
-        n->unsupported_reason = region_format(&r->graph->memory, "uses %s", obstacle);
-        if (!n->unsupported_reason)
-            return TN_ERROR_MEMORY;
+/* Nothing else may tell a runtime what an operator of another domain gives. */
+static tn_status keep_foreign_types(reader *r, const Onnx__GraphProto *source) {
+    for (size_t i = 0; i < source->n_value_info; i++) {
+        const Onnx__ValueInfoProto *info = source->value_info[i];
+        edge *e = graph_find_edge(r->graph, text_or_empty(info->name));
+        if (e && e->producer && *e->producer->domain && info->type && !e->file_type.bytes)
+            TRY(keep_type(&e->file_type, r, info->type));
     }
     return TN_OK;
+}
+
+tn_status blame_node(graph *g, node *n, const char *obstacle) {
+    if (!obstacle || n->unsupported_reason)
+        return TN_OK;
+    n->unsupported_reason = region_format(&g->memory, "uses %s", obstacle);
+    return n->unsupported_reason ? TN_OK : TN_ERROR_MEMORY;
+}
+
+static tn_status blame_operands(graph *g, node *n, edge *const *operands, int count) {
+    for (int i = 0; i < count; i++)
+        TRY(blame_node(g, n, operands[i] ? operands[i]->obstacle : NULL));
+    return TN_OK;
+}
+
+static tn_status blame_nodes(graph *g) {
+    FOR_EACH_NODE (n, g) {
+        if (n->subgraph) /* Its owner is blamed instead. */
+            continue;
+        TRY(blame_operands(g, n, n->inputs, n->input_count));
+        TRY(blame_operands(g, n, n->outputs, n->output_count));
+    }
+    return TN_OK;
+}
+
+/* Operators that ONNX dropped, or changed beyond any rewrite, before the opsets that are written.
+ */
+static bool has_left_onnx(const node *n, int opset) {
+    return (opset < 9 && node_is(n, "Scan")) ||
+           (opset < 10 && node_is_any(n, "Affine Crop DynamicSlice GRUUnit GivenTensorFill "
+                                         "ImageScaler ParametricSoftplus Scale ScaledTanh"));
+}
+
+/* A node that an upgrade gives up on keeps its old meaning, and so cannot be saved. */
+static tn_status upgrade_opset(reader *r, int opset) {
+    size_t count = 0;
+    FOR_EACH_NODE (n, r->graph)
+        count++;
+    struct {
+        node *node;
+        const char *reason;
+    } *before = region_alloc(&r->scratch, count, sizeof *before), *next = before;
+    if (!before)
+        return TN_ERROR_MEMORY;
+    FOR_EACH_NODE (n, r->graph) {
+        next->node = n;
+        next++->reason = n->unsupported_reason;
+    }
+    TRY(opset_upgrade(r->graph, opset));
+    for (size_t i = 0; i < count; i++) {
+        node *n = before[i].node;
+        if (has_left_onnx(n, opset))
+            n->unsupported_reason = "has a form that ONNX dropped by opset 10";
+        n->is_outdated = n->unsupported_reason != before[i].reason;
+    }
+    return TN_OK;
+}
+
+static tn_status add_imports(graph *g, name_map *domains, Onnx__OperatorSetIdProto *const *imports,
+                             size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const char *domain = canonical_domain(imports[i]->domain);
+        if (!*domain || name_map_get(domains, domain))
+            continue;
+        if (domains->count == MOST_DOMAINS)
+            return FAIL(TN_ERROR_UNSUPPORTED, "imports more than %d domains", MOST_DOMAINS);
+        TRY(name_map_put(domains, domain, g));
+        TRY(graph_add_import(g, domain, imports[i]->version));
+    }
+    return TN_OK;
+}
+
+static tn_status read_imports(graph *g, const Onnx__ModelProto *model) {
+    name_map domains = {0};
+    tn_status status = add_imports(g, &domains, model->opset_import, model->n_opset_import);
+    for (size_t i = 0; status == TN_OK && i < model->n_functions; i++)
+        status = add_imports(g, &domains, model->functions[i]->opset_import,
+                             model->functions[i]->n_opset_import);
+    name_map_release(&domains);
+    return status;
 }
 
 static tn_status read_description(graph *g, const Onnx__ModelProto *model) {
@@ -211,16 +299,15 @@ static tn_status read_model(reader *r, const Onnx__ModelProto *model) {
     TRY(graph_new(&r->graph));
     r->graph->is_own_file = strcmp(text_or_empty(model->producer_name), PRODUCER) == 0;
     TRY(read_description(r->graph, model));
+    TRY(read_imports(r->graph, model));
     TRY(read_initializers(r, model->graph));
     TRY(read_inputs(r, model->graph));
     TRY(read_nodes(r, model));
+    TRY(keep_foreign_types(r, model->graph));
     TRY(read_outputs(r, model->graph));
-    FOR_EACH_NODE (n, r->graph) {
-        TRY(blame_node(r, n, n->inputs, n->input_count));
-        TRY(blame_node(r, n, n->outputs, n->output_count));
-    }
+    TRY(blame_nodes(r->graph));
     TRY(graph_sort(r->graph));
-    return opset_upgrade(r->graph, opset);
+    return upgrade_opset(r, opset);
 }
 
 /* Some tools leave the types of outputs out. */
@@ -262,7 +349,7 @@ static tn_status read_source(graph **out, byte_source from, const char *path) {
     *out = r.graph;
     external_release(&r.external);
     name_map_release(&r.functions);
-    name_map_release(&r.obstacles);
+    name_map_release(&r.constants);
     region_release(&r.scratch);
     onnx_free_parsed(model);
     return status;

@@ -1,8 +1,6 @@
-/* Turns a graph into ONNX's messages, and writes them to a file or measures their size. */
+/* Writes a graph's messages to a file, or measures their size. */
 #include <inttypes.h>
 #include <limits.h>
-
-#include <schema.pb-c.h>
 
 #include "base/checked.h"
 #include "base/memory.h"
@@ -12,6 +10,7 @@
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
 #include "onnx/replace.h"
+#include "onnx/writer.h"
 
 enum {
     /* Smaller tensors stay in the model, where shape inference can read them. */
@@ -20,211 +19,11 @@ enum {
     MOST_TENSOR_OVERHEAD = 16 /* The bytes that raw_data adds to a tensor's own. */
 };
 
-/* The messages borrow the graph's strings and weights. */
-typedef struct writer {
-    const graph *graph;
-    int opset;
-    bool is_packed;
-    region memory;
-    bool out_of_memory;
-    bool *needed; /* By edge index: whether a written node or an output refers to it. */
-    name_map node_names;
-    const edge **initializers; /* In step with the GraphProto's. */
-    Onnx__ModelProto *model;
-} writer;
-
-/* These give NULL on failure, which stays noted in the writer. */
-static void *noted(writer *w, void *memory) {
-    w->out_of_memory = w->out_of_memory || !memory;
-    return memory;
-}
-
-static void *new_list(writer *w, size_t count) {
-    return noted(w, region_alloc(&w->memory, count, sizeof(void *)));
-}
-
-#define KEEP(w, message) noted(w, region_copy(&(w)->memory, &(message), 1, sizeof(message)))
-
 static Onnx__StringStringEntryProto *entry_message(writer *w, const char *key, const char *text) {
     Onnx__StringStringEntryProto entry = ONNX__STRING_STRING_ENTRY_PROTO__INIT;
     entry.key = (char *)key;
     entry.value = (char *)text;
     return KEEP(w, entry);
-}
-
-static Onnx__TensorProto *tensor_message(writer *w, const char *name, tn_dtype dtype,
-                                         const tn_shape *shape) {
-    Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT;
-    tensor.name = (char *)name;
-    tensor.has_data_type = true;
-    tensor.data_type = (int32_t)dtype;
-    tensor.n_dims = (size_t)shape->rank;
-    tensor.dims = (int64_t *)shape->dims;
-    return KEEP(w, tensor);
-}
-
-static void embed(Onnx__TensorProto *tensor, const void *data, size_t bytes) {
-    tensor->has_raw_data = true;
-    tensor->raw_data = (ProtobufCBinaryData){bytes, (uint8_t *)data};
-}
-
-static Onnx__AttributeProto *attribute_message(writer *w, const attribute *a) {
-    Onnx__AttributeProto message = ONNX__ATTRIBUTE_PROTO__INIT;
-    message.name = (char *)a->name;
-    message.has_type = true;
-    message.type = (Onnx__AttributeProto__AttributeType)a->kind;
-    switch (a->kind) {
-    case ATTRIBUTE_INT:
-        message.has_i = true;
-        message.i = a->ints[0];
-        break;
-    case ATTRIBUTE_FLOAT:
-        message.has_f = true;
-        message.f = a->floats[0];
-        break;
-    case ATTRIBUTE_INTS:
-        message.n_ints = a->count;
-        message.ints = (int64_t *)a->ints;
-        break;
-    case ATTRIBUTE_FLOATS:
-        message.n_floats = a->count;
-        message.floats = (float *)a->floats;
-        break;
-    case ATTRIBUTE_STRING:
-        message.has_s = true;
-        message.s = (ProtobufCBinaryData){strlen(a->text), (uint8_t *)a->text};
-        break;
-    case ATTRIBUTE_TENSOR:
-        message.t = tensor_message(w, NULL, a->tensor.dtype, &a->tensor.shape);
-        if (message.t)
-            embed(message.t, a->tensor.data, tensor_bytes(&a->tensor));
-        break;
-    }
-    return KEEP(w, message);
-}
-
-static char **name_list(writer *w, edge *const *edges, int count) {
-    char **names = new_list(w, (size_t)count);
-    for (int i = 0; names && i < count; i++)
-        names[i] = (char *)(edges[i] ? edges[i]->name : "");
-    return names;
-}
-
-static Onnx__NodeProto *node_message(writer *w, const node *n) {
-    Onnx__NodeProto message = ONNX__NODE_PROTO__INIT;
-    message.name = (char *)n->name;
-    message.op_type = (char *)n->op_type;
-    message.n_input = (size_t)n->input_count;
-    message.input = name_list(w, n->inputs, n->input_count);
-    message.n_output = (size_t)n->output_count;
-    message.output = name_list(w, n->outputs, n->output_count);
-    size_t count = 0;
-    for (const attribute *a = n->attributes; a; a = a->next)
-        count++;
-    message.attribute = new_list(w, count);
-    for (const attribute *a = n->attributes; message.attribute && a; a = a->next)
-        message.attribute[message.n_attribute++] = attribute_message(w, a);
-    return KEEP(w, message);
-}
-
-static tn_status check_writable(const node *n) {
-    if (n->unsupported_reason)
-        return FAIL(TN_ERROR_UNSUPPORTED, "%s \"%s\" %s", n->op_type, n->name,
-                    n->unsupported_reason);
-    if (*n->domain)
-        return FAIL(TN_ERROR_UNSUPPORTED, "%s \"%s\" is from the domain \"%s\"", n->op_type,
-                    n->name, n->domain);
-    return TN_OK;
-}
-
-/* Last to first, so that a Constant that a downgrade made into an attribute can be left out. */
-static tn_status add_nodes(writer *w, Onnx__GraphProto *message) {
-    size_t count = 0;
-    FOR_EACH_NODE (n, w->graph)
-        count++;
-    message->node = new_list(w, count);
-    if (!message->node)
-        return TN_ERROR_MEMORY;
-    message->node += count;
-    FOR_EACH_NODE_REVERSED (n, w->graph) {
-        if (node_is(n, "Constant") && node_first_output(n) && !w->needed[n->outputs[0]->index])
-            continue;
-        node older;
-        TRY(opset_downgrade(&older, &w->memory, n, w->opset));
-        for (int i = 0; i < older.input_count; i++)
-            if (older.inputs[i])
-                w->needed[older.inputs[i]->index] = true;
-        if (!*n->name || name_map_get(&w->node_names, n->name))
-            older.name = NULL; /* ONNX Runtime refuses two nodes of one name. */
-        TRY(name_map_put(&w->node_names, n->name, n));
-        *--message->node = node_message(w, &older);
-        message->n_node++;
-    }
-    return TN_OK;
-}
-
-static Onnx__TensorShapeProto *shape_message(writer *w, const edge *e) {
-    Onnx__TensorShapeProto shape = ONNX__TENSOR_SHAPE_PROTO__INIT;
-    shape.dim = new_list(w, (size_t)e->shape.rank);
-    for (int axis = 0; shape.dim && axis < e->shape.rank; axis++) {
-        Onnx__TensorShapeProto__Dimension dim = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__INIT;
-        if (e->shape.dims[axis] >= 0) {
-            dim.value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
-            dim.dim_value = e->shape.dims[axis];
-        } else if (e->dim_names[axis]) {
-            dim.value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
-            dim.dim_param = (char *)e->dim_names[axis];
-        }
-        shape.dim[shape.n_dim++] = KEEP(w, dim);
-    }
-    return KEEP(w, shape);
-}
-
-static Onnx__ValueInfoProto **port_list(writer *w, const edge_list *ports) {
-    Onnx__ValueInfoProto **list = new_list(w, ports->count);
-    for (size_t i = 0; list && i < ports->count; i++) {
-        const edge *e = ports->items[i];
-        Onnx__TypeProto__Tensor tensor = ONNX__TYPE_PROTO__TENSOR__INIT;
-        tensor.has_elem_type = true;
-        tensor.elem_type = (int32_t)edge_file_dtype(e);
-        tensor.shape = e->shape.rank >= 0 ? shape_message(w, e) : NULL;
-        Onnx__TypeProto type = ONNX__TYPE_PROTO__INIT;
-        type.value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
-        type.tensor_type = KEEP(w, tensor);
-        Onnx__ValueInfoProto port = ONNX__VALUE_INFO_PROTO__INIT;
-        port.name = (char *)e->name;
-        port.type = KEEP(w, type);
-        list[i] = KEEP(w, port);
-    }
-    return list;
-}
-
-/* The initializers have no data yet. */
-static tn_status describe_graph(writer *w, Onnx__GraphProto *message) {
-    const graph *g = w->graph;
-    w->needed = region_alloc(&w->memory, g->edges.count, sizeof *w->needed);
-    w->initializers = new_list(w, g->edges.count);
-    message->initializer = new_list(w, g->edges.count);
-    if (!w->needed || !w->initializers || !message->initializer)
-        return TN_ERROR_MEMORY;
-    for (size_t i = 0; i < g->outputs.count; i++)
-        w->needed[g->outputs.items[i]->index] = true;
-    TRY(add_nodes(w, message));
-    for (size_t i = 0; i < g->edges.count; i++) {
-        const edge *e = g->edges.items[i];
-        if (!w->needed[i] || !edge_is_initializer(e))
-            continue;
-        w->initializers[message->n_initializer] = e;
-        message->initializer[message->n_initializer++] =
-            tensor_message(w, e->name, edge_file_dtype(e), &e->shape);
-    }
-    message->name = (char *)(g->name ? g->name : UNNAMED_GRAPH);
-    message->doc_string = (char *)g->doc;
-    message->n_input = g->inputs.count;
-    message->input = port_list(w, &g->inputs);
-    message->n_output = g->outputs.count;
-    message->output = port_list(w, &g->outputs);
-    return TN_OK;
 }
 
 static int64_t lowest_ir_version(int opset) {
@@ -235,9 +34,28 @@ static int64_t lowest_ir_version(int opset) {
     return 7 + (int64_t)later;
 }
 
+static void add_import(writer *w, const char *domain, int64_t version) {
+    Onnx__OperatorSetIdProto import = ONNX__OPERATOR_SET_ID_PROTO__INIT;
+    import.domain = (char *)domain;
+    import.has_version = true;
+    import.version = version;
+    w->model->opset_import[w->model->n_opset_import++] = KEEP(w, import);
+}
+
+static void add_imports(writer *w) {
+    add_import(w, "", w->opset);
+    for (const opset_import *import = w->graph->imports; import; import = import->next)
+        if (name_map_get(&w->domains, import->domain)) {
+            add_import(w, import->domain, import->version);
+            name_map_forget(&w->domains, import->domain);
+        }
+}
+
 static tn_status describe_model(writer *w, Onnx__ModelProto *model, metadata_entry extra) {
     const graph *g = w->graph;
-    TRY(opset_needed(&w->opset, g));
+    int needed;
+    TRY(opset_needed(&needed, g));
+    w->opset = MAX(w->opset, needed);
     TRY(describe_graph(w, model->graph));
     model->has_ir_version = true;
     model->ir_version = lowest_ir_version(w->opset);
@@ -247,15 +65,11 @@ static tn_status describe_model(writer *w, Onnx__ModelProto *model, metadata_ent
     model->doc_string = (char *)g->model_doc;
     model->has_model_version = g->model_version != 0;
     model->model_version = g->model_version;
-    model->opset_import = new_list(w, 1);
+    model->opset_import = new_list(w, 1 + w->domains.count);
     model->metadata_props = new_list(w, g->metadata_count + 1);
     if (!model->opset_import || !model->metadata_props)
         return TN_ERROR_MEMORY;
-    Onnx__OperatorSetIdProto import = ONNX__OPERATOR_SET_ID_PROTO__INIT;
-    import.domain = "";
-    import.has_version = true;
-    import.version = w->opset;
-    model->opset_import[model->n_opset_import++] = KEEP(w, import);
+    add_imports(w);
     for (size_t i = 0; i <= g->metadata_count; i++) {
         metadata_entry entry = i < g->metadata_count ? g->metadata[i] : extra;
         if (entry.text)
@@ -304,17 +118,16 @@ static bool embed_as_varints(Onnx__TensorProto *tensor, const void *data, size_t
 
 /* Large tensors go to `data`, unless that is NULL. */
 static tn_status add_contents(writer *w, atomic_file *data) {
-    Onnx__GraphProto *message = w->model->graph;
-    for (size_t i = 0; i < message->n_initializer; i++) {
-        const edge *e = w->initializers[i];
+    for (size_t i = 0; i < w->tensor_count; i++) {
+        const edge *e = w->tensors[i].edge;
+        Onnx__TensorProto *tensor = w->tensors[i].message;
         if (data && edge_file_bytes(e) >= FEWEST_EXTERNAL_BYTES) {
-            TRY(write_external(w, data, message->initializer[i], e));
+            TRY(write_external(w, data, tensor, e));
             continue;
         }
         const void *contents = edge_file_contents(&w->memory, e);
         if (!contents)
             return TN_ERROR_MEMORY;
-        Onnx__TensorProto *tensor = message->initializer[i];
         if (!w->is_packed || !embed_as_varints(tensor, contents, edge_file_bytes(e)))
             embed(tensor, contents, edge_file_bytes(e));
     }
@@ -323,8 +136,8 @@ static tn_status add_contents(writer *w, atomic_file *data) {
 
 static bool fits_one_file(const writer *w) {
     uint64_t bytes = onnx__model_proto__get_packed_size(w->model);
-    for (size_t i = 0; i < w->model->graph->n_initializer; i++)
-        bytes += edge_file_bytes(w->initializers[i]) + MOST_TENSOR_OVERHEAD;
+    for (size_t i = 0; i < w->tensor_count; i++)
+        bytes += edge_file_bytes(w->tensors[i].edge) + MOST_TENSOR_OVERHEAD;
     return bytes < INT_MAX;
 }
 
@@ -365,7 +178,10 @@ static tn_status measure(writer *w, uint64_t *bytes, uint8_t **copy) {
 static tn_status describe_export(writer *w, graph **exported, metadata_entry extra,
                                  const tn_save_options *options) {
     FOR_EACH_NODE (n, w->graph)
-        TRY(check_writable(n));
+        if (n->is_outdated)
+            return FAIL(TN_ERROR_UNSUPPORTED, "%s \"%s\" %s", n->op_type, n->name,
+                        n->unsupported_reason);
+    w->opset = opset_of_unknown_nodes(w->graph);
     TRY(onnx_export(exported, w->graph, options));
     if (*exported)
         w->graph = *exported;
@@ -387,6 +203,7 @@ static tn_status write_graph(const graph *g, const char *path, metadata_entry ex
     else
         status = measure(&w, bytes, copy);
     name_map_release(&w.node_names);
+    name_map_release(&w.domains);
     region_release(&w.memory);
     graph_free(exported);
     return status;

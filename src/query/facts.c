@@ -5,6 +5,8 @@
 #include "base/plain_text.h"
 #include "graph/dtype.h"
 #include "graph/integer_types.h"
+#include "graph/subgraph.h"
+#include "ops/operator.h"
 
 bool node_is_any(const node *n, const char *op_types) {
     return n && !*n->domain && words_include(op_types, n->op_type);
@@ -60,6 +62,13 @@ const void *edge_file_contents(region *memory, const edge *e) {
     return contents;
 }
 
+int opset_of_unknown_nodes(const graph *g) {
+    FOR_EACH_NODE (n, g)
+        if (!*n->domain && (n->unsupported_reason || !operator_find(n)))
+            return g->file_opset;
+    return 0;
+}
+
 bool graph_has_output(const graph *g, const edge *e) {
     for (size_t i = 0; i < g->outputs.count; i++)
         if (g->outputs.items[i] == e)
@@ -105,12 +114,38 @@ static tn_dtype named_dtype(const node *n) {
                                                                            : TN_UNDEFINED;
 }
 
-static tn_dtype output_dtype(const node *n, int position, const tn_dtype *dtypes) {
+static tn_dtype entry_dtype(const node *entry, int position, const tn_dtype *dtypes) {
+    const subgraph *s = entry->subgraph;
+    if (position == 0)
+        return TN_BOOL;
+    if (position > s->argument_count)
+        return input_dtype(entry, entry_captured_input(entry, position), dtypes);
+    tn_dtype declared = edge_file_dtype(&s->ports[position - 1]);
+    return declared ? declared : input_dtype(entry, position - 1, dtypes);
+}
+
+static tn_dtype flow_dtype(const node *n, int position, const tn_dtype *dtypes) {
+    int handle = node_subgraph(n, node_is(n, "If") ? "then_branch" : "body");
+    return handle < 0 ? TN_UNDEFINED
+                      : input_dtype(n, handle + 1 + node_is(n, "Loop") + position, dtypes);
+}
+
+tn_dtype node_output_dtype(const node *n, int position, const tn_dtype *dtypes) {
     tn_tensor contents;
     if (edge_constant(n->outputs[position], &contents))
         return contents.dtype;
+    if (n->subgraph)
+        return entry_dtype(n, position, dtypes);
+    if (node_is_any(n, FLOW_OP_TYPES))
+        return flow_dtype(n, position, dtypes);
     if (named_dtype(n))
         return named_dtype(n);
+    if (*n->domain || n->unsupported_reason)
+        return TN_UNDEFINED;
+    /* Past an unknown node, the other operand tells. */
+    if (node_is_any(n, "Add Conv ConvTranspose Div Gemm MatMul Mul Sub") &&
+        !input_dtype(n, 0, dtypes))
+        return input_dtype(n, 1, dtypes);
     if (node_is(n, "ConstantOfShape")) {
         const attribute *fill = node_attribute(n, "value", ATTRIBUTE_TENSOR);
         return fill ? fill->tensor.dtype : TN_FLOAT32;
@@ -140,8 +175,8 @@ tn_dtype *graph_file_dtypes(const graph *g) {
         dtypes[i] = edge_file_dtype(g->edges.items[i]);
     FOR_EACH_NODE (n, g)
         for (int i = 0; i < n->output_count; i++)
-            if (n->outputs[i] && !dtypes[n->outputs[i]->index])
-                dtypes[n->outputs[i]->index] = output_dtype(n, i, dtypes);
+            if (n->outputs[i] && !dtypes[n->outputs[i]->index] && !n->outputs[i]->obstacle)
+                dtypes[n->outputs[i]->index] = node_output_dtype(n, i, dtypes);
     return dtypes;
 }
 

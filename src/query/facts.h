@@ -40,6 +40,10 @@ tn_status edge_set_contents(edge *e, const tn_tensor *tensor);
 const void *edge_file_contents(region *memory, const edge *e);
 size_t edge_file_bytes(const edge *e);
 
+/* The file's opset if a node of ONNX's own domain cannot run, else 0. No older one is known to have
+ * that operator with its attributes and types. */
+int opset_of_unknown_nodes(const graph *g);
+
 bool graph_has_output(const graph *g, const edge *e);
 /* The producer of `old` gives `with` instead. */
 void node_replace_output(edge *old, edge *with);
@@ -50,6 +54,10 @@ tn_status graph_remove_dead_nodes(graph *g);
 /* After a rewrite: removes the nodes, and frees the data, that were used before it and are no
  * longer. `used_before` is what graph_count_uses() gave for the `edge_count` edges of then. */
 tn_status graph_sweep(graph *g, const size_t *used_before, size_t edge_count);
+
+/* The file's type of an output that the node has, from `dtypes` by edge index for its inputs.
+ * TN_UNDEFINED if it is not known. */
+tn_dtype node_output_dtype(const node *n, int position, const tn_dtype *dtypes);
 
 /* Both give an array by edge index for mem_free(), or NULL if memory runs out. */
 

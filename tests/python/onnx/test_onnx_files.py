@@ -171,20 +171,12 @@ def test_broken_graphs_are_refused(body, functions, words):
     [
         ("b = Cast<to=16>(x) y = Cast<to=1>(b)", "bfloat16"),
         ("y = local.Custom(x)", "local"),
-        (
-            "c = Cast<to=9>(x) y = If(c) <then_branch = a () => (float[1] p) { p = Neg(x) },"
-            "else_branch = b () => (float[1] q) { q = Abs(x) }>",
-            "a subgraph",
-        ),
     ],
 )
-def test_what_cannot_be_represented_loads_but_neither_runs_nor_saves(body, words, tmp_path):
+def test_what_cannot_be_represented_loads_but_does_not_run(body, words):
     model = Model(parse(f"(float[1] x) => (float[1] y) {{ {body} }}"))
     with pytest.raises(ThinnetError, match=words):
         check(lib.tn_model_check(model.handle))
-    with pytest.raises(ThinnetError, match=words):
-        model.save(tmp_path / "saved.onnx")
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
