@@ -40,6 +40,7 @@ struct backend {
     /* Held while a schedule is made or freed, and for a moment while a call finds its own. */
     lock compiling, bookkeeping;
     struct timesheet *timesheet; /* Owned. While there is one, each kernel's time goes into it. */
+    struct decider *decider; /* Borrowed, or NULL: see plan/decider.h. A model's clones share it. */
     void (*destroy)(backend *self);
 
     /* Tensor memory, aligned to a cache line. Failures behave as in base/memory.h. `release`

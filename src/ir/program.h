@@ -60,6 +60,9 @@ typedef struct program {
     instruction *first, *last;
     size_t value_count;
     double work, most_work; /* See build_spend(). */
+    /* See ir/elements.h. Without a source, elements that the data decides are guessed. */
+    struct element_source *source;
+    size_t guesses;
 } program;
 
 /* One execution of a kernel. An operand that is left out has no data. A kernel is not called when
