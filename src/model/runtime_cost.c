@@ -262,9 +262,37 @@ static void count_node(runtime_work *sum, const runtime_cost *c, const node *n, 
 
 /* Conversions */
 
+/* Whether `e` is an image that a convolution made, or that the caller gives. */
+static bool is_feature_map(const runtime_cost *c, const edge *e) {
+    const tn_shape *shape = &c->tensors[e->index].shape;
+    if (shape->rank != 4 || shape->dims[1] == 1 || shape->dims[2] * shape->dims[3] == 1)
+        return false;
+    for (int i = 0; i < MOST_REARRANGEMENTS && e && e->producer; i++) {
+        if (node_is_product(e->producer))
+            return node_is_convolution(e->producer);
+        e = node_input(e->producer, 0);
+    }
+    return true;
+}
+
+/* Integer convolutions keep the channels last and float ones in blocks, so an image is laid out
+ * anew where it passes between them. */
+static void count_conversion(runtime_work *sum, const runtime_cost *c, const edge *e,
+                             runtime_conversion kind) {
+    static const runtime_unit units[] = {[RUNTIME_QUANTIZE] = UNIT_CONVERTED,
+                                         [RUNTIME_DEQUANTIZE] = UNIT_CONVERTED,
+                                         [RUNTIME_QUANTIZE_DYNAMICALLY] =
+                                             UNIT_DYNAMICALLY_QUANTIZED,
+                                         [RUNTIME_SCALE] = UNIT_PLAIN};
+    bool is_transposed = units[kind] == UNIT_CONVERTED && is_feature_map(c, e);
+    sum->of[UNIT_NODE] += 1 + is_transposed;
+    sum->of[units[kind]] += elements_of(c, e);
+    sum->of[UNIT_TRANSPOSED] += is_transposed ? elements_of(c, e) : 0;
+}
+
 static void count_dequantizing(runtime_work *sum, const runtime_cost *c, const edge *e) {
     if (from_data(c, e) && grid_of(c, e))
-        runtime_count_conversion(sum, elements_of(c, e), RUNTIME_DEQUANTIZE);
+        count_conversion(sum, c, e, RUNTIME_DEQUANTIZE);
 }
 
 static bool is_integer_form(runtime_form form) {
@@ -286,8 +314,8 @@ static bool comes_rounded(const runtime_cost *c, const edge *e) {
 static void count_quantizing(runtime_work *sum, const runtime_cost *c, const edge *e) {
     if (!edge_is_quantized(e) || !from_data(c, e) || comes_rounded(c, e))
         return;
-    runtime_count_conversion(sum, elements_of(c, e),
-                             edge_is_dynamic(e) ? RUNTIME_QUANTIZE_DYNAMICALLY : RUNTIME_QUANTIZE);
+    count_conversion(sum, c, e,
+                     edge_is_dynamic(e) ? RUNTIME_QUANTIZE_DYNAMICALLY : RUNTIME_QUANTIZE);
 }
 
 /* The whole */
@@ -365,7 +393,7 @@ double runtime_node_time(const runtime_cost *c, const node *n, runtime_form form
 
 double runtime_conversion_time(const runtime_cost *c, const edge *e, runtime_conversion kind) {
     runtime_work work = {0};
-    runtime_count_conversion(&work, elements_of(c, e), kind);
+    count_conversion(&work, c, e, kind);
     return runtime_seconds(&c->machine, &work);
 }
 

@@ -149,12 +149,6 @@ void runtime_count_layer(runtime_work *sum, const runtime_machine *m, const runt
         count_unfolded(sum, s);
 }
 
-void runtime_count_conversion(runtime_work *sum, double elements, runtime_conversion kind) {
-    sum->of[UNIT_NODE]++;
-    sum->of[kind == RUNTIME_QUANTIZE_DYNAMICALLY ? UNIT_DYNAMICALLY_QUANTIZED : UNIT_CONVERTED] +=
-        elements;
-}
-
 double runtime_layer_time(const runtime_machine *m, const runtime_sizes *s, runtime_form form) {
     runtime_work work = {0};
     runtime_count_layer(&work, m, s, form);

@@ -19,7 +19,8 @@ typedef enum runtime_form {
 typedef enum runtime_conversion {
     RUNTIME_QUANTIZE,
     RUNTIME_DEQUANTIZE,
-    RUNTIME_QUANTIZE_DYNAMICALLY
+    RUNTIME_QUANTIZE_DYNAMICALLY,
+    RUNTIME_SCALE /* By a Mul. */
 } runtime_conversion;
 
 typedef enum runtime_layer_kind {
@@ -39,7 +40,6 @@ typedef struct runtime_sizes {
 
 void runtime_count_layer(runtime_work *sum, const runtime_machine *m, const runtime_sizes *s,
                          runtime_form form);
-void runtime_count_conversion(runtime_work *sum, double elements, runtime_conversion kind);
 
 /* The bytes of weights that a call reads. */
 double runtime_weight_bytes(const runtime_sizes *s, runtime_form form);
