@@ -45,6 +45,24 @@ static bool become(const graph_map *map, node *n, const char *op_type, edge *x) 
     return true;
 }
 
+static const node *maker_of(const node *n, int input, const char *op_types) {
+    const edge *e = n ? node_input(n, input) : NULL;
+    return e && !e->quantizer && node_is_any(e->producer, op_types) ? e->producer : NULL;
+}
+
+/* Before opset 13 a softmax flattened its input, and the reader spells that out because it knows no
+ * ranks. Along the last axis it was never needed. */
+static void respell_softmax(const graph_map *map, node *n) {
+    const node *softmax = node_is(n, "Reshape") ? maker_of(n, 0, "Softmax LogSoftmax") : NULL;
+    const node *flatten = maker_of(softmax, 0, "Flatten"), *shape = maker_of(n, 1, "Shape");
+    if (!flatten || !shape || shape->attributes || shape->inputs[0] != flatten->inputs[0])
+        return;
+    edge *x = flatten->inputs[0];
+    int64_t axis = node_int(flatten, "axis", 1);
+    if (node_int(softmax, "axis", -1) % 2 && (axis == -1 || axis == map_shape(map, x)->rank - 1))
+        become(map, n, softmax->op_type, x);
+}
+
 /* Swish and Gelu stay as they are: their operators need a later opset than most files have. */
 static tn_status respell_activation(const graph_map *map, const instruction *last) {
     unary_params found;
@@ -66,8 +84,12 @@ tn_status respell_operators(graph_map *map) {
     FOR_EACH_INSTRUCTION (self, &map->program)
         if (status == TN_OK)
             status = respell_activation(map, self);
-    FOR_EACH_NODE (n, map->model->graph)
-        if (map_is_float(map, node_first_output(n)) && averages_images(map, n))
+    FOR_EACH_NODE (n, map->model->graph) {
+        if (!map_is_float(map, node_first_output(n)))
+            continue;
+        if (averages_images(map, n))
             become(map, n, "GlobalAveragePool", n->inputs[0]);
+        respell_softmax(map, n);
+    }
     return finish_edit(map, status);
 }

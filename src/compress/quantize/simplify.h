@@ -18,8 +18,8 @@ tn_status simplify_graph(graph_map *map);
 /* In dense_form.c. A layer keeps its name, and so does its result. The Transposes and Reshapes that
  * this adds are for settle_weights() and simplify_graph() to remove. */
 tn_status respell_dense_layers(graph_map *map);
-/* In respell.c. Finds HardSigmoid, HardSwish and GlobalAveragePool. Their results keep their names,
- * and no quantizer is lost. */
+/* In respell.c. Finds HardSigmoid, HardSwish, GlobalAveragePool and softmaxes. Their results keep
+ * their names, and no quantizer is lost. */
 tn_status respell_operators(graph_map *map);
 /* In shaped_dropout.c. Turns each product with a Dropout of ones into a copy. */
 tn_status remove_shaped_dropout(graph_map *map);
