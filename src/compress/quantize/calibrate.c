@@ -242,11 +242,26 @@ static tn_status observe_all(calibrator *c, tn_loader *loader) {
     return observe_constants(c);
 }
 
+/* A term of a sum that a ReLU reads makes no difference below minus the other term's most. */
+static float least_that_counts(const calibrator *c, const observer *o) {
+    const edge *e = c->taps[o->first_tap].edge;
+    const node *sum = map_sole_reader(c->map, e);
+    if (c->options->scheme != TN_SCHEME_AUTO || o->tap_count > 1 || !node_is(sum, "Add") ||
+        !node_is(map_sole_reader(c->map, sum->outputs[0]), "Relu"))
+        return -INFINITY;
+    const edge *term = site_source(c->sites, sum->inputs[sum->inputs[0] == e]);
+    for (const observer *other = c->observers; other < c->observers + c->observer_count; other++)
+        if (term && other != o && other->site == &c->sites[term->index])
+            return -other->seen.span.most;
+    return -INFINITY;
+}
+
 static tn_status encode_observer(calibrator *c, observer *o) {
     extremes *span = &o->seen.span;
     if (o->scheme == TN_SCHEME_PERCENTILE)
         *span = histogram_trim(&o->seen, 1 - c->options->percentile / 100);
-    span->least = o->site->has_least ? fminf(o->site->least, 0) : span->least;
+    span->least =
+        o->site->has_least ? fminf(o->site->least, 0) : fmaxf(span->least, least_that_counts(c, o));
     span->most = o->site->has_most ? fmaxf(o->site->most, 0) : span->most;
     tn_quantizer q = settings_for(o->site, span->least);
     grid g = quantizer_grid(&q);
