@@ -107,23 +107,46 @@ static tn_status with_sensitivity(quantized_path *p, float_work *work) {
     return on_float_model(p, work, VARIANCES, probed_samples(p, SENSITIVITY_EFFORT), NULL);
 }
 
+/* Static ranges that are not thinnet's to choose may be meant for the weights as they are. */
+static bool smooths_static(const quantized_path *p) {
+    return p->chooses && !p->request.rounds_to_nearest;
+}
+
 static tn_status smooth_measured(quantized_path *p, statistics *measured) {
     TRY(measure_sensitivity(p, measured));
-    smoothing task = {measured, p->sensitivities, price_of(p) * p->time, p->input_distortions};
+    smoothing task = {measured, p->sensitivities, price_of(p) * p->time, p->input_distortions,
+                      p->rescaled};
     tn_status status = smooth_activations(&task, &p->map);
     p->smoothed_layers = task.smoothed_layers;
     return status;
 }
 
+/* `edges` is how many there were before smoothing. */
+static tn_status calibrate_smoothed(quantized_path *p, size_t edges) {
+    site *sites = region_alloc(&p->map.memory, p->map.edge_count, sizeof *sites);
+    if (!sites)
+        return TN_ERROR_MEMORY;
+    for (size_t i = 0; i < edges; i++) {
+        const edge *e = p->map.model->graph->edges.items[i];
+        if (edge_is_quantized(e) && quantizer_of(e)->range != TN_RANGE_TRACKED &&
+            (edge_is_initializer(e) || (p->rescaled && p->rescaled[i])))
+            sites[i].settings = *quantizer_of(e);
+    }
+    return calibrate_sites(sites, &p->map, p->request.samples, &p->calibration, NULL);
+}
+
 static tn_status smooth(quantized_path *p) {
-    bool is_dynamic = false;
-    for (size_t i = 0; i < p->map.layer_count; i++)
-        is_dynamic |= edge_is_dynamic(p->map.layers[i].input);
-    if (!is_dynamic)
+    bool has_work = false;
+    for (size_t i = 0; !has_work && i < p->map.layer_count; i++)
+        has_work = layer_can_be_smoothed(&p->map, &p->map.layers[i], smooths_static(p));
+    if (!has_work)
         return TN_OK;
+    size_t edges = p->map.edge_count;
+    if (smooths_static(p) && !(p->rescaled = region_alloc(&p->map.memory, edges, sizeof(bool))))
+        return TN_ERROR_MEMORY;
     TRY(runtime_time_of(&p->time, p->map.model, p->map.inputs));
     TRY(with_sensitivity(p, smooth_measured));
-    return p->smoothed_layers ? tn_model_calibrate(p->map.model, NULL, &p->calibration) : TN_OK;
+    return p->smoothed_layers ? calibrate_smoothed(p, edges) : TN_OK;
 }
 
 static tn_status add_width(quantized_path *p, rounded_weight **end, const weight_layer *l,
@@ -204,6 +227,17 @@ static tn_status begin_progress(quantized_path *p, const tn_model *model) {
     return refinement_begin(&p->progress, model, p->request.samples, &passes);
 }
 
+static tn_status decide_to_choose(quantized_path *p) {
+    if (p->options.activations != TN_ACTIVATIONS_AUTO || !isfinite(p->request.max_drop))
+        return TN_OK;
+    enable_quantizers(p, false);
+    double float_time;
+    tn_status status = runtime_time_of(&float_time, p->map.model, p->map.inputs);
+    enable_quantizers(p, true);
+    p->chooses = float_time > SMALL_MODEL_TIME;
+    return status;
+}
+
 tn_status quantized_path_open(quantized_path *p, tn_model *model, const quantize_request *request) {
     *p = (quantized_path){*request};
     p->request.rounds_to_nearest |= !request->judged;
@@ -219,16 +253,9 @@ tn_status quantized_path_open(quantized_path *p, tn_model *model, const quantize
     p->input_distortions = region_alloc(&p->map.memory, layers, sizeof *p->input_distortions);
     if (!p->rounded || !p->sensitivities || !p->input_distortions)
         return TN_ERROR_MEMORY;
+    TRY(decide_to_choose(p));
     TRY(request->judged ? smooth(p) : TN_OK);
-    TRY(p->request.rounds_to_nearest ? TN_OK : round_all(p));
-    if (p->options.activations != TN_ACTIVATIONS_AUTO || !isfinite(request->max_drop))
-        return TN_OK;
-    enable_quantizers(p, false);
-    double float_time;
-    tn_status status = runtime_time_of(&float_time, model, p->map.inputs);
-    enable_quantizers(p, true);
-    p->chooses = float_time > SMALL_MODEL_TIME;
-    return status;
+    return p->request.rounds_to_nearest ? TN_OK : round_all(p);
 }
 
 void quantized_path_close(quantized_path *p) {

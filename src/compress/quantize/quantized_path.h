@@ -41,6 +41,7 @@ typedef struct quantized_path {
     rounded_weight **rounded; /* At its first width, and then at the others. */
     float **sensitivities;
     double *input_distortions;
+    bool *rescaled; /* See smooth.h. */
     sensitivity measured_sensitivity;
     bool has_sensitivity;
     size_t rounded_layers, smoothed_layers;

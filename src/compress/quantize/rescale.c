@@ -1,9 +1,11 @@
 #include "compress/quantize/rescale.h"
 
-static const weight_layer *dense_layer_of(const graph_map *map, const node *n) {
+#include "constrain/quantizer.h"
+
+static const weight_layer *layer_at(const graph_map *map, const node *n) {
     for (const weight_layer *l = map->layers; l < map->layers + map->layer_count; l++)
         if (l->node == n)
-            return layer_is_convolution(l) || l->product_trailing ? NULL : l;
+            return l;
     return NULL;
 }
 
@@ -14,6 +16,12 @@ static bool add_vector(channel_makers *m, const graph_map *map, const edge *e, i
         return false;
     m->vectors[m->vector_count++] = e->parameter;
     return true;
+}
+
+static bool add_layer(channel_makers *m, const graph_map *map, const weight_layer *l) {
+    m->layer = l;
+    const edge *bias = node_input(l->node, 2);
+    return parameter_may_change(l->weights) && (!bias || add_vector(m, map, bias, l->outputs));
 }
 
 static bool trace(channel_makers *m, const graph_map *map, const node *n, int64_t channels);
@@ -48,14 +56,25 @@ static bool trace(channel_makers *m, const graph_map *map, const node *n, int64_
     }
     if (node_is_any(n, "Relu LeakyRelu") || map_is_copy(map, n))
         return trace_input(m, map, n, 0, channels);
-    m->layer = node_is_product(n) ? dense_layer_of(map, n) : NULL;
-    return m->layer && parameter_may_change(m->layer->weights) &&
-           (!node_input(n, 2) || add_vector(m, map, n->inputs[2], channels));
+    const weight_layer *l = node_is_kind(n, PRODUCT_DENSE) ? layer_at(map, n) : NULL;
+    return l && !l->product_trailing && l->outputs == channels && add_layer(m, map, l);
 }
 
 bool find_channel_makers(channel_makers *out, const graph_map *map, const edge *e) {
     *out = (channel_makers){0};
     return trace(out, map, e->producer, shape_last(map_shape(map, e)));
+}
+
+bool find_convolution_maker(channel_makers *out, const graph_map *map, const edge *e) {
+    *out = (channel_makers){0};
+    const node *n = e->producer;
+    for (; node_is_any(n, "Relu LeakyRelu MaxPool AveragePool"); n = n->inputs[0]->producer)
+        if (map_sole_reader(map, n->inputs[0]) != n)
+            return false;
+    const weight_layer *l = node_is_kind(n, PRODUCT_CONVOLUTION) ? layer_at(map, n) : NULL;
+    return l && layer_has_matrix(l) && l->view.stored->quantizer &&
+           l->view.stored->quantizer->settings.channels == (size_t)l->outputs &&
+           add_layer(out, map, l);
 }
 
 static void scale_along(const weight_layer *l, int axis, const float *factors, bool divides) {
@@ -81,5 +100,11 @@ void divide_channels(const channel_makers *makers, const float *factors) {
 }
 
 void scale_layer_inputs(const weight_layer *l, const float *factors) {
-    scale_along(l, l->input_axis, factors, false);
+    if (l->groups == 1) {
+        scale_along(l, l->input_axis, factors, false);
+        return;
+    }
+    float *values = parameter_edit(l->weights);
+    for (size_t i = 0; i < l->weights->info.survivors; i++)
+        values[i] *= factors[layer_place(l, i).input];
 }

@@ -1,4 +1,4 @@
-/* Smooths outlier channels away before they meet a dynamic quantizer (SmoothQuant; Xiao et al.,
+/* Smooths outlier channels away before they meet a quantizer (SmoothQuant; Xiao et al.,
  * 2022). Each channel is divided by a factor, and the weights that read it are multiplied by it, so
  * the float outputs stay the same. */
 #ifndef COMPRESS_QUANTIZE_SMOOTH_H
@@ -6,7 +6,7 @@
 
 #include "solve/statistics.h"
 
-/* The arrays go by the place of a layer in the map. */
+/* The first two arrays go by the place of a layer in the map. */
 typedef struct smoothing {
     statistics *measured;
     float **sensitivities; /* G for each output, which follows where outputs are scaled. */
@@ -14,8 +14,13 @@ typedef struct smoothing {
 
     /* Gets the distortion that each dynamic quantizer is left with, at its first layer. */
     double *input_distortions;
+    /* By edge index: marks the images whose static ranges are now out of date. If it is NULL,
+     * convolutions are left alone. */
+    bool *rescaled;
     size_t smoothed_layers;
 } smoothing;
+
+bool layer_can_be_smoothed(const graph_map *map, const weight_layer *l, bool if_static);
 
 /* The model computes in floats meanwhile, so its quantizers are disabled. Those of the weights need
  * new scales afterwards. This renews the map. */
