@@ -7,7 +7,7 @@
 #include "graph/shape.h"
 
 /* Every node has the meaning that this version of ONNX's default domain gives it. */
-#define GRAPH_OPSET 26
+#define GRAPH_OPSET 29
 
 /* ONNX demands a name. */
 #define UNNAMED_GRAPH "network"

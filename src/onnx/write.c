@@ -27,7 +27,7 @@ static Onnx__StringStringEntryProto *entry_message(writer *w, const char *key, c
 }
 
 static int64_t lowest_ir_version(int opset) {
-    static const int last_opsets[] = {14, 18, 20, 22, 23, 24}; /* Of IR versions 7 and on. */
+    static const int last_opsets[] = {14, 18, 20, 22, 23, 24, 27}; /* Of IR versions 7 and on. */
     size_t later = 0;
     while (later < COUNT_OF(last_opsets) && opset > last_opsets[later])
         later++;
