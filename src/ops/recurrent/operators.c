@@ -33,6 +33,13 @@ static const struct {
     [GATE_SOFTPLUS] = {"Softplus", NAN, NAN},
 };
 
+static gate_kind kind_named(builder *b, const char *name) {
+    for (size_t kind = 0; kind < COUNT_OF(named_functions); kind++)
+        if (strcasecmp(name, named_functions[kind].name) == 0)
+            return (gate_kind)kind;
+    build_fail(b, TN_ERROR_MISMATCH, "has the activation \"%s\", which ONNX does not define", name);
+}
+
 /* A list of alphas or betas, which the functions that take one use up in turn. */
 typedef struct arguments {
     const attribute *list;
@@ -48,6 +55,9 @@ static float next_argument(arguments *from, float fallback) {
 
 static void read_functions(builder *b, const node *n, recurrence_params *p) {
     const int each = p->cell == CELL_LSTM ? 3 : p->cell == CELL_RNN ? 1 : 2;
+    const attribute *names = node_attribute(n, "activations", ATTRIBUTE_STRINGS);
+    REQUIRE(b, !names || names->count >= (size_t)each * (size_t)p->directions,
+            "lists %zu activations, and needs %d", names->count, each * p->directions);
     arguments alphas = {node_attribute(n, "activation_alpha", ATTRIBUTE_FLOATS)};
     arguments betas = {node_attribute(n, "activation_beta", ATTRIBUTE_FLOATS)};
     float clip = node_float(n, "clip", INFINITY);
@@ -56,7 +66,8 @@ static void read_functions(builder *b, const node *n, recurrence_params *p) {
         cell_functions *own = &p->functions[d];
         gate_function *listed[] = {&own->gate, &own->candidate, &own->output};
         for (int i = 0; i < each; i++) {
-            gate_kind kind = i == 0 && p->cell != CELL_RNN ? GATE_SIGMOID : GATE_TANH;
+            gate_kind usual = i == 0 && p->cell != CELL_RNN ? GATE_SIGMOID : GATE_TANH;
+            gate_kind kind = names ? kind_named(b, names->texts[d * each + i]) : usual;
             *listed[i] = (gate_function){kind, next_argument(&alphas, named_functions[kind].alpha),
                                          next_argument(&betas, named_functions[kind].beta), clip};
         }
