@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "model/model.h"
+#include "ops/recurrent/operators.h"
 #include "query/grids.h"
 
 typedef struct summary {
@@ -48,6 +49,8 @@ static bool computes(const edge_usage *usage, const node *n) {
 
 /* Why the node stays float, or NULL. */
 static const char *float_reason(const edge_usage *usage, const node *n) {
+    if (node_is_recurrent(n) && edge_is_quantized(n->inputs[RECURRENT_R]))
+        return "only stores its weights as integers";
     if (!node_is_integer_layer(n) && !node_has_integer_form(n))
         return "has no integer form";
     for (int i = 0; i < (node_is_integer_layer(n) ? 2 : n->input_count); i++) {
