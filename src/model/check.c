@@ -1,7 +1,6 @@
 /* Checks that thinnet has a model's operators, and that their shapes fit. */
 #include <stdio.h>
 
-#include "base/memory.h"
 #include "model/survey.h"
 #include "model/text_inputs.h"
 #include "ops/operator.h"
@@ -85,11 +84,10 @@ static tn_status check_shapes(const tn_model *model) {
     tn_status status = model_sketch_inputs(&inputs, model, 0, NULL);
     if (status != TN_OK)
         return status == TN_END ? TN_OK : status;
-    tn_tensor *edges = mem_alloc(model->graph->edges.count, sizeof *edges);
-    status = edges ? plan_infer_shapes(model->graph, inputs, edges) : TN_ERROR_MEMORY;
-    mem_free(edges);
+    lowering_fault fault;
+    status = plan_try_lowering(model->graph, inputs, &fault);
     tn_batch_free(inputs);
-    return status;
+    return fault.follows_guess ? TN_OK : status;
 }
 
 tn_status tn_model_check(const tn_model *model) {

@@ -126,6 +126,7 @@ tn_status tn_model_clone(tn_model **out, const tn_model *model) {
     TRY(graph_clone(&g, model->graph));
     TRY(new_model(out, model->context, g, model->label, &model->store));
     (*out)->unmet_sparsity = model->unmet_sparsity;
+    (*out)->backend->decider = model->backend->decider;
     tn_status status = model_copy_quantizers(*out, model);
     if (status != TN_OK) {
         tn_model_free(*out);

@@ -27,7 +27,8 @@ static tn_status plan_outputs(plan_cache **out, tn_model *model, plan_spec mode)
 }
 
 tn_status model_new_plan_cache(plan_cache **out, tn_model *model, bool training) {
-    return plan_outputs(out, model, (plan_spec){.training = training, .dropout = training});
+    return plan_outputs(
+        out, model, (plan_spec){.training = training, .dropout = training, .without_data = true});
 }
 
 /* What tn_model_run() last gave to one thread. */

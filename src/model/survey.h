@@ -10,7 +10,8 @@ const char *node_unsupported_reason(const node *n);
 /* Fails, listing each unsupported operator type with its first node, if there are any. */
 tn_status model_check_operators(const tn_model *model);
 
-/* Plans for the model's outputs, or with `training` for the gradients of their logits. */
+/* Plans for the model's outputs, or with `training` for the gradients of their logits. They do not
+ * read their inputs' data. */
 tn_status model_new_plan_cache(plan_cache **out, tn_model *model, bool training);
 
 /* A batch of tensors that have shapes but no usable data. A `batch_size` of 0 takes the file's,

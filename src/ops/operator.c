@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "graph/dtype.h"
+#include "ir/elements.h"
 
 bool node_keeps_grid(const node *n) {
     const op_def *op = node_has_flag(n, OPERATOR_KEEPS_GRID) ? operator_find(n) : NULL;
@@ -26,26 +27,19 @@ int lower_axis(builder *b, int64_t axis, int rank) {
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
-static void require_constant(builder *b, const value *v, const char *what) {
-    SUPPORT(b, v->data, "takes its %s from the data; they may depend only on constants and shapes",
-            what);
-}
-
 size_t lower_integers(builder *b, const value *v, const char *what, int64_t *out, size_t capacity) {
-    require_constant(b, v, what);
     size_t count = value_count(v);
     SUPPORT(b, count <= capacity, "has %zu values for its %s; the limit is %zu", count, what,
             capacity);
-    elements_convert(TN_INT64, out, v->dtype, v->data, count);
+    elements_convert(TN_INT64, out, v->dtype, build_elements(b, v, what, 1), count);
     return count;
 }
 
 double lower_number(builder *b, const value *v, const char *what, double fallback) {
     if (!v)
         return fallback;
-    require_constant(b, v, what);
     REQUIRE(b, value_count(v) == 1, "has %zu values for its %s, not one", value_count(v), what);
-    return element_get_real(v->dtype, v->data, 0);
+    return element_get_real(v->dtype, build_elements(b, v, what, fallback ? fallback : 1), 0);
 }
 
 void lower_require_float(builder *b, const value *v) {

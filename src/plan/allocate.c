@@ -181,7 +181,8 @@ static memory_map lay_out_arena(builder *b, const compilation *c, size_t scratch
                    .by_size = by_size};
     find_lifetimes(&a, b->program, c);
     for (size_t i = 0; i < c->input_count; i++)
-        hold(&a, c->inputs[i].value);
+        if (c->inputs[i].value)
+            hold(&a, c->inputs[i].value);
     for (size_t i = 0; i < c->spec->tap_count; i++)
         if (c->taps[i].gradient)
             hold(&a, c->taps[i].gradient);

@@ -7,8 +7,9 @@
 #include "plan/plan.h"
 
 typedef struct bound_input {
-    const edge *edge;
-    value *value;
+    const edge *edge; /* NULL for a tensor that is carried from an earlier segment. */
+    value *value;     /* NULL if this segment does not read it. */
+    size_t carried_at;
 } bound_input;
 
 /* A parameter that the program reads, and the state that it was compiled for. */
@@ -28,7 +29,7 @@ typedef struct compilation {
     const plan_spec *spec;
     const program_target *target;
     uint64_t graph_identity; /* Of the graph as it is now, for its constants; 0 to hash them. */
-    const tn_batch *given;   /* The inputs' types and shapes; only while compiling. */
+    const tn_batch *given;   /* The inputs; only while compiling. */
     bool whole_graph;        /* Lower every node, not only those that the taps need. */
     value **edge_values;     /* By edge index, as lowering left them. */
     bound_input *inputs;
@@ -42,6 +43,8 @@ typedef struct compilation {
 /* All the passes. Start with the fields down to `given`. The program can then be read by anyone:
  * it has no kernels or addresses yet. */
 void compile_program(builder *b, compilation *c);
+/* All that come after pass_lower(). */
+void optimize_program(builder *b, compilation *c);
 
 /* Turns nodes into primitives. Shape arithmetic folds away here. */
 void pass_lower(builder *b, compilation *c);

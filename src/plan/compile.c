@@ -17,8 +17,7 @@ static void check_order(builder *b) {
     b->origin = NULL;
 }
 
-void compile_program(builder *b, compilation *c) {
-    pass_lower(b, c);
+void optimize_program(builder *b, compilation *c) {
     pass_choose_sparse(b, c);
     pass_remove_unused(b, c);
     pass_find_integer_weights(b, c);
@@ -42,4 +41,9 @@ void compile_program(builder *b, compilation *c) {
     }
     pass_remove_unused(b, c);
     check_order(b);
+}
+
+void compile_program(builder *b, compilation *c) {
+    pass_lower(b, c);
+    optimize_program(b, c);
 }

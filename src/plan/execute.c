@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "graph/dtype.h"
+#include "plan/decider.h"
 #include "plan/schedule.h"
 
 enum {
@@ -96,18 +97,43 @@ static tn_status reserve_arena(plan *p) {
     return p->arena ? TN_OK : TN_ERROR_MEMORY;
 }
 
-tn_status plan_forward(plan *p, const tn_batch *inputs, uint64_t random_key) {
+static tn_status run_forward(plan *p, const tn_batch *inputs) {
     const schedule *s = p->schedule;
     TRY(reserve_arena(p));
     for (const scheduled_input *in = s->inputs; in < s->inputs + s->input_count; in++) {
         const operand *x = &in->operand;
-        p->backend->upload(p->backend, address_of(p, &x->location),
-                           tn_batch_get(inputs, in->name)->data, tensor_bytes(x->form));
+        if (x->location.kind == IN_ARENA)
+            p->backend->upload(p->backend, address_of(p, &x->location),
+                               in->name ? tn_batch_get(inputs, in->name)->data
+                                        : p->carried + in->carried_at,
+                               tensor_bytes(x->form));
     }
+    return run_stage(p, STAGE_FORWARD, NULL, NULL);
+}
+
+tn_status plan_run_probe(plan *p, const tn_batch *inputs) {
+    const schedule *s = p->schedule;
+    TRY(mem_reserve(&p->carried, &p->carried_capacity, s->carried_bytes, 1));
+    TRY(mem_reserve(&p->arguments, &p->argument_capacity, (size_t)s->most_inputs,
+                    sizeof *p->arguments));
+    TRY(run_forward(p, inputs));
+    for (size_t i = 0; i < s->spec->tap_count; i++) {
+        const operand *y = &s->taps[i].operand;
+        memcpy(p->carried + s->carried[i].offset, address_of(p, &y->location),
+               tensor_bytes(y->form));
+    }
+    return TN_OK;
+}
+
+tn_status plan_forward(plan *p, const tn_batch *inputs, uint64_t random_key) {
+    const schedule *s = p->schedule;
+    p->random_key = random_key;
+    if (takes_decisions(p->backend, s->spec))
+        TRY(decider_extend(&inputs, p->backend->decider, s->spec->graph));
+    TRY(run_forward(p, inputs));
     for (size_t i = 0; i < s->spec->tap_count; i++)
         p->taps[i].data = address_of(p, &s->taps[i].operand.location);
-    p->random_key = random_key;
-    return run_stage(p, STAGE_FORWARD, NULL, NULL);
+    return TN_OK;
 }
 
 const tn_tensor *plan_tap(const plan *p, size_t index) {

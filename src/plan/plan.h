@@ -33,7 +33,8 @@ typedef struct plan_spec {
     bool training; /* Has a backward pass, and batch norm may use the batch's statistics. */
     bool dropout;
     bool fixed_statistics; /* Batch norm uses its running statistics even while training. */
-    bool as_runtime; /* Computes what ONNX Runtime would of the saved file. Not for training. */
+    bool as_runtime;   /* Computes what ONNX Runtime would of the saved file. Not for training. */
+    bool without_data; /* Only to be looked at: the shapes that the data decides are guessed. */
 } plan_spec;
 
 typedef struct plan plan;
@@ -48,11 +49,17 @@ void plan_cache_free(plan_cache *cache);
 void plan_cache_release_arena(plan_cache *cache);
 
 /* The plan for the types and shapes of `inputs` and for the parameters as they are now. A hit
- * allocates nothing. The inputs' data is not read, and the arena is not taken until a plan runs.
- * The plan lasts until the next call. */
+ * allocates nothing, and the arena is not taken until a plan runs. The plan lasts until the next
+ * call.
+ *
+ * Where the data decides a shape, this already runs the part of the graph that computes it. The
+ * plan is then good only for these very inputs, and a `random_key` of 0. */
 tn_status plan_cache_get(plan **out, plan_cache *cache, const tn_batch *inputs);
-/* The same for many threads at once, while the model stays as it is. Each has its plan to itself
- * until it gives it back. */
+/* The same for a forward pass with another key. */
+tn_status plan_cache_get_keyed(plan **out, plan_cache *cache, const tn_batch *inputs,
+                               uint64_t random_key);
+/* Like the first, for many threads at once, while the model stays as it is. Each has its plan to
+ * itself until it gives it back. */
 tn_status plan_cache_borrow(plan **out, plan_cache *cache, const tn_batch *inputs);
 void plan_give_back(plan *p);
 
@@ -60,7 +67,7 @@ void plan_give_back(plan *p);
  * thawed, and no parameter that it takes for a constant was written. */
 bool plan_is_current(const plan *p);
 
-/* Copies the inputs in. `random_key` drives dropout. */
+/* Copies the inputs in. `random_key` drives dropout and the random operators. */
 tn_status plan_forward(plan *p, const tn_batch *inputs, uint64_t random_key);
 /* In the file's layout, with data from plan_forward() until the next pass of any kind begins. */
 const tn_tensor *plan_tap(const plan *p, size_t index);

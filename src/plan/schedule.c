@@ -11,7 +11,7 @@ enum {
 typedef struct scheduler {
     schedule *schedule;
     backend *device;
-    compilation compilation;
+    compilation *compilation;
     memory_map map;
     const tn_tensor *forms[RECENT_FORMS];
     size_t form_count;
@@ -98,9 +98,19 @@ static const operand *operands_of(builder *b, scheduler *job, value *const *valu
     return all;
 }
 
+static scheduled_input input_of(builder *b, scheduler *job, const bound_input *in) {
+    scheduled_input placed = {in->edge ? in->edge->name : NULL, operand_of(b, job, in->value),
+                              in->carried_at};
+    if (!in->value) {
+        const tn_tensor *given = tn_batch_get(job->compilation->given, placed.name);
+        placed.operand.form = form_of(b, job, &(value){given->dtype, given->shape});
+    }
+    return placed;
+}
+
 static void place_operands(builder *b, scheduler *job) {
     schedule *s = job->schedule;
-    const compilation *c = &job->compilation;
+    const compilation *c = job->compilation;
     step *next = s->steps;
     FOR_EACH_INSTRUCTION (self, b->program)
         if (has_work(self)) {
@@ -109,8 +119,7 @@ static void place_operands(builder *b, scheduler *job) {
         }
     s->inputs = build_lasting(b, s->input_count = c->input_count, sizeof *s->inputs);
     for (size_t i = 0; i < c->input_count; i++)
-        s->inputs[i] =
-            (scheduled_input){c->inputs[i].edge->name, operand_of(b, job, c->inputs[i].value)};
+        s->inputs[i] = input_of(b, job, &c->inputs[i]);
     s->taps = build_lasting(b, s->spec->tap_count, sizeof *s->taps);
     for (size_t i = 0; i < s->spec->tap_count; i++)
         s->taps[i] = (scheduled_tap){operand_of(b, job, c->taps[i].value),
@@ -141,40 +150,29 @@ static void note_parameters(builder *b, schedule *s, const compilation *c) {
     }
 }
 
-static void make_schedule(builder *b, void *payload) {
-    scheduler *job = payload;
-    schedule *s = job->schedule;
-    compilation *c = &job->compilation;
-    compile_program(b, c);
-    choose_kernels(b, job);
+void schedule_fill(builder *b, schedule *s, backend *device, compilation *c) {
+    scheduler job = {s, device, c};
+    s->spec = c->spec;
+    optimize_program(b, c);
+    choose_kernels(b, &job);
     for (size_t i = 0; i < s->spec->tap_count; i++)
         keep_constant(b, c->taps[i].value);
-    job->map = allocate_values(b, c, s->scratch_bytes, job->device->threads);
-    s->arena_bytes = job->map.arena_bytes;
-    place_operands(b, job);
+    job.map = allocate_values(b, c, s->scratch_bytes, device->threads);
+    s->arena_bytes = job.map.arena_bytes;
+    place_operands(b, &job);
     note_parameters(b, s, c);
     s->own_bytes += s->memory.bytes;
 }
 
-tn_status schedule_new(schedule **out, backend *device, const plan_spec *spec,
-                       uint64_t graph_identity, const tn_batch *inputs) {
-    schedule *s = mem_alloc(1, sizeof *s);
+tn_status schedule_new(schedule **out, backend *device, const plan_spec *spec) {
+    schedule *s = *out = mem_alloc(1, sizeof *s);
     if (!s)
         return TN_ERROR_MEMORY;
     *s = (schedule){.spec = spec,
                     .weights = {.cache = &device->weights},
                     .quantizer_version = spec->graph->quantizer_version,
                     .most_inputs = PADDED_OPERANDS};
-    program p = {.lasting = &s->memory, .weights = &s->weights};
-    scheduler job = {s, device, {spec, &device->target, graph_identity, inputs}};
-    device->enter(device);
-    tn_status status = builder_run(&(builder){.program = &p}, make_schedule, &job);
-    device->leave(device);
-    region_release(&p.memory);
-    if (status != TN_OK)
-        schedule_free(s);
-    *out = status == TN_OK ? s : NULL;
-    return status;
+    return TN_OK;
 }
 
 void schedule_free(schedule *s) {
@@ -189,7 +187,7 @@ void schedule_free(schedule *s) {
 
 bool schedule_fits(const schedule *s, const tn_batch *inputs) {
     for (const scheduled_input *in = s->inputs; in < s->inputs + s->input_count; in++) {
-        const tn_tensor *given = tn_batch_get(inputs, in->name);
+        const tn_tensor *given = in->name ? tn_batch_get(inputs, in->name) : in->operand.form;
         if (!given || given->dtype != in->operand.form->dtype ||
             !shape_equal(&given->shape, &in->operand.form->shape))
             return false;

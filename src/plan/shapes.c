@@ -18,12 +18,29 @@ static void read_results(const program *p, const compilation *c, tn_tensor *edge
             macs[self->origin->outputs[0]->index] += self->primitive->multiply_adds(self);
 }
 
+static tn_status lower_all(program *p, compilation *c, lowering_fault *fault) {
+    builder b = {.program = p};
+    tn_status status = builder_run(&b, lower, c);
+    *fault = (lowering_fault){b.origin, status == TN_ERROR_MISMATCH && p->guesses};
+    if (!fault->follows_guess)
+        return status;
+    return FAIL_WITHIN(TN_ERROR_UNSUPPORTED, "the data decides a shape, and with a guess at it");
+}
+
+tn_status plan_try_lowering(const graph *g, const tn_batch *inputs, lowering_fault *fault) {
+    program p = {0};
+    compilation c = {.spec = &(plan_spec){.graph = g}, .given = inputs, .whole_graph = true};
+    tn_status status = lower_all(&p, &c, fault);
+    region_release(&p.memory);
+    return status;
+}
+
 /* Frees the lowered program, unless `memory` is there to take it. */
 static tn_status survey(const graph *g, const tn_batch *inputs, tn_tensor *edges, uint64_t *macs,
                         region *memory) {
     program p = {0};
     compilation c = {.spec = &(plan_spec){.graph = g}, .given = inputs, .whole_graph = true};
-    tn_status status = builder_run(&(builder){.program = &p}, lower, &c);
+    tn_status status = lower_all(&p, &c, &(lowering_fault){0});
     if (status == TN_OK)
         read_results(&p, &c, edges, macs);
     for (size_t i = 0; status == TN_OK && memory && i < g->edges.count; i++)

@@ -6,6 +6,17 @@
 
 #include "graph/graph.h"
 
+/* All of these guess the shapes that the data decides. A fault that shows after a guess may be the
+ * guess's own, and so counts as TN_ERROR_UNSUPPORTED. */
+
+typedef struct lowering_fault {
+    const node *node; /* NULL if it is no node's. */
+    bool follows_guess;
+} lowering_fault;
+
+/* Only tells whether the graph can be lowered. */
+tn_status plan_try_lowering(const graph *g, const tn_batch *inputs, lowering_fault *fault);
+
 /* Fills the type and shape of each edge, by its index. One that nothing computes gets rank -1. */
 tn_status plan_infer_shapes(const graph *g, const tn_batch *inputs, tn_tensor *edges);
 

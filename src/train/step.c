@@ -63,12 +63,19 @@ tn_status trainer_equip(tn_trainer *trainer, variable *v) {
                                 trainer->optimizer.state_slots);
 }
 
+static uint64_t dropout_key(const tn_trainer *trainer) {
+    uint64_t step_key = random_bits(trainer->seed, (uint64_t)trainer->state.step);
+    uint64_t key = random_bits(step_key, trainer->gathered_batches);
+    int rank = trainer_context(trainer)->ranks.rank;
+    return rank ? random_bits(key, (uint64_t)rank) : key;
+}
+
 static tn_status get_plan(tn_trainer *trainer, const tn_batch *batch, plan **out) {
     if (!trainer->plans) {
         TRY(objective_settle(&trainer->goal, batch));
         TRY(objective_make_plans(&trainer->goal, trainer->mode, &trainer->plans));
     }
-    TRY(plan_cache_get(out, trainer->plans, batch));
+    TRY(plan_cache_get_keyed(out, trainer->plans, batch, dropout_key(trainer)));
     TRY(check_reach(trainer, *out));
     TRY(check_memory(trainer, *out, batch));
     FOR_EACH_VARIABLE (v, &trainer->variables)
@@ -105,13 +112,6 @@ static tn_status explain_divergence(const tn_trainer *trainer, const tn_batch *b
 
 static tn_status explained(const tn_trainer *trainer, const tn_batch *batch, tn_status status) {
     return status == TN_ERROR_NUMERIC ? explain_divergence(trainer, batch) : status;
-}
-
-static uint64_t dropout_key(const tn_trainer *trainer) {
-    uint64_t step_key = random_bits(trainer->seed, (uint64_t)trainer->state.step);
-    uint64_t key = random_bits(step_key, trainer->gathered_batches);
-    int rank = trainer_context(trainer)->ranks.rank;
-    return rank ? random_bits(key, (uint64_t)rank) : key;
 }
 
 static tn_metrics batch_metrics(const tn_trainer *trainer, const tally *result) {
