@@ -52,13 +52,6 @@ static tn_status list_crossing(edge_list *kept, const graph *g, const node *cut,
     return TN_OK;
 }
 
-size_t graph_fixed_batch(const graph *g) {
-    for (size_t i = 0; i < g->inputs.count; i++)
-        if (g->inputs.items[i]->shape.rank > 0 && g->inputs.items[i]->shape.dims[0] > 0)
-            return (size_t)g->inputs.items[i]->shape.dims[0];
-    return 0;
-}
-
 tn_status activation_cache_begin_pass(activation_cache *c, const graph *g,
                                       const edge *const *changing, size_t count) {
     mem_free(c->starts.items);

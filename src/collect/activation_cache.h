@@ -1,10 +1,12 @@
 /* Lets a method that goes through a model layer by layer start each pass where the one before it
  * left off. Each pass cuts the graph ahead of the part that is being worked on, and keeps the
- * tensors that cross the cut. Batches for which there is no room start at the inputs again. */
+ * tensors that cross the cut. Batches for which there is no room start at the inputs again,
+ * as do those of another size than graph_fixed_batch(). */
 #ifndef COLLECT_ACTIVATION_CACHE_H
 #define COLLECT_ACTIVATION_CACHE_H
 
 #include "collect/batch_cache.h"
+#include "query/inputs.h"
 
 /* Start with only `batches.most_bytes` set. */
 typedef struct activation_cache {
@@ -18,9 +20,6 @@ typedef struct activation_cache {
     bool can_start;
     tn_batch *inputs;
 } activation_cache;
-
-/* The batch size that the file fixes, or 0. Only a batch of that size can start at a cut. */
-size_t graph_fixed_batch(const graph *g);
 
 /* Cuts ahead of the first node that reads or gives one of `changing`. What lies ahead of the cut
  * must be the same in the next pass. */

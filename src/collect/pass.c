@@ -5,6 +5,7 @@
 #include "collect/padding.h"
 #include "data/loader.h"
 #include "graph/dtype.h"
+#include "query/inputs.h"
 
 static size_t samples_at_once(const sample_pass *pass, const tn_batch *batch, size_t samples) {
     size_t elements = 0, most = pass->most_at_once ? MIN(pass->most_at_once, samples) : samples;
@@ -16,11 +17,13 @@ static size_t samples_at_once(const sample_pass *pass, const tn_batch *batch, si
 }
 
 /* A tensor without a row for each of the batch's `samples` is passed on whole. */
-static tn_status slice(tn_batch *part, const tn_batch *batch, size_t samples, size_t first,
-                       size_t count) {
+static tn_status slice(tn_batch *part, const graph *g, const tn_batch *batch, size_t samples,
+                       size_t first, size_t count) {
     for (size_t i = 0; i < tn_batch_tensor_count(batch); i++) {
         tn_tensor t = *tn_batch_tensor(batch, i);
-        if (t.shape.rank > 0 && (size_t)t.shape.dims[0] == samples) {
+        const edge *input = graph_find_edge(g, tn_batch_name(batch, i));
+        if (t.shape.rank > 0 && (size_t)t.shape.dims[0] == samples &&
+            !(input && input_is_setting(g, input))) {
             t.data = (char *)t.data + tensor_bytes(&t) / samples * first;
             t.shape.dims[0] = (int64_t)count;
         }
@@ -48,7 +51,7 @@ static tn_status visit_epoch(sample_pass *pass, tn_batch *part, pass_visitor *vi
             count = MIN(is_padded ? MIN(most, MAX(even, 1)) : most, samples - first);
             pass->count = count = MIN(count, wanted - pass->seen);
             if (count < samples)
-                TRY(slice(part, batch, samples, first, count));
+                TRY(slice(part, pass->model->graph, batch, samples, first, count));
             TRY(even ? loader_trim_rows(pass->loader, first, part) : TN_OK);
             pass->batch = pass->count < samples ? part : batch;
             pass->seen += pass->count;

@@ -1,0 +1,23 @@
+#include "query/inputs.h"
+
+bool input_is_setting(const graph *g, const edge *e) {
+    bool is_input = false, has_batch = false, has_open_batch = false;
+    for (size_t i = 0; i < g->inputs.count; i++) {
+        const tn_shape *shape = &g->inputs.items[i]->shape;
+        is_input |= g->inputs.items[i] == e;
+        has_batch |= shape->rank > 0;
+        has_open_batch |= shape->rank > 0 && shape->dims[0] < 0;
+    }
+    if (e->shape.rank == 0)
+        return is_input && has_batch;
+    return is_input && has_open_batch && e->shape.rank == 1 && e->shape.dims[0] > 1;
+}
+
+size_t graph_fixed_batch(const graph *g) {
+    for (size_t i = 0; i < g->inputs.count; i++) {
+        const edge *e = g->inputs.items[i];
+        if (e->shape.rank > 0 && e->shape.dims[0] > 0 && !input_is_setting(g, e))
+            return (size_t)e->shape.dims[0];
+    }
+    return 0;
+}

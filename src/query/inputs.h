@@ -1,0 +1,14 @@
+/* Which of a graph's inputs hold samples, and how many. */
+#ifndef QUERY_INPUTS_H
+#define QUERY_INPUTS_H
+
+#include "graph/graph.h"
+
+/* Whether it is an input that has no batch axis, though another has: a single number, or a vector
+ * of fixed length where the batch is open. Such are a sampling rate and the scales of noise. */
+bool input_is_setting(const graph *g, const edge *e);
+
+/* The batch size that the file fixes, or 0. */
+size_t graph_fixed_batch(const graph *g);
+
+#endif
