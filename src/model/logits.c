@@ -16,7 +16,7 @@ static bool is_float_copy(const edge *e) {
 
 static bool is_view(const edge *e) {
     const node *n = e->producer;
-    return node_copies_floats(n) || node_has_flag(n, OPERATOR_RESHAPES);
+    return node_copies_floats(n) || node_has_flag(n, OPERATOR_REARRANGES | OPERATOR_KEEPS_ORDER);
 }
 
 static final_activation activation_that_makes(const edge *e) {
@@ -43,6 +43,13 @@ const edge *model_logits(const edge *output, final_activation *activation) {
     return output;
 }
 
+/* [1 - p, p] of a sigmoid's p, as scikit-learn gives two classes, is the softmax of [0, logit]. */
+static bool joins_complements(const node *n) {
+    const edge *first = n->inputs[0], *p = node_input(n, 1);
+    return n->input_count == 2 && p && is_made_by(p, "Sigmoid") && is_made_by(first, "Sub") &&
+           edge_is_initializer(first->producer->inputs[0]) && node_input(first->producer, 1) == p;
+}
+
 static final_activation activation_behind(const edge *e, int joins) {
     bool is_part = false;
     for (;; e = e->producer->inputs[0]) {
@@ -52,7 +59,9 @@ static final_activation activation_behind(const edge *e, int joins) {
             break;
     }
     final_activation found = activation_that_makes(e);
-    if (joins && is_made_by(e, "Concat")) {
+    if (is_made_by(e, "Concat") && joins_complements(e->producer)) {
+        found = FINAL_SOFTMAX;
+    } else if (joins && is_made_by(e, "Concat")) {
         found = activation_behind(e->producer->inputs[0], joins - 1);
         for (int i = 1; i < e->producer->input_count && found; i++)
             if (!e->producer->inputs[i] ||

@@ -263,7 +263,8 @@ static bool needs_change(const graph *g, const node *n, const change *c, const t
     case NEW_DTYPES:
         return operand && (c->dtypes >> dtypes[operand->index] & 1) && (!a || is_neutral(a, c));
     case NEW_MIXED_DTYPES:
-        return operand && first && dtypes[operand->index] != dtypes[first->index];
+        return operand && first && dtypes[first->index] &&
+               dtypes[operand->index] != dtypes[first->index];
     case NOW_LIST_INPUT:
         return operand && !(edge_constant(operand, &known) && known.dtype == TN_INT64);
     default: return false;
