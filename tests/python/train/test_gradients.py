@@ -7,6 +7,7 @@ import pytest
 from binding import Batch, Model, check, create, ffi, floats, lib, options, to_array
 from onnx import TensorProto, helper
 from operator_cases import OPERATORS, Case, ints, make_model, reals
+from recurrent_graphs import random_case
 
 STEP = 2.0**-9
 PROBES = 24  # Elements tried in each operand.
@@ -57,6 +58,14 @@ def batch_norm(*shape):
     channels = shape[1]
     mean, variance = np.linspace([-1, 0.5], [1, 2], channels, dtype=np.float32).T
     return Case("BatchNormalization", X(*shape), X(channels), X(channels), mean, variance)
+
+
+def recurrent(seed):
+    case = random_case(seed, smooth=True, units=3, samples=3)
+    for name, x in case.operands.items():
+        if x.dtype == np.float32:
+            case.operands[name] = X(*x.shape, low=-0.6, high=0.6)
+    return case
 
 
 SIGNED = ["Neg", "Abs", "Exp", "Erf", "Sin", "Cos", "Relu", "LeakyRelu", "ThresholdedRelu", "Elu"]
@@ -214,6 +223,7 @@ LAYERS = [
     Case("InstanceNormalization", image(), X(4), X(4)),
     Case("GroupNormalization", image(), X(4), X(4), num_groups=2),
     Case("LRN", image(), size=3, alpha=0.5),
+    *map(recurrent, range(45)),
     Case("Dropout", X(4, 6), FLOAT(0.4), np.bool_(True)),
 ]
 
