@@ -334,6 +334,14 @@ static const char *input_given_back(const survey *s, const output *o) {
     return can_be_given ? inputs->items[0]->name : NULL;
 }
 
+/* scikit-learn looks the best class's label up, or sets each tag's score against a threshold. */
+static bool repeats_scores(const edge *e) {
+    const node *n = maker_of(e);
+    if (n && strcmp(n->op_type, "ArrayFeatureExtractor") == 0 && node_input(n, 1))
+        n = maker_of(n->inputs[1]);
+    return node_is(n, "ArgMax") || (n && strcmp(n->op_type, "Binarizer") == 0);
+}
+
 static tn_status list_outputs(const survey *s) {
     const edge_list *edges = &s->model->graph->outputs;
     outputs *all = s->all;
@@ -349,7 +357,7 @@ static tn_status list_outputs(const survey *s) {
         output o = {region_copy_text(&all->memory, name), index, t->dtype, t->shape};
         if (!o.name)
             return TN_ERROR_MEMORY;
-        if (!turn || !node_is(maker_of(edges->items[index]), "ArgMax"))
+        if (!turn || !repeats_scores(edges->items[index]))
             all->items[all->count++] = o;
     }
     return all->count ? TN_OK : FAIL(TN_ERROR_UNSUPPORTED, "it has no output");

@@ -13,6 +13,7 @@
 #include "onnx/names.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
+#include "onnx/read_labels.h"
 #include "onnx/reader.h"
 #include "query/facts.h"
 
@@ -305,6 +306,7 @@ static tn_status read_model(reader *r, const Onnx__ModelProto *model) {
     TRY(read_nodes(r, model));
     TRY(keep_foreign_types(r, model->graph));
     TRY(read_outputs(r, model->graph));
+    TRY(read_labels(r->graph, model->graph));
     TRY(blame_nodes(r->graph));
     TRY(graph_sort(r->graph));
     return upgrade_opset(r, opset);

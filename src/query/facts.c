@@ -110,6 +110,7 @@ static tn_dtype input_dtype(const node *n, int position, const tn_dtype *dtypes)
 
 static tn_dtype named_dtype(const node *n) {
     int64_t number = node_int(n, "to", node_int(n, "dtype", node_int(n, "output_dtype", 0)));
+    number = number ? number : node_int(n, "output_datatype", 0);
     return (number > 0 && number <= TN_UINT64) || is_sub_byte_type(number) ? (tn_dtype)number
                                                                            : TN_UNDEFINED;
 }
@@ -140,6 +141,10 @@ tn_dtype node_output_dtype(const node *n, int position, const tn_dtype *dtypes) 
         return flow_dtype(n, position, dtypes);
     if (named_dtype(n))
         return named_dtype(n);
+    if (strcmp(n->domain, "ai.onnx.ml") == 0 && operator_find(n))
+        return words_include("ArrayFeatureExtractor Binarizer Imputer", n->op_type)
+                   ? input_dtype(n, 0, dtypes)
+                   : TN_FLOAT32;
     if (*n->domain || n->unsupported_reason)
         return TN_UNDEFINED;
     /* Past an unknown node, the other operand tells. */
@@ -160,8 +165,11 @@ tn_dtype node_output_dtype(const node *n, int position, const tn_dtype *dtypes) 
     if (node_is_any(n, "Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf") ||
         (position == 1 && node_is(n, "Dropout")))
         return TN_BOOL;
-    if (node_is_any(n, "MatMulInteger ConvInteger"))
+    if (node_is_any(n, "MatMulInteger ConvInteger Multinomial"))
         return TN_INT32;
+    if (node_is_any(n, "BlackmanWindow HammingWindow HannWindow MelWeightMatrix RandomNormal "
+                       "RandomUniform"))
+        return TN_FLOAT32;
     if (node_is(n, "OneHot"))
         return input_dtype(n, 2, dtypes);
     return input_dtype(n, node_is_any(n, "Where CastLike DequantizeLinear") ? 1 : 0, dtypes);

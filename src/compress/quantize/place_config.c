@@ -53,6 +53,8 @@ static site *activation_site(const placer *p, const edge *e) {
     if (!map_is_float(p->map, e) || p->sites[e->index].is_weight || p->sites[e->index].in_tail)
         return NULL;
     const edge_usage *use = &p->map->usage[e->index];
+    if (use->is_output && e->file_type.bytes) /* It is no tensor in the file. */
+        return NULL;
     bool is_setting = !use->from_data && (use->role == ROLE_SETTING || !use->consumer);
     bool is_moved = node_is_any(e->producer, NEVER_QUANTIZED);
     return is_setting || is_moved || !tn_shape_count(map_shape(p->map, e)) ? NULL
