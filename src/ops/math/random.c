@@ -49,8 +49,12 @@ static uint64_t noise_key(const builder *b, const node *n) {
         if (i->primitive == &prim_noise && i->origin == n)
             return ((const noise_params *)i->params)->key + 1;
     const attribute *seed = node_attribute(n, "seed", ATTRIBUTE_FLOAT);
-    return seed ? identity_of_bytes(seed->floats, sizeof *seed->floats)
-                : name_hash(n->output_count && n->outputs[0] ? n->outputs[0]->name : "");
+    if (seed)
+        return identity_of_bytes(seed->floats, sizeof *seed->floats);
+    uint64_t key = 1; /* By its place among such nodes, as a packed file has other names. */
+    for (const node *earlier = n->previous; earlier; earlier = earlier->previous)
+        key = node_is_random(earlier) ? random_bits(key, 0) : key;
+    return key;
 }
 
 static value *build_noise(builder *b, const node *n, distribution which, const tn_shape *shape) {

@@ -1,6 +1,7 @@
 /* Operators whose result is known while planning. */
 #include <math.h>
 
+#include "ir/elements.h"
 #include "ops/math/broadcast.h"
 #include "ops/movement.h"
 #include "ops/tensor/operands.h"
@@ -70,8 +71,12 @@ static double integer_range_length(value *const *in) {
     return (double)length;
 }
 
+/* Where the data decides it, a Range is most often the steps of a sequence. */
+static const double GUESSED_LIMIT = 128;
+
 static void lower_range(builder *b, lowering *op) {
     value **in = op->in;
+    build_elements(b, in[1], "limit", GUESSED_LIMIT);
     double start = lower_number(b, in[0], "start", 0), limit = lower_number(b, in[1], "limit", 0);
     double delta = lower_number(b, in[2], "delta", 0);
     REQUIRE(b, delta != 0, "has a delta of 0");

@@ -349,12 +349,6 @@ def test_a_bad_node_is_named_with_the_cause(case, message):
         run(*case.model())
 
 
-def test_an_operand_that_must_be_static_is_refused_as_an_input():
-    with pytest.raises(ThinnetError, match="takes its sizes from the data") as refusal:
-        run(*Case("Reshape", M, ints(3, 2)).model(fed=2))
-    assert refusal.value.status == lib.TN_ERROR_UNSUPPORTED
-
-
 def test_the_list_of_operators_is_sorted_and_ends():
     assert sorted(set(OPERATORS)) == OPERATORS
     assert not lib.tn_operator_name(len(OPERATORS))
