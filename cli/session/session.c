@@ -45,7 +45,10 @@ outcome session_load_model(session *s, const char *path) {
 
 outcome session_load_runnable_model(session *s, const char *path) {
     TRY(session_load_model(s, path));
-    CHECK(tn_model_check(s->model));
+    tn_status status = tn_model_check(s->model);
+    bool passes_through =
+        s->arguments->command->bit & (PRUNE | CLUSTER | QUANTIZE | COMPRESS | COMPARE);
+    CHECK(status == TN_ERROR_UNSUPPORTED && passes_through ? TN_OK : status);
     return inputs_apply_flags(s->arguments, s->model);
 }
 

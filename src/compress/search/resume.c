@@ -142,7 +142,11 @@ void search_settle(search *s) {
 }
 
 static tn_status load_model(tn_model **out, const search *s, const stored_model *m) {
-    return m->length ? tn_model_load_memory(out, s->original->context, m->bytes, m->length) : TN_OK;
+    if (!m->length)
+        return TN_OK;
+    TRY(tn_model_load_memory(out, s->original->context, m->bytes, m->length));
+    (*out)->backend->decider = s->original->backend->decider;
+    return TN_OK;
 }
 
 static tn_status read_checkpoint(search *s, const archive_file *file, description *setup) {
