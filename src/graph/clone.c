@@ -1,4 +1,7 @@
 /* Makes a deep copy of a graph. */
+#include "graph/clone.h"
+
+#include "base/memory.h"
 #include "graph/attribute.h"
 #include "graph/subgraph.h"
 
@@ -24,7 +27,7 @@ static tn_status copy_type(graph *to, edge *e, const edge *source) {
     return copy_message(to, &e->file_type, source->file_type);
 }
 
-static tn_status clone_edge(graph *to, const edge *source) {
+static tn_status clone_edge(edge **out, graph *to, const edge *source) {
     edge *e;
     if (source->data)
         TRY(graph_add_initializer(
@@ -34,6 +37,7 @@ static tn_status clone_edge(graph *to, const edge *source) {
         TRY(graph_add_edge(&e, to, source->name));
     TRY(copy_message(to, &e->file_tensor, source->file_tensor));
     TRY(copy_message(to, &e->file_sparse_tensor, source->file_sparse_tensor));
+    *out = e;
     return copy_type(to, e, source);
 }
 
@@ -50,16 +54,16 @@ static tn_status clone_subgraph(graph *to, node *entry, const subgraph *source) 
     return copy_text(to, &copy->name, source->name);
 }
 
-static edge **twins_of(graph *to, edge *const *edges, int count) {
+static edge **twins_of(graph *to, edge *const *all, edge *const *edges, int count) {
     edge **twins = region_alloc(&to->memory, (size_t)count, sizeof *twins);
     for (int i = 0; twins && i < count; i++)
-        twins[i] = edges[i] ? to->edges.items[edges[i]->index] : NULL;
+        twins[i] = edges[i] ? all[edges[i]->index] : NULL;
     return twins;
 }
 
-static tn_status clone_node(graph *to, const node *source) {
-    edge **inputs = twins_of(to, source->inputs, source->input_count);
-    edge **outputs = twins_of(to, source->outputs, source->output_count);
+static tn_status clone_node(graph *to, edge *const *twins, const node *source) {
+    edge **inputs = twins_of(to, twins, source->inputs, source->input_count);
+    edge **outputs = twins_of(to, twins, source->outputs, source->output_count);
     if (!inputs || !outputs)
         return TN_ERROR_MEMORY;
     node *n;
@@ -80,11 +84,19 @@ static tn_status clone_list(const graph *to, edge_list *list, const edge_list *s
     return TN_OK;
 }
 
-static tn_status clone_into(graph *to, const graph *from) {
+tn_status graph_append(graph *to, const graph *from, edge **twins) {
     for (size_t i = 0; i < from->edges.count; i++)
-        TRY(clone_edge(to, from->edges.items[i]));
+        TRY(twins[i] ? TN_OK : clone_edge(&twins[i], to, from->edges.items[i]));
     FOR_EACH_NODE (n, from)
-        TRY(clone_node(to, n));
+        TRY(clone_node(to, twins, n));
+    return TN_OK;
+}
+
+static tn_status clone_into(graph *to, const graph *from) {
+    edge **twins = mem_alloc(from->edges.count, sizeof *twins);
+    tn_status status = twins ? graph_append(to, from, twins) : TN_ERROR_MEMORY;
+    mem_free(twins);
+    TRY(status);
     TRY(clone_list(to, &to->inputs, &from->inputs));
     TRY(clone_list(to, &to->outputs, &from->outputs));
     for (size_t i = 0; i < from->metadata_count; i++)
