@@ -147,11 +147,13 @@ static outcome record(prediction *p, const tn_batch *outputs, size_t first, size
     return DONE;
 }
 
-static outcome run_sample(prediction *p, const tn_batch *inputs, size_t row) {
+static outcome run_sample(prediction *p, const tn_batch *inputs, size_t row, size_t rows) {
     for (size_t i = 0; i < tn_batch_tensor_count(inputs); i++) {
         tn_tensor one = *tn_batch_tensor(inputs, i);
-        one.data = (char *)one.data + row * row_bytes(&one);
-        one.shape.dims[0] = 1;
+        if (one.shape.rank > 0 && (size_t)one.shape.dims[0] == rows) { /* Else all share it. */
+            one.data = (char *)one.data + row * row_bytes(&one);
+            one.shape.dims[0] = 1;
+        }
         CHECK(tn_batch_set(p->inputs, tn_batch_name(inputs, i), &one));
     }
     const tn_batch *outputs;
@@ -171,7 +173,7 @@ static outcome run_batch(prediction *p, const tn_batch *inputs) {
         p->runs_singly = true;
     }
     for (size_t row = 0; row < rows; row++)
-        TRY(run_sample(p, inputs, row));
+        TRY(run_sample(p, inputs, row, rows));
     return DONE;
 }
 

@@ -62,7 +62,7 @@ static void fill_row(void *job, size_t item, size_t worker) {
             r->status = feed_sequence(f, bound, r->index, s->length, scratch, to);
         else if (f->role == TEXT_CACHE)
             memset(to, 0, row_bytes(f, 0));
-        else
+        else if (!f->setting.data)
             r->status = feed_sample(f, bound->source, r->index, &loader->how, key, scratch, to);
     }
     if (r->status != TN_OK)
@@ -210,7 +210,7 @@ static tn_status publish(tn_batch *batch, const tn_loader *loader, const slot *s
         tn_shape each = f->along_tokens ? SHAPE((int64_t)s->length) : f->fit.shape;
         tn_tensor tensor = {f->dtype, TN_DEVICE_CPU, batch_shape_of(&each, (int64_t)rows),
                             s->tensors[i]};
-        TRY(tn_batch_set(batch, f->name, &tensor));
+        TRY(tn_batch_set(batch, f->name, f->setting.data ? &f->setting : &tensor));
     }
     return TN_OK;
 }

@@ -184,7 +184,9 @@ static tn_status bind_input(const binder *b, const bound_source *bound, size_t i
         return FAIL(TN_ERROR_UNSUPPORTED, "the model's input \"%s\" is not a tensor of numbers",
                     port->name);
     *samples = s->count;
-    tn_status status = b->limits ? bind_sequence_input(b, bound, input, f) : TN_END;
+    tn_status status = bind_setting(b, s, input, f);
+    if (status == TN_END && b->limits)
+        status = bind_sequence_input(b, bound, input, f);
     if (status != TN_END)
         return status;
     tn_shape wanted;

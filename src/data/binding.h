@@ -36,6 +36,8 @@ tn_status join_input_files(const binder *b, split_view *view);
 /* Each source of a split must give the shapes of `earlier`, which is NULL for the first. */
 tn_status bind_inputs(const binder *b, const source *s, const bound_source *earlier,
                       bound_source *bound);
+/* For a feed that has its name and type. TN_END unless that input has no batch axis. */
+tn_status bind_setting(const binder *b, const source *s, size_t input, feed *f);
 /* Adds the targets, and checks the class indices. */
 tn_status bind_targets(const binder *b, bound_source *bound);
 

@@ -34,6 +34,8 @@ typedef struct feed {
     bool holds_pixels; /* Photos, uint8, or other whole numbers that look like those. */
     shape_match fit;
     size_t count; /* Elements in a sample. */
+    tn_tensor
+        setting; /* If it has data, all samples share it, and have no elements of their own. */
     channel_affine affine;
     const int64_t *class_of_word;
     const class_order *numbered; /* Set if the labels are names in it. */

@@ -408,7 +408,9 @@ static uint32_t digest_row(uint32_t digest, batch_row r) {
     if (r.bound->source->photos)
         digest = digest_text(digest, path_name(r.bound->source->photos[r.index]));
     for (const feed *f = r.bound->feeds; f < r.bound->feeds + r.bound->feed_count; f++) {
-        if (f->array)
+        if (f->setting.data)
+            digest = digest_bytes(digest, f->setting.data, tensor_bytes(&f->setting));
+        else if (f->array)
             digest = stored_digest(digest, f->array, r.index);
     }
     return digest;
