@@ -1,4 +1,7 @@
 /* Clustering, with fine-tuning unless that is left out. */
+#include "base/options.h"
+#include "jobs/back_part.h"
+#include "jobs/passing.h"
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
 
@@ -29,11 +32,17 @@ static void report_tensors(tn_job *job, json_t *result) {
 }
 
 static tn_status cluster(tn_job *job, const void *method) {
+    tn_cluster_options options;
+    tn_cluster_options_init(&options, sizeof options);
+    TRY(options_read(&options, sizeof options, method, "tn_cluster_options"));
+    TRY(cluster_back_part(job, &options));
+    if (job_front_is_idle(job))
+        return passing_finish_idle(job);
     job->trains = !job->options.without_training;
     TRY(tuning_fold_weights(job));
     TRY(tuning_prepare(job, 0));
     TRY(tuning_new_trainer(job));
-    TRY(tn_model_cluster(job->model, method));
+    TRY(tn_model_cluster(job->model, &options));
     TRY(tuning_complete(job, NULL));
     json_t *result = summary_begin(job);
     report_tensors(job, result);

@@ -6,6 +6,7 @@
 #include "jobs/speed.h"
 #include "jobs/splits.h"
 #include "jobs/summary.h"
+#include "model/survey.h"
 #include "model/text_inputs.h"
 
 static bool has_plain_options(const tn_loss_options *o) {
@@ -79,7 +80,8 @@ static tn_status compare(tn_job *job, const void *method) {
     tn_model *other = (tn_model *)method;
     REQUIRE_ARGUMENT(other);
     TRY(require_data(job));
-    TRY(tn_model_check(other));
+    TRY(model_check_operators(job->model));
+    TRY(job->passing ? TN_OK : tn_model_check(other));
     TRY(adopt_inputs(job, other));
     TRY(settle_inputs(job));
     TRY(measure_original(job, INFINITY));

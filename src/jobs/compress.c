@@ -5,8 +5,10 @@
 #include "base/clock.h"
 #include "base/options.h"
 #include "cpu/isa.h"
+#include "jobs/back_part.h"
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
+#include "jobs/passing.h"
 #include "jobs/saving.h"
 #include "jobs/scaling.h"
 #include "jobs/splits.h"
@@ -160,10 +162,24 @@ static tn_status read_method(compression *run, tn_compress_method *m, const void
     return TN_OK;
 }
 
+static tn_status finish_without_search(tn_job *job) {
+    TRY(keep_trial(job, &(tn_trial){.channels = 1,
+                                    .remaining = 1,
+                                    .bits = 32,
+                                    .bytes = tn_model_file_bytes(job->model),
+                                    .speedup = 1,
+                                    .metrics = job->result.before,
+                                    .within_budget = true}));
+    return passing_finish_idle(job);
+}
+
 static tn_status compress(tn_job *job, const void *given) {
     compression run = {job};
     tn_compress_method method = DEFAULTS;
     TRY(read_method(&run, &method, given));
+    TRY(method.goal == TN_GOAL_SIZE ? quantize_back_part(job, NULL) : TN_OK);
+    if (job_front_is_idle(job))
+        return finish_without_search(job);
     run.time_limit = method.time_limit;
     run.deadline = job->history.started + method.time_limit - method.seconds_spent;
     run.options.validation_was_seen = !has_validation(job);

@@ -9,7 +9,9 @@
 #include "base/options.h"
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
+#include "jobs/passing.h"
 #include "jobs/splits.h"
+#include "query/decisions.h"
 
 static const tn_job_options DEFAULTS = {.size = sizeof DEFAULTS, .held_out = -1};
 
@@ -107,8 +109,16 @@ void tn_job_free(tn_job *job) {
     tn_model_free(job->made);
     tn_model_free(job->start);
     tn_model_free(job->original);
+    passing_free(job->passing);
     region_release(&job->memory);
     mem_free(job);
+}
+
+static tn_status take_steps(tn_job *job, job_steps *steps, const void *method) {
+    TRY(passing_begin(job));
+    TRY(graph_sole_batch(&job->sole_batch, job->model->graph));
+    TRY(steps(job, method));
+    return passing_end(job);
 }
 
 tn_status run_job(tn_job **out, job_kind kind, tn_model *model, const tn_job_options *options,
@@ -117,7 +127,7 @@ tn_status run_job(tn_job **out, job_kind kind, tn_model *model, const tn_job_opt
     tn_job *job;
     tn_status status = job_new(&job, kind, model, options);
     if (status == TN_OK)
-        status = steps(job, method);
+        status = take_steps(job, steps, method);
     if (status == TN_OK && (job->summary.failed || job->json.failed))
         status = FAIL(TN_ERROR_MEMORY, "out of memory while writing the summary");
     *out = status == TN_OK ? job : NULL;
@@ -191,6 +201,8 @@ static tn_status load_for_inference(tn_loader **out, const tn_dataset *dataset, 
     given.without_labels = true;
     tn_job *job;
     tn_status status = job_new(&job, JOB_EVALUATE, model, &given);
+    if (status == TN_OK)
+        status = graph_sole_batch(&job->sole_batch, model->graph);
     if (status == TN_OK) {
         job->shares_model = shares_model;
         status = settle_inputs(job);

@@ -49,12 +49,15 @@ struct tn_job {
     tn_model *start; /* Of a search or a lottery, where that is not the caller's model as it is. */
     tn_model *made;  /* By a search or a lottery. */
     tn_model *written; /* As the file gives it back. */
+    /* NULL unless the model was cut. All of the above but `written` are then front parts. */
+    struct passing *passing;
 
     tn_dataset data; /* A view of the caller's, with cuts of its own. See splits.h. */
     tn_loader **loaders;
     size_t loader_count, loader_capacity;
     tn_loader *training, *validation;
     size_t batch;
+    size_t sole_batch; /* As graph_sole_batch() gives it. */
     /* Large samples come in batches so many times smaller, for a short time limit. 0 is as 1. */
     size_t haste;
     tn_split scored_split;

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/group.h"
 #include "data/loader.h"
+#include "jobs/passing.h"
 #include "jobs/speed.h"
 #include "jobs/splits.h"
 #include "metrics/preview.h"
@@ -155,8 +156,9 @@ tn_status measure_original(tn_job *job, double seconds) {
         TRY(reference_compare(&job->outcome, job, &job->scored, job->original, seconds));
         job->result.before = job->outcome.before;
     }
-    figures before = figures_of(job->model, &job->result.before);
-    history_mark(&job->history.before, job->model, job->options.input_shape, &before);
+    tn_model *whole = job->passing ? job->passing->whole : job->model;
+    figures before = figures_of(whole, &job->result.before);
+    history_mark(&job->history.before, whole, job->options.input_shape, &before);
     return job->original ? TN_OK : speed_estimate(&job->history.before, job, job->model);
 }
 
@@ -187,9 +189,11 @@ tn_status find_lacking_classes(bool *lacks, tn_job *job) {
 }
 
 tn_status measure_result(tn_job *job, tn_model *model) {
+    tn_model *front;
+    TRY(job_front_of(&front, job, model));
     if (job->scored.baseline.loader) {
         comparison_release(&job->outcome);
-        TRY(reference_compare(&job->outcome, job, &job->scored, model, INFINITY));
+        TRY(reference_compare(&job->outcome, job, &job->scored, front, INFINITY));
         job->result.fidelity = &job->outcome.whole.shown;
         job->history.before.figures.metrics = job->result.before = job->outcome.before;
         job->result.after = job->outcome.after;
@@ -200,5 +204,5 @@ tn_status measure_result(tn_job *job, tn_model *model) {
     /* By now the data has shown any sizes that the model leaves open. */
     if (job->original && !job->history.before.call.seconds)
         TRY(speed_estimate(&job->history.before, job, job->original));
-    return speed_estimate(&job->history.after, job, model);
+    return speed_estimate(&job->history.after, job, front);
 }

@@ -21,7 +21,7 @@ tn_status measure_original(tn_job *job, double seconds);
 tn_status measure_on_batches(tn_job *job);
 /* Whether the labelled samples that choices go by clearly lack some of the model's classes. */
 tn_status find_lacking_classes(bool *lacks, tn_job *job);
-/* Fills `outcome`, the result's figures and the end of the history. */
+/* Fills `outcome`, the result's figures and the end of the history. The model is a whole one. */
 tn_status measure_result(tn_job *job, tn_model *model);
 
 /* With the margins that are reported. Release the result whatever the outcome. */

@@ -4,6 +4,8 @@
 
 #include "base/options.h"
 #include "data/sample_shape.h"
+#include "jobs/back_part.h"
+#include "jobs/passing.h"
 #include "jobs/splits.h"
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
@@ -20,7 +22,7 @@ static const double ROUNDING = 0.002;
 
 /* It owns what the job does not. */
 typedef struct pruning {
-    tn_prune_options options;
+    tn_prune_options options, asked; /* The first is for the front part, if there is a cut. */
     tn_shape sample;
     tn_selection *selection;
     tn_channel_groups *before, *after;
@@ -74,9 +76,10 @@ static void put_shares(json_t *result, const pruning *p, double before, double a
     put_number(json_object_get(result, "after"), "selected_sparsity", after);
 }
 
-static tn_status select_tensors(const tn_job *job, pruning *p, double *sparsity) {
+static tn_status select_tensors(const tn_model *whole, pruning *p, double *sparsity) {
     tn_selection_free(p->selection);
-    TRY(tn_selection_new(&p->selection, job->written ? job->written : job->model, &p->options));
+    p->asked.embeddings = p->options.embeddings;
+    TRY(tn_selection_new(&p->selection, whole, &p->asked));
     *sparsity = p->selection->sparsity;
     return TN_OK;
 }
@@ -95,7 +98,7 @@ static void put_selection(json_t *result, const tn_selection *chosen) {
 static tn_status prune_weights(tn_job *job, pruning *p) {
     const tn_prune_options *o = &p->options;
     double before, after;
-    TRY(select_tensors(job, p, &before));
+    TRY(select_tensors(job->passing ? job->passing->whole : job->model, p, &before));
     if (before > o->sparsity + ROUNDING && o->pattern != TN_PRUNE_N_OF_M && !o->target_count)
         JOB_WARN(job, "%s of the selected weights are zero already, and stay so",
                  as_percent(before).text);
@@ -104,7 +107,9 @@ static tn_status prune_weights(tn_job *job, pruning *p) {
     if (job->trains && (job->is_untrained || job->is_prescribed))
         p->options.calibration = NULL;
     TRY(prune_and_tune(job, &p->options));
-    TRY(select_tensors(job, p, &after));
+    tn_model *whole = job->written;
+    TRY(whole ? TN_OK : job_whole_of(&whole, job, job->model));
+    TRY(select_tensors(whole, p, &after));
     job->history.before.figures.selected_sparsity = before;
     job->history.after.figures.selected_sparsity = after;
 
@@ -208,6 +213,10 @@ static tn_status prune(tn_job *job, const void *method) {
     pruning p = {0};
     tn_prune_options_init(&p.options, sizeof p.options);
     TRY(options_read(&p.options, sizeof p.options, method, "tn_prune_options"));
+    p.asked = p.options;
+    TRY(prune_back_part(job, &p.options));
+    if (job_front_is_idle(job))
+        return passing_finish_idle(job);
     job->trains = !job->options.without_training;
     TRY(tuning_fold_weights(job));
     tn_status status =

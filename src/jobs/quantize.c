@@ -5,7 +5,9 @@
 #include "base/options.h"
 #include "compress/quantize/fallback.h"
 #include "compress/quantize/quantize.h"
+#include "jobs/back_part.h"
 #include "jobs/measure.h"
+#include "jobs/passing.h"
 #include "jobs/quantization.h"
 #include "jobs/saving.h"
 #include "jobs/splits.h"
@@ -240,6 +242,9 @@ static void warn_of_result(const tn_job *job, const quantization *q) {
 
 static tn_status take_steps(tn_job *job, quantization *q) {
     job->trains = !job->options.without_training && (job->fit.epochs || job->fit.steps);
+    TRY(quantize_back_part(job, &q->options));
+    if (job_front_is_idle(job))
+        return passing_finish_idle(job);
     TRY(choose_course(job, q));
     TRY(tuning_fold_weights(job));
     job->keeps_graph = q->options.config || q->options.load_encodings;

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/group.h"
 #include "jobs/measure.h"
+#include "jobs/passing.h"
 
 /* Work without training is worth a second try at saving once it has taken this long. */
 static const double COSTLY_SECONDS = 60;
@@ -19,9 +20,15 @@ static bool is_device_or_pipe(const tn_job *job) {
            is_special;
 }
 
+static tn_status save_whole(tn_job *job, const tn_model *model, const char *path) {
+    tn_model *whole;
+    TRY(job_whole_of(&whole, job, (tn_model *)model));
+    return tn_model_save(whole, path, &job->save);
+}
+
 bool save_interim(tn_job *job, const tn_model *model) {
     bool is_saved = job->options.output && !is_device_or_pipe(job) &&
-                    tn_model_save(model, job->options.output, &job->save) == TN_OK;
+                    save_whole(job, model, job->options.output) == TN_OK;
     job->progress.has_written |= is_saved;
     return is_saved;
 }
@@ -34,14 +41,14 @@ static void save_elsewhere(tn_job *job) {
     if (!folder || !mkdtemp(folder))
         return;
     const char *path = region_format(&job->memory, "%s/rescued.onnx", folder);
-    if (path && tn_model_save(job->model, path, &job->save) == TN_OK)
+    if (path && save_whole(job, job->model, path) == TN_OK)
         JOB_WARN(job, "so that the work is not lost, the model was written to %s", path);
     else
         rmdir(folder);
 }
 
 static tn_status write_files(tn_job *job, const char *encodings) {
-    tn_status status = tn_model_save(job->model, job->options.output, &job->save);
+    tn_status status = save_whole(job, job->model, job->options.output);
     const history *past = &job->history;
     if (status == TN_ERROR_IO && (past->steps || seconds_now() - past->started > COSTLY_SECONDS)) {
         const char *cause = region_copy_text(&job->memory, tn_last_error());
@@ -70,7 +77,9 @@ tn_status save_model(tn_job *job, const char *encodings) {
 tn_status measure_saved(tn_job *job) {
     if (job->options.output && !is_device_or_pipe(job))
         TRY(tn_model_load(&job->written, job->context, job->options.output));
-    tn_status status = measure_result(job, job->written ? job->written : job->model);
+    tn_model *whole = job->written;
+    TRY(whole ? TN_OK : job_whole_of(&whole, job, job->model));
+    tn_status status = measure_result(job, whole);
     if (status != TN_OK && status != TN_CANCELLED && job->options.output)
         return FAIL_WITHIN(status, "the model was written, but not measured");
     if (!job->written)

@@ -1,6 +1,7 @@
 #include "jobs/speed.h"
 
 #include "data/sample_shape.h"
+#include "jobs/passing.h"
 #include "model/runtime_cost.h"
 #include "model/survey.h"
 
@@ -32,6 +33,8 @@ static tn_status estimate(priced_call *out, const tn_model *model, const tn_batc
 }
 
 tn_status speed_estimate(milestone *end, const tn_job *job, const tn_model *model) {
+    if (job_front_is_idle(job))
+        return TN_OK;
     tn_batch *sketch = NULL;
     tn_shape shape;
     tn_status status = TN_OK;
@@ -67,14 +70,18 @@ static const char *processor_of(const priced_call *call) {
 phrase speed_describe(const tn_job *job) {
     const priced_call *call = &job->history.after.call;
     double speedup = speedup_of(job);
+    if (!speedup && job_front_is_idle(job))
+        return phrase_format("not known");
     if (!speedup)
         return phrase_format("not known without --data or --input-shape");
     phrase change = speedup >= LEAST_FACTOR ? phrase_format("%s as fast", as_factor(speedup).text)
                     : 1 / speedup >= LEAST_FACTOR
                         ? phrase_format("%s as slow", as_factor(1 / speedup).text)
                         : phrase_format("as fast as before");
-    return phrase_format("about %s %s, as estimated for a CPU %s", change.text, as_call(call).text,
-                         processor_of(call));
+    bool is_partial = job->passing && job->passing->parts.has_back_layers;
+    return phrase_format("%sabout %s %s, as estimated for a CPU %s",
+                         is_partial ? "the part that runs here is " : "", change.text,
+                         as_call(call).text, processor_of(call));
 }
 
 static void put_work(json_t *object, const runtime_work *work) {

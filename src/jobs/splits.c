@@ -42,6 +42,8 @@ tn_status hold_out(tn_job *job, double usual, uint64_t seed) {
 }
 
 size_t affordable_batch(const tn_job *job, size_t most) {
+    if (job->sole_batch)
+        return job->sole_batch;
     tn_shape shape;
     bool has_sample = model_open_shape(job->model, job->options.input_shape, &shape);
     size_t batch = most, least = LEAST_BATCH;
@@ -79,6 +81,7 @@ tn_loader_options loading_for(const tn_job *job, tn_split split, tn_shape *shape
     options.shuffle = options.unpadded = true;
     options.trims_padding = job->trims_padding;
     options.without_labels = o->without_labels;
+    options.drop_last = job->sole_batch > 1 && job->kind != JOB_EVALUATE;
     options.batch = affordable_batch(job, INFERENCE_BATCH);
     /* A training batch that is too large is the trainer's to refuse, as it knows one that fits. */
     if (o->batch)
@@ -105,7 +108,7 @@ tn_status job_load_samples(tn_loader **out, tn_job *job, tn_split split, size_t 
     }
     tn_shape shape;
     tn_loader_options options = loading_for(job, split, &shape);
-    options.batch = MIN(affordable_batch(job, most_batch), most_batch);
+    options.batch = MAX(MIN(affordable_batch(job, most_batch), most_batch), job->sole_batch);
     options.seed = o->seed;
     return job_load(out, job, &options);
 }

@@ -4,6 +4,7 @@
 
 #include "jobs/gain.h"
 #include "jobs/needs.h"
+#include "jobs/passing.h"
 #include "jobs/speed.h"
 #include "jobs/splits.h"
 
@@ -29,6 +30,8 @@ static const char *caveat_of(const tn_job *job) {
 
 phrase as_verdict(const tn_job *job) {
     const tn_fidelity *f = job->result.fidelity;
+    if (job_front_is_idle(job))
+        return phrase_format("Nothing was measured: no layer that was changed can be run.");
     if (!f)
         return phrase_format(
             "Nothing was measured: %s.",
@@ -156,6 +159,7 @@ void summary_add_fidelity(tn_job *job) {
             SUMMARY_LINE(job, "The samples lack %zu of the %zu classes of \"%s\".",
                          of->missing_classes, of->classes, of->output);
     }
+    summary_add_passing(job);
     buffer_add_gap(&job->summary);
 }
 
@@ -238,6 +242,7 @@ void summary_end(tn_job *job, json_t *result) {
     put_count(result, "skipped", skipped);
     put_text(result, "preprocessing", job->preprocessing);
     put_text(result, "labels", job->labels);
+    put_passing(result, job);
     if (job->context->ranks.count > 1)
         put_ranks(put_object(result, "distributed"), job->context);
     buffer_add_json(&job->json, result);

@@ -10,6 +10,7 @@
 #include "metrics/losses.h"
 #include "metrics/margin.h"
 #include "model/text_inputs.h"
+#include "query/output_roles.h"
 
 static const size_t REMEMBERED_BYTES = (size_t)256 << 20;
 /* Where not even this share of the answers fits, as of a language model's, none are kept. */
@@ -62,9 +63,10 @@ static tn_status ask_other(pass *p, answers *a) {
         if (output_is_cache(original, i))
             continue;
         const char *name = tn_model_output(original, i)->name;
-        const tn_tensor *t = tn_batch_get(given, name);
-        if (!t && tn_batch_tensor_count(given) == tn_model_output_count(original))
-            t = tn_batch_tensor(given, i);
+        bool is_port = graph_output_role(original->graph, i) == OUTPUT_OWN; /* Else names change. */
+        const tn_tensor *t = is_port ? tn_batch_get(given, name) : NULL;
+        if (!t && tn_model_output_count(p->other) == tn_model_output_count(original))
+            t = tn_batch_get(given, tn_model_output(p->other, i)->name);
         if (!t)
             return FAIL(TN_ERROR_MISMATCH, "%s lacks the output \"%s\" of %s", p->other->label,
                         name, original->label);

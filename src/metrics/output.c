@@ -15,6 +15,7 @@
 #include "metrics/tokens.h"
 #include "model/text_inputs.h"
 #include "query/facts.h"
+#include "query/output_roles.h"
 
 enum {
     NARROWEST_EMBEDDING = 16
@@ -148,9 +149,17 @@ static output_kind kind_by_values(const survey *s, const output *o, const signat
                : OUTPUT_NUMBERS;
 }
 
+static output_role role_of(const survey *s, const output *o) {
+    return graph_output_role(s->model->graph, o->index);
+}
+
 static tn_status classify_unlabelled(const survey *s, output *o) {
     if (o->kind == OUTPUT_INDICES)
         return TN_OK;
+    if (role_of(s, o) == OUTPUT_INNER) { /* Its channels are no targets, each to be kept. */
+        o->axis = 0;
+        return TN_OK;
+    }
     if (o->tokens) {
         o->kind = OUTPUT_TOKENS;
         return TN_OK;
@@ -264,7 +273,7 @@ static tn_loss_kind loss_for_learning(const survey *s, const output *o) {
 }
 
 static const char *find_target(const survey *s, const output *o, bool is_main) {
-    if (s->request->without_labels)
+    if (s->request->without_labels || role_of(s, o) != OUTPUT_OWN)
         return NULL;
     if (tn_batch_get(s->answers.batch, o->name))
         return o->name;
@@ -323,10 +332,10 @@ static const char *input_given_back(const survey *s, const output *o) {
     const tn_tensor *input =
         inputs->count == 1 ? tn_batch_get(s->answers.batch, inputs->items[0]->name) : NULL;
     final_activation activation = model_activation(edge_of(s, o));
-    if (!input || !dtype_is_float(input->dtype) || find_target(s, o, true) ||
-        s->request->loss == TN_LOSS_CROSS_ENTROPY || !dtype_is_float(o->dtype) ||
-        (activation && activation != FINAL_SIGMOID) || !targets_cover(&o->shape, input) ||
-        model_has_labels(s->model))
+    if (!input || role_of(s, o) != OUTPUT_OWN || !dtype_is_float(input->dtype) ||
+        find_target(s, o, true) || s->request->loss == TN_LOSS_CROSS_ENTROPY ||
+        !dtype_is_float(o->dtype) || (activation && activation != FINAL_SIGMOID) ||
+        !targets_cover(&o->shape, input) || model_has_labels(s->model))
         return NULL;
     targets given = {input, false, tn_shape_count(&input->shape), 1, 1};
     bool can_be_given =

@@ -5,6 +5,7 @@
 #include "model/text_inputs.h"
 #include "ops/operator.h"
 #include "plan/shapes.h"
+#include "query/inputs.h"
 
 const char *node_unsupported_reason(const node *n) {
     if (n->unsupported_reason)
@@ -35,13 +36,15 @@ tn_status model_check_operators(const tn_model *model) {
     size_t count = listed.count;
     name_map_release(&listed);
     if (status == TN_OK && count)
-        return FAIL(TN_ERROR_UNSUPPORTED, "%s: %zu unsupported operator%s: %s", model->label, count,
-                    count == 1 ? "" : "s", list);
+        return FAIL(TN_ERROR_UNSUPPORTED,
+                    "%s: %zu unsupported operator%s: %s\n  So it cannot be run or trained; "
+                    "quantize, prune, cluster and compress pass such nodes through.",
+                    model->label, count, count == 1 ? "" : "s", list);
     return status;
 }
 
 static tn_status sketch_input(tn_batch *batch, const graph *g, const edge *input,
-                              int64_t batch_size, const tn_shape *sample) {
+                              int64_t batch_size, const tn_shape *sample, int64_t open_size) {
     static const char nothing = 0;
     tn_tensor sketch = {.dtype = input->dtype, .shape = input->shape, .data = (void *)&nothing};
     tn_shape *shape = &sketch.shape;
@@ -55,27 +58,58 @@ static tn_status sketch_input(tn_batch *batch, const graph *g, const edge *input
     for (int axis = 1; axis < shape->rank; axis++) {
         if (sample_fits && (input->shape.rank < 0 || shape->dims[axis] < 0))
             shape->dims[axis] = sample->dims[axis - 1];
+        shape->dims[axis] = shape->dims[axis] < 0 ? open_size : shape->dims[axis];
         open |= shape->dims[axis] < 0;
     }
     if (open)
         return FAIL(TN_END, "the input \"%s\" leaves sizes open: %s", input->name,
                     shape_text(&input->shape).text);
-    if (shape->rank > 0 && (batch_size || shape->dims[0] < 0))
+    if (shape->rank > 0 && (batch_size || shape->dims[0] < 0) && !input_is_setting(g, input))
         shape->dims[0] = MAX(batch_size, 1);
     return tn_batch_set(batch, input->name, &sketch);
 }
 
-tn_status model_sketch_inputs(tn_batch **out, const tn_model *model, int64_t batch_size,
-                              const tn_shape *sample_shape) {
+/* `open_size` is for the sizes that the sample leaves open too, or -1. */
+static tn_status sketch_inputs(tn_batch **out, const tn_model *model, int64_t batch_size,
+                               const tn_shape *sample_shape, int64_t open_size) {
     const edge_list *inputs = &model->graph->inputs;
     tn_status status = tn_batch_new(out);
     for (size_t i = 0; i < inputs->count && status == TN_OK; i++)
-        status = sketch_input(*out, model->graph, inputs->items[i], batch_size, sample_shape);
+        status =
+            sketch_input(*out, model->graph, inputs->items[i], batch_size, sample_shape, open_size);
     if (status != TN_OK) {
         tn_batch_free(*out);
         *out = NULL;
     }
     return status;
+}
+
+tn_status model_sketch_inputs(tn_batch **out, const tn_model *model, int64_t batch_size,
+                              const tn_shape *sample_shape) {
+    return sketch_inputs(out, model, batch_size, sample_shape, -1);
+}
+
+tn_status model_find_failing_node(const node **out, const tn_model *model) {
+    static const int64_t open_sizes[] = {-1, 32, 224, 1};
+    char cause[ERROR_CAPACITY] = "";
+    *out = NULL;
+    for (size_t i = 0; i < COUNT_OF(open_sizes); i++) {
+        tn_batch *inputs;
+        lowering_fault fault = {0};
+        tn_status status = sketch_inputs(&inputs, model, 0, NULL, open_sizes[i]);
+        if (status == TN_OK)
+            status = plan_try_lowering(model->graph, inputs, &fault);
+        tn_batch_free(inputs);
+        if (status == TN_OK || status == TN_ERROR_MEMORY) {
+            *out = NULL;
+            return status;
+        }
+        if (status == TN_ERROR_UNSUPPORTED && !*out && (*out = fault.node))
+            snprintf(cause, sizeof cause, "%s", tn_last_error());
+        if (i == 0 && status != TN_END)
+            break;
+    }
+    return *out ? FAIL(TN_OK, "%s", cause) : TN_OK;
 }
 
 /* Where the shapes are open, a fault of this kind shows only when data arrives. */

@@ -1,6 +1,6 @@
 /* Weight clustering, or weight sharing (Han et al., 2016): gives each selected tensor a codebook.
  */
-#include <thinnet/cluster.h>
+#include "model/cluster.h"
 
 #include <string.h>
 
@@ -34,8 +34,16 @@ tn_status model_renew_codebook(const tn_model *model, parameter *p) {
     return TN_OK;
 }
 
+tn_prune_options cluster_patterns(const tn_cluster_options *options) {
+    return (tn_prune_options){.include = options->include,
+                              .include_count = options->include_count,
+                              .exclude = options->exclude,
+                              .exclude_count = options->exclude_count,
+                              .embeddings = true};
+}
+
 /* Of pruning's reasons to pass over a weight, only these two hold for clusters. */
-static bool is_selected(const parameter *p, const tn_prune_options *patterns) {
+bool cluster_selects(const parameter *p, const tn_prune_options *patterns) {
     if (!parameter_is_prunable(p) || !p->info.survivors)
         return false;
     const char *reason = selection_dense_reason(p, patterns);
@@ -57,7 +65,7 @@ static tn_status check_selection(const tn_model *model, const tn_prune_options *
     TRY(selection_check(&model->store, patterns));
     bool any = false;
     for (size_t i = 0; clusters && i < model->store.count; i++)
-        if (is_selected(model->store.items[i], patterns)) {
+        if (cluster_selects(model->store.items[i], patterns)) {
             TRY(check_tensor(model, model->store.items[i], clusters));
             any = true;
         }
@@ -95,15 +103,11 @@ tn_status tn_model_cluster(tn_model *model, const tn_cluster_options *options) {
                     TN_MAX_CLUSTERS, o.clusters);
     if ((unsigned)o.centroids > TN_CENTROIDS_RANDOM)
         return FAIL(TN_ERROR_ARGUMENT, "unknown way to choose centroids: %d", o.centroids);
-    tn_prune_options patterns = {.include = o.include,
-                                 .include_count = o.include_count,
-                                 .exclude = o.exclude,
-                                 .exclude_count = o.exclude_count,
-                                 .embeddings = true};
+    tn_prune_options patterns = cluster_patterns(&o);
     TRY(check_selection(model, &patterns, o.clusters));
     for (size_t i = 0; i < model->store.count; i++) {
         parameter *p = model->store.items[i];
-        if (!is_selected(p, &patterns))
+        if (!cluster_selects(p, &patterns))
             continue;
         codebook *book = NULL;
         if (o.clusters)

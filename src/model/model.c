@@ -6,9 +6,11 @@
 #include "cpu/cpu.h"
 #include "model/classify.h"
 #include "model/computed.h"
+#include "model/parts.h"
 #include "model/quantizers.h"
 #include "onnx/metadata.h"
 #include "query/facts.h"
+#include "query/inputs.h"
 
 void tn_model_free(tn_model *model) {
     if (!model)
@@ -75,8 +77,7 @@ tn_status model_graph_changed(tn_model *model) {
     return model_note_computed_weights(model);
 }
 
-static tn_status copy_parameter(tn_model *model, parameter *source) {
-    edge *e = graph_find_edge(model->graph, source->info.name);
+tn_status model_copy_parameter(tn_model *model, edge *e, parameter *source) {
     tn_parameter_info info = source->info;
     info.name = e->name;
     info.layer = region_copy_text(&model->graph->memory, info.layer);
@@ -92,7 +93,9 @@ static tn_status set_up(tn_model *model, const char *label, const store *paramet
     model->store.backend = model->backend;
     for (size_t i = 0; parameters && i < parameters->count; i++)
         if (parameters->items[i]->info.kind != TN_PARAMETER_RANGE)
-            TRY(copy_parameter(model, parameters->items[i]));
+            TRY(model_copy_parameter(model,
+                                     graph_find_edge(model->graph, parameters->items[i]->info.name),
+                                     parameters->items[i]));
     return model_graph_changed(model);
 }
 
@@ -159,7 +162,7 @@ size_t batch_samples(const tn_model *model, const tn_batch *batch) {
     const edge_list *inputs = &model->graph->inputs;
     for (size_t i = 0; i < inputs->count; i++) {
         const tn_tensor *input = tn_batch_get(batch, inputs->items[i]->name);
-        if (input && input->shape.rank > 0)
+        if (input && input->shape.rank > 0 && !input_is_setting(model->graph, inputs->items[i]))
             return (size_t)input->shape.dims[0];
     }
     return 1;

@@ -10,6 +10,10 @@ const char *node_unsupported_reason(const node *n);
 /* Fails, listing each unsupported operator type with its first node, if there are any. */
 tn_status model_check_operators(const tn_model *model);
 
+/* The first node that cannot be lowered at any usual size of the inputs, though thinnet has its
+ * operator, or NULL. The message then says why. */
+tn_status model_find_failing_node(const node **out, const tn_model *model);
+
 /* Plans for the model's outputs, or with `training` for the gradients of their logits. They do not
  * read their inputs' data. */
 tn_status model_new_plan_cache(plan_cache **out, tn_model *model, bool training);

@@ -7,6 +7,7 @@
 #include "graph/dtype.h"
 #include "model/model.h"
 #include "query/facts.h"
+#include "query/output_roles.h"
 
 enum {
     SMALLEST_VOCABULARY = 20,
@@ -91,8 +92,12 @@ tn_shape empty_cache_shape(const edge *input, int64_t batch) {
 }
 
 bool output_is_cache(const tn_model *model, size_t index) {
-    return index != model->main_output && is_named_as_cache(model->graph->outputs.items[index]) &&
-           token_input(model->graph);
+    const graph *g = model->graph;
+    output_role role = graph_output_role(g, index);
+    if (role != OUTPUT_OWN)
+        return !role_is_judged(role);
+    return index != model->main_output && is_named_as_cache(g->outputs.items[index]) &&
+           token_input(g);
 }
 
 const edge *edge_behind_views(const edge *e) {

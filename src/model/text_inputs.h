@@ -25,7 +25,8 @@ const edge *input_with_role(const graph *g, text_role role);
 
 /* The shape of a cache ahead of the first token. It has no elements, or else they are zeros. */
 tn_shape empty_cache_shape(const edge *input, int64_t batch);
-/* Whether an output only carries a decoder's cache to its next step, and so is no answer. */
+/* Whether an output only carries state on, and so is no answer: a decoder's cache to its next step,
+ * or a tensor to the back part of a model that was cut. */
 bool output_is_cache(const tn_model *model, size_t index);
 
 /* Looks through casts and changes of shape. */
