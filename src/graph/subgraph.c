@@ -14,13 +14,6 @@ int node_own_inputs(const node *n) {
     return count;
 }
 
-bool graph_has_subgraphs(const graph *g) {
-    FOR_EACH_NODE (n, g)
-        if (n->subgraph)
-            return true;
-    return false;
-}
-
 typedef struct scoper {
     scope_map map;
     region *memory;
@@ -96,13 +89,17 @@ static tn_status place_node(scoper *s, const node *n) {
     return TN_OK;
 }
 
-tn_status graph_find_scopes(scope_map *out, region *memory, const graph *g) {
+tn_status graph_find_scopes_hoisting(scope_map *out, region *memory, const graph *g,
+                                     const bool *hoisted) {
     *out = (scope_map){region_alloc(memory, 1, sizeof *out->main), 1,
                        region_alloc(memory, g->edges.count, sizeof *out->of_edge)};
     scoper s = {*out, memory, region_alloc(memory, g->edges.count, sizeof *s.is_inner)};
     if (!out->main || !out->of_edge || !s.is_inner)
         return TN_ERROR_MEMORY;
     mark_inner(&s, g);
+    for (size_t i = 0; hoisted && i < g->edges.count; i++)
+        if (hoisted[i] && !s.is_inner[i])
+            read_in(&s, g->edges.items[i], out->main);
     for (size_t i = 0; i < g->inputs.count; i++)
         read_in(&s, g->inputs.items[i], out->main);
     for (size_t i = 0; i < g->outputs.count; i++)
@@ -115,4 +112,8 @@ tn_status graph_find_scopes(scope_map *out, region *memory, const graph *g) {
     }
     out->count = s.map.count;
     return TN_OK;
+}
+
+tn_status graph_find_scopes(scope_map *out, region *memory, const graph *g) {
+    return graph_find_scopes_hoisting(out, memory, g, NULL);
 }

@@ -76,7 +76,9 @@ typedef struct scope_map {
 /* Puts each node and initializer in the innermost scope that holds all its readers. A node of a
  * subgraph that leads to no result gets none. */
 tn_status graph_find_scopes(scope_map *out, region *memory, const graph *g);
-
-bool graph_has_subgraphs(const graph *g);
+/* The same, but the edges that `hoisted` marks by index go to the main graph, unless they depend on
+ * an argument or a capture. */
+tn_status graph_find_scopes_hoisting(scope_map *out, region *memory, const graph *g,
+                                     const bool *hoisted);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "graph/attribute.h"
 #include "onnx/name_scope.h"
-#include "ops/operator.h"
+#include "ops/math/random.h"
 #include "query/facts.h"
 
 enum {
@@ -127,8 +127,7 @@ static bool computes_constants(const reader *r, const node *n) {
     for (int i = 0; i < n->input_count; i++)
         if (n->inputs[i] && !is_known_constant(r, n->inputs[i]))
             return false;
-    return operator_find(n) && strncmp(n->op_type, "Random", strlen("Random")) != 0 &&
-           !node_is_any(n, "Bernoulli Dropout Multinomial");
+    return operator_find(n) && !node_is_random(n) && !node_is(n, "Dropout");
 }
 
 static tn_status add_node(reader *r, scope *s, const Onnx__NodeProto *source, const char *name,

@@ -3,29 +3,20 @@
 #include "base/random.h"
 #include "ops/elementwise.h"
 #include "ops/layers/survivors.h"
-#include "plan/compilation.h"
-#include "plan/fixed_batch.h"
+#include "plan/lowerer.h"
 #include "plan/quantizers.h"
 #include "plan/runtime.h"
 #include "query/grids.h"
 
-typedef struct lowerer {
-    builder *b;
-    compilation *c;
-    const bool *starts;     /* By edge index: whether it is one of the spec's. */
-    const bool *needed;     /* By edge index: whether it is to be computed. */
-    bool as_declared;       /* With the file's batch size in place of the given one. */
-    value *const *declared; /* By edge index: the result of lowering so, if the two differ. */
-    fixed_batch *batch;
-    lowered_quantizer *quantizers; /* By edge index. */
-    const runtime_graph *runtime;  /* NULL unless the plan computes as that does. */
-} lowerer;
+static bool has_subgraphs(const node *n) {
+    return node_own_inputs(n) < n->input_count;
+}
 
 static bool node_is_needed(const node *n, const bool *needed) {
     for (int i = 0; i < n->output_count; i++)
         if (n->outputs[i] && needed[n->outputs[i]->index])
             return true;
-    return false;
+    return has_subgraphs(n) && needed[n->inputs[node_own_inputs(n)]->index];
 }
 
 static bool *find_starts(builder *b, const plan_spec *spec) {
@@ -35,7 +26,8 @@ static bool *find_starts(builder *b, const plan_spec *spec) {
     return starts;
 }
 
-static bool *find_needed_edges(builder *b, const compilation *c, const bool *starts) {
+static bool *find_needed_edges(builder *b, const compilation *c, const flow_state *flow,
+                               const bool *starts) {
     const graph *g = c->spec->graph;
     bool *needed = build_alloc(b, g->edges.count, sizeof *needed);
     for (size_t i = 0; i < c->spec->tap_count; i++)
@@ -45,6 +37,10 @@ static bool *find_needed_edges(builder *b, const compilation *c, const bool *sta
     FOR_EACH_NODE_REVERSED (n, g) {
         if (c->whole_graph && n->output_count && n->outputs[0])
             needed[n->outputs[0]->index] = true;
+        if (n->subgraph || has_subgraphs(n)) {
+            flow_mark_needed(flow, n, starts, needed);
+            continue;
+        }
         for (int i = 0, count = node_is_needed(n, needed) ? n->input_count : 0; i < count; i++)
             if (n->inputs[i])
                 needed[n->inputs[i]->index] = !starts[n->inputs[i]->index];
@@ -107,7 +103,11 @@ static value *spread(builder *b, const parameter *p, value *stored) {
     return EMIT(b, &prim_spread_survivors, &params, stored);
 }
 
+/* Each trip of a loop asks again. */
 static value *lower_range(const lowerer *l, parameter *p) {
+    for (size_t i = 0; p && l->flow->nodes && i < l->c->parameter_count; i++)
+        if (l->c->parameters[i].parameter == p)
+            return spread(l->b, p, l->c->parameters[i].value);
     return p ? spread(l->b, p, bind_parameter(l, p)) : NULL;
 }
 
@@ -136,9 +136,8 @@ static void define_dynamic(const lowerer *l, const edge *e, value *v, batch_layo
         batch_layout_set(l->b, &l->batch->trace, rounded, layout);
 }
 
-/* Gives the edge its value, through its quantizer. A pruned weight is quantized as survivors, so
- * that sparse kernels can take it. */
-static void define(const lowerer *l, const edge *e, value *v) {
+/* A pruned weight is quantized as survivors, so that sparse kernels can take it. */
+void lower_define(const lowerer *l, const edge *e, value *v) {
     batch_layout layout = batch_layout_of(&l->batch->trace, v);
     const value *given = v;
     if (l->runtime && !e->producer)
@@ -167,20 +166,20 @@ static value *lower_start(const lowerer *l, const edge *e) {
 }
 
 /* Initializers are lowered where they are first used, so that what is derived from them is too. */
-static value *value_of(const lowerer *l, const edge *e) {
+value *lower_value_of(const lowerer *l, const edge *e) {
     if (!e)
         return NULL;
     if (!l->c->edge_values[e->index] && l->starts[e->index]) {
-        define(l, e, lower_start(l, e));
+        lower_define(l, e, lower_start(l, e));
     } else if (!l->c->edge_values[e->index] && e->parameter) {
-        define(l, e, bind_parameter(l, e->parameter));
+        lower_define(l, e, bind_parameter(l, e->parameter));
     } else if (!l->c->edge_values[e->index]) {
         REQUIRE(l->b, e->data, "needs \"%s\", which nothing provides", e->name);
         value *v = build_value(l->b, e->dtype, &e->shape);
         v->data = e->data;
         v->lasts = true;
         v->identity = l->c->graph_identity ? random_bits(l->c->graph_identity, e->index) : 0;
-        define(l, e, v);
+        lower_define(l, e, v);
     }
     return l->c->edge_values[e->index];
 }
@@ -199,8 +198,8 @@ static const bool *find_results(builder *b, const graph *g) {
     return results;
 }
 
-static value *value_of_tap(const lowerer *l, const tap *t, bool is_result) {
-    value *v = value_of(l, t->edge), *raw = l->quantizers[t->edge->index].input;
+value *lower_tap(const lowerer *l, const tap *t, bool is_result) {
+    value *v = lower_value_of(l, t->edge), *raw = l->quantizers[t->edge->index].input;
     if (t->unquantized && raw)
         return spread(l->b, t->edge->parameter, raw);
     bool stacks = (is_result || t->differentiated) && !t->any_order && !l->as_declared &&
@@ -228,18 +227,15 @@ static void lower_beside_declared(const lowerer *l, const op_def *def, lowering 
     fixed_batch_lower(l->b, l->batch, def, op, &declared);
 }
 
-static void lower_node(const lowerer *l, const node *n) {
+static void lower_operator(const lowerer *l, const node *n, const op_def *def) {
     builder *b = l->b;
-    b->origin = n;
-    const op_def *def = operator_find(n);
-    SUPPORT(b, def && !n->unsupported_reason, "is not supported");
     lowering op = empty_lowering(b, n);
     while (op.input_count && !n->inputs[op.input_count - 1])
         op.input_count--;
     REQUIRE(b, op.input_count <= def->most_inputs, "has %d inputs, and takes at most %d",
             op.input_count, def->most_inputs);
     for (int i = 0; i < n->input_count; i++)
-        op.in[i] = value_of(l, n->inputs[i]);
+        op.in[i] = lower_value_of(l, n->inputs[i]);
     /* Operators with any number of inputs have no optional ones. */
     for (int i = 0;
          i < (def->most_inputs > PADDED_OPERANDS ? MAX(op.input_count, 1) : def->fewest_inputs);
@@ -262,9 +258,23 @@ static void lower_node(const lowerer *l, const node *n) {
     for (int i = 0; i < n->output_count; i++) {
         SUPPORT(b, op.out[i] || !needed[i], "cannot give its output %d", i);
         if (n->outputs[i] && !l->starts[n->outputs[i]->index])
-            define(l, n->outputs[i], op.out[i]);
+            lower_define(l, n->outputs[i], op.out[i]);
     }
-    b->origin = NULL;
+}
+
+void lower_node(const lowerer *l, const node *n) {
+    if (!node_is_needed(n, l->needed))
+        return;
+    l->b->origin = n;
+    const op_def *def = operator_find(n);
+    SUPPORT(l->b, def && !n->unsupported_reason, "is not supported");
+    if (node_is_any(n, FLOW_OP_TYPES)) {
+        lower_flow(l, n);
+    } else {
+        REQUIRE(l->b, !has_subgraphs(n), "has a graph for an attribute");
+        lower_operator(l, n, def);
+    }
+    l->b->origin = NULL;
 }
 
 static void lower_graph(const lowerer *l) {
@@ -281,17 +291,18 @@ static void lower_graph(const lowerer *l) {
     c->inputs = build_alloc(b, g->inputs.count + c->spec->start_count, sizeof *c->inputs);
     c->parameters = build_alloc(b, parameters, sizeof *c->parameters);
     c->taps = build_alloc(b, c->spec->tap_count, sizeof *c->taps);
+    flow_begin(l);
 
     for (size_t i = 0; i < g->inputs.count; i++)
         if (l->needed[g->inputs.items[i]->index])
-            define(l, g->inputs.items[i], lower_input(l, g->inputs.items[i]));
-    FOR_EACH_NODE (n, g)
-        if (node_is_needed(n, l->needed))
-            lower_node(l, n);
+            lower_define(l, g->inputs.items[i], lower_input(l, g->inputs.items[i]));
+    for (const scoped_node *at = l->flow->scopes.main->first; at; at = at->next)
+        lower_node(l, at->node);
     const bool *results = find_results(b, g);
     for (size_t i = 0; i < c->spec->tap_count; i++) {
         const tap *t = &c->spec->taps[i];
-        c->taps[i].value = value_of_tap(l, t, results[t->edge->index]);
+        value *inner = flow_tap(l, i);
+        c->taps[i].value = inner ? inner : lower_tap(l, t, results[t->edge->index]);
     }
 }
 
@@ -347,7 +358,8 @@ static void move_statistics_last(builder *b) {
 
 void pass_lower(builder *b, compilation *c) {
     lowerer l = {.b = b, .c = c, .starts = find_starts(b, c->spec)};
-    l.needed = find_needed_edges(b, c, l.starts);
+    l.flow = flow_survey(b, c->spec);
+    l.needed = find_needed_edges(b, c, l.flow, l.starts);
     l.quantizers = build_alloc(b, c->spec->graph->edges.count, sizeof *l.quantizers);
     l.runtime = c->spec->as_runtime ? runtime_survey(b, c->spec->graph) : NULL;
     b->training = c->spec->training && !c->spec->fixed_statistics;

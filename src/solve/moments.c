@@ -211,6 +211,17 @@ static void split(const moment_sums *s, const float *all, float *of_input, float
     }
 }
 
+/* For a layer that no sample reaches, as in a branch: with inputs that are independent and all
+ * alike, solvers round to the nearest and prune by magnitude. */
+static void assume_white_input(moments *m) {
+    for (size_t group = 0; group < m->groups; group++)
+        for (size_t j = 0; j < m->columns; j++) {
+            m->variance[group * m->columns + j] = 1;
+            if (m->covariance)
+                *matrix_at(covariance_of(m, group), j, j) = 1;
+        }
+}
+
 tn_status moment_sums_finish(moment_sums *s, const blas *kernels, const tn_context *context) {
     moments *m = s->result;
     size_t all = m->groups * s->width;
@@ -243,5 +254,7 @@ tn_status moment_sums_finish(moment_sums *s, const blas *kernels, const tn_conte
     TRY(average(m->covariance, m->groups * m->columns * m->columns, rows, context));
     for (size_t group = 0; m->covariance && group < m->groups; group++)
         matrix_mirror(covariance_of(m, group));
+    if (rows == 0)
+        assume_white_input(m);
     return average(m->error_covariance, 2 * m->groups * m->outputs * m->columns, rows, context);
 }

@@ -21,7 +21,8 @@ typedef struct observer {
     const site *site;
     tn_scheme scheme;
     size_t first_tap, tap_count;
-    histogram seen; /* Only its extremes for TN_SCHEME_MIN_MAX. */
+    bool is_reached; /* Not so in a branch that no sample takes, which then stays float. */
+    histogram seen;  /* Only its extremes for TN_SCHEME_MIN_MAX. */
 } observer;
 
 typedef struct calibrator {
@@ -192,6 +193,7 @@ static void observe_one(void *payload, size_t index, int part) {
     observer *o = &c->observers[index];
     for (size_t k = 0; k < o->tap_count; k++) {
         const tn_tensor *x = &c->tensors[o->first_tap + k];
+        o->is_reached |= tn_shape_count(&x->shape) > 0;
         if (o->scheme == TN_SCHEME_MIN_MAX)
             extremes_add(&o->seen.span, x->data, tn_shape_count(&x->shape));
         else
@@ -290,7 +292,8 @@ static tn_status calibrate_activations(calibrator *c, tn_loader *loader) {
             c->taps[i].edge->quantizer->settings.enabled = true;
     TRY(status);
     for (size_t i = 0; i < c->observer_count; i++)
-        TRY(encode_observer(c, &c->observers[i]));
+        if (c->observers[i].is_reached)
+            TRY(encode_observer(c, &c->observers[i]));
     return TN_OK;
 }
 

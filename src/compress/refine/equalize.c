@@ -96,6 +96,15 @@ static tn_status measure(equalizer *e) {
     return collect_tensors(&pass, taps, e->count, widen_ranges, e);
 }
 
+/* In a branch that no sample takes, there is no range to go by. */
+static void drop_unreached_pairs(equalizer *e) {
+    size_t kept = 0;
+    for (size_t i = 0; i < e->count; i++)
+        if (e->pairs[i].least[0] <= e->pairs[i].most[0])
+            e->pairs[kept++] = e->pairs[i];
+    e->count = kept;
+}
+
 static void rescale(const layer_pair *c) {
     float *first = parameter_edit(c->from->weights), *second = parameter_edit(c->to->weights);
     float *bias = c->from->bias ? parameter_edit(c->from->bias) : NULL;
@@ -171,8 +180,10 @@ static tn_status equalize(equalizer *e) {
     TRY(fold_layers(&e->map, false));
     TRY(find_pairs(e, measured));
     refinement_stage(r, 0.9, NULL);
-    if (measured && e->count)
+    if (measured && e->count) {
         TRY(measure(e));
+        drop_unreached_pairs(e);
+    }
     for (size_t i = 0; measured && i < e->count; i++)
         TRY(absorb(e, &e->pairs[i]));
     TRY(balance_pairs(e->pairs, e->count, &e->map.memory));

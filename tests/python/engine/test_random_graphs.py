@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from binding import Model, check, lib, options
 from channel_support import groups, mask, prune, remove
+from flow_graphs import flow_network, initializers_of
 from onnx import numpy_helper
 from onnx_files import checked_save, session
 from random_graphs import tangled_network
@@ -21,9 +22,9 @@ WIDTHS = [(8, 8, 0.15), (8, 8, 0.15), (4, 32, 0.7), (16, 16, 0.001)]
 
 
 class Trial:
-    def __init__(self, seed, folder):
+    def __init__(self, network, seed, folder):
         self.random = np.random.default_rng(seed)
-        self.proto, self.path = tangled_network(seed), folder / "saved.onnx"
+        self.proto, self.path = network(seed), folder / "saved.onnx"
         self.model = Model(self.proto, threads=1 + seed % 2)
         dims = self.proto.graph.input[0].type.tensor_type.shape.dim[1:]
         shape = [SAMPLES, *(dim.dim_value for dim in dims)]
@@ -69,7 +70,7 @@ def check_pruning(trial):
     else:  # A layer keeps its last weight, or its last block.
         last = 4 if fields else 1
         assert all(0 < w.survivors <= max((1 - sparsity) * w.count + 1e-9, last) for w in weights)
-    for tensor in trial.proto.graph.initializer:
+    for tensor in initializers_of(trial.proto.graph):
         if tensor.name in trial.model.parameters():
             masked = numpy_helper.to_array(tensor) * trial.model.mask(tensor.name)
             tensor.CopyFrom(numpy_helper.from_array(masked, tensor.name))
@@ -111,8 +112,9 @@ def check_quantization(trial):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("THINNET_TEST_SEEDS", 60))))
-def test_a_random_graph_agrees_with_onnx_runtime(seed, tmp_path):
-    trial = Trial(seed, tmp_path)
+@pytest.mark.parametrize("network", [tangled_network, flow_network])
+def test_a_random_graph_agrees_with_onnx_runtime(network, seed, tmp_path):
+    trial = Trial(network, seed, tmp_path)
     trial.assert_all_give(trial.in_runtime(trial.proto), 1e-4)
     if trial.pick(False, True):
         check_channel_removal(trial)
