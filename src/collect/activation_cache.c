@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "graph/subgraph.h"
 #include "query/grids.h"
 #include "query/usage.h"
 
@@ -27,9 +28,11 @@ static const node *find_cut(size_t *position, const graph *g, const edge_usage *
 }
 
 /* Shapes and weights must stay constants of the plan, so they are computed again. So is what only
- * rearranges a quantized tensor, whose readers must see that quantizer to run on integers. */
+ * rearranges a quantized tensor, whose readers must see that quantizer to run on integers, and what
+ * lies in a subgraph, which may run many times or never. */
 static tn_status list_crossing(edge_list *kept, const graph *g, const node *cut,
-                               const edge_usage *usage, edge_state *edges) {
+                               const edge_usage *usage, const scope_map *scopes,
+                               edge_state *edges) {
     for (size_t i = 0; i < g->outputs.count; i++)
         edges[g->outputs.items[i]->index].is_needed = true;
     bool is_behind_cut = cut != NULL;
@@ -39,7 +42,8 @@ static tn_status list_crossing(edge_list *kept, const graph *g, const node *cut,
             edge *e = n->outputs[i];
             if (!e || !edges[e->index].is_needed)
                 continue;
-            if (usage[e->index].from_data && (!grid_source(e) || grid_source(e) == e))
+            if (usage[e->index].from_data && scopes->of_edge[e->index] == scopes->main &&
+                (!grid_source(e) || grid_source(e) == e))
                 TRY(edge_list_append(kept, e));
             else
                 runs = true;
@@ -61,7 +65,9 @@ tn_status activation_cache_begin_pass(activation_cache *c, const graph *g,
     c->pass++;
     edge_usage *usage = graph_usage(g);
     edge_state *edges = mem_alloc(g->edges.count, sizeof *edges);
-    tn_status status = usage && edges ? TN_OK : TN_ERROR_MEMORY;
+    region memory = {0};
+    scope_map scopes;
+    tn_status status = usage && edges ? graph_find_scopes(&scopes, &memory, g) : TN_ERROR_MEMORY;
     if (status == TN_OK) {
         for (size_t i = 0; i < count; i++)
             edges[changing[i]->index].changes = true;
@@ -69,8 +75,9 @@ tn_status activation_cache_begin_pass(activation_cache *c, const graph *g,
         const node *cut = find_cut(&c->cut, g, usage, edges);
         if (c->cut < last)
             c->starts.count = 0;
-        status = list_crossing(&c->kept, g, cut, usage, edges);
+        status = list_crossing(&c->kept, g, cut, usage, &scopes, edges);
     }
+    region_release(&memory);
     mem_free(usage);
     mem_free(edges);
     return status;

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "graph/dtype.h"
+#include "graph/subgraph.h"
 #include "model/survey.h"
 #include "model/text_inputs.h"
 #include "ops/layers/conv.h"
@@ -88,13 +89,43 @@ static void add_recurrent_layers(graph_map *map, const instruction *recurrence) 
     }
 }
 
+/* The outputs, and the results of subgraphs: the layers of both branches count. */
+static size_t list_results(const graph *g, tap *taps) {
+    size_t count = 0;
+    for (; count < g->outputs.count; count++)
+        if (taps)
+            taps[count] = (tap){.edge = g->outputs.items[count], .any_order = true};
+    FOR_EACH_NODE (n, g)
+        for (int i = node_own_inputs(n); i < n->input_count; i++) {
+            if (taps && !handle_entry(n->inputs[i]))
+                taps[count] = (tap){.edge = n->inputs[i], .any_order = true};
+            count += !handle_entry(n->inputs[i]);
+        }
+    return count;
+}
+
+static bool applies_weights(const instruction *self) {
+    return self->primitive == &prim_conv || self->primitive == &prim_conv_grad_input ||
+           self->primitive == &prim_recurrence;
+}
+
+/* A layer in a loop is listed once, with the shapes of its last trip. */
+static void list_layers(builder *b, graph_map *map) {
+    const instruction **last = build_alloc(b, map->edge_count, sizeof *last);
+    FOR_EACH_INSTRUCTION (self, &map->program)
+        if (applies_weights(self) && node_first_output(self->origin))
+            last[self->origin->outputs[0]->index] = self;
+    FOR_EACH_INSTRUCTION (self, &map->program)
+        if (applies_weights(self) && node_first_output(self->origin) &&
+            last[self->origin->outputs[0]->index] == self)
+            (self->primitive == &prim_recurrence ? add_recurrent_layers : add_layer)(map, self);
+}
+
 static void lower(builder *b, void *payload) {
     graph_map *map = payload;
     const graph *g = map->model->graph;
-    tap *taps = build_alloc(b, g->outputs.count, sizeof *taps);
-    for (size_t i = 0; i < g->outputs.count; i++)
-        taps[i] = (tap){.edge = g->outputs.items[i], .any_order = true};
-    plan_spec spec = {.graph = g, .taps = taps, .tap_count = g->outputs.count};
+    tap *taps = build_alloc(b, list_results(g, NULL), sizeof *taps);
+    plan_spec spec = {.graph = g, .taps = taps, .tap_count = list_results(g, taps)};
     compilation c = {.spec = &spec, .given = map->inputs, .whole_graph = true};
     pass_lower(b, &c);
     pass_remove_unused(b, &c);
@@ -108,15 +139,11 @@ static void lower(builder *b, void *payload) {
     use_counts uses = count_uses(b, &c);
     map->readers = build_alloc(b, uses.size, sizeof *map->readers);
     map->layers = build_alloc(b, c.parameter_count + 1, sizeof *map->layers);
-    FOR_EACH_INSTRUCTION (self, &map->program) {
+    FOR_EACH_INSTRUCTION (self, &map->program)
         for (int i = 0; i < self->input_count; i++)
             if (self->inputs[i] && used_once(&uses, self->inputs[i]))
                 map->readers[self->inputs[i]->id] = self;
-        if (self->primitive == &prim_conv || self->primitive == &prim_conv_grad_input)
-            add_layer(map, self);
-        if (self->primitive == &prim_recurrence)
-            add_recurrent_layers(map, self);
-    }
+    list_layers(b, map);
 }
 
 static void forget(graph_map *map) {

@@ -81,6 +81,7 @@
     X(op_hard_swish)                                                                               \
     X(op_hardmax)                                                                                  \
     X(op_identity)                                                                                 \
+    X(op_if)                                                                                       \
     X(op_instance_normalization)                                                                   \
     X(op_is_inf)                                                                                   \
     X(op_is_nan)                                                                                   \
@@ -92,6 +93,7 @@
     X(op_less_or_equal)                                                                            \
     X(op_log)                                                                                      \
     X(op_log_softmax)                                                                              \
+    X(op_loop)                                                                                     \
     X(op_lp_normalization)                                                                         \
     X(op_lp_pool)                                                                                  \
     X(op_mat_mul)                                                                                  \
@@ -140,6 +142,7 @@
     X(op_rotary_embedding)                                                                         \
     X(op_round)                                                                                    \
     X(op_stft)                                                                                     \
+    X(op_scan)                                                                                     \
     X(op_scatter_elements)                                                                         \
     X(op_scatter_nd)                                                                               \
     X(op_selu)                                                                                     \
@@ -185,6 +188,7 @@
 #define ADDRESS(name) &(name),
 
 OPERATORS(DECLARE)
+DECLARE(op_subgraph_entry) /* In no file: see graph/subgraph.h. */
 static const op_def *const operators[] = {OPERATORS(ADDRESS)};
 
 /* An operator of another domain is named "domain.Type". */
@@ -200,6 +204,8 @@ static int by_name(const void *key, const void *entry) {
 }
 
 const op_def *operator_find(const node *n) {
+    if (n->subgraph)
+        return &op_subgraph_entry;
     const op_def *const *found =
         bsearch(n, operators, COUNT_OF(operators), sizeof *operators, by_name);
     return found ? *found : NULL;

@@ -25,6 +25,7 @@ typedef struct layer_job {
     uint64_t available, seen; /* Output pixels in all the samples, and in those so far. */
     uint64_t key;
     double pass_work; /* Multiply-adds, for all samples, up to and with this layer. */
+    bool is_reached;
 } layer_job;
 
 typedef struct rounder {
@@ -118,6 +119,7 @@ static void take_patches(layer_job *job, size_t samples, const tn_tensor *exact,
     uint64_t rows = layer_row_count(l, &exact->shape), expected = samples * (uint64_t)l->rows;
     uint64_t first = job->seen;
     job->seen += expected;
+    job->is_reached |= rows > 0;
     int64_t last = -1;
     for (; job->drawn < job->capacity && pixel_to_take(job, job->drawn) < job->seen; job->drawn++) {
         int64_t row = (int64_t)((pixel_to_take(job, job->drawn) - first) * rows / expected);
@@ -185,6 +187,8 @@ static tn_status collect(rounder *a) {
 
 static tn_status round_layer(rounder *a, layer_job *job) {
     const weight_layer *l = job->problem.layer;
+    if (!job->is_reached) /* In a branch that no sample takes. */
+        return TN_OK;
     if (!job->problem.count)
         return FAIL(TN_ERROR_MISMATCH, "too few samples could be read for \"%s\"", l->node->name);
     edge *e = graph_find_edge(a->model->graph, l->weights->info.name);

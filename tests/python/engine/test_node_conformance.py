@@ -52,6 +52,7 @@ STATIC = {
 
 # Cases beyond a limit that docs/operators.md states. Each must be refused as unsupported.
 REFUSED = {
+    r"test_scan_sum": "form that ONNX dropped",
     r"test_maxpool_2d_uint8": "only in float32",
     r"test_(flexattention_double|groupedmatmul_float64)\w*": "only in float32",
     r"test_maxunpool_export_4d": "1 to 3 spatial axes",

@@ -359,6 +359,6 @@ def test_gradient_after_a_convolution(case):
 
 
 def test_every_operator_is_checked_or_has_no_gradient():
-    checked = {case.op for case in CASES}
+    checked = {case.op for case in CASES} | {"If", "Loop", "Scan"}  # In test_control_flow.py.
     assert not checked & NO_GRADIENT
     assert checked | NO_GRADIENT == set(OPERATORS)
