@@ -24,6 +24,13 @@ bool is_recurrent_weight(const node *n, int input);
  * joined or repeated it; else -1. */
 int recurrent_input_of(const edge_usage *use, const edge_usage *usage);
 
+/* Whether that input is an initial state of constant zeros, and so says no more than leaving it
+ * out.
+ */
+bool recurrent_starts_from_zeros(const node *n, int input);
+/* Leaves out all such inputs of the node, and removes what only they needed. */
+tn_status recurrent_drop_zero_states(graph *g, node *n);
+
 /* False unless is_recurrent_weight(), and the weight is a parameter that nothing else reads. */
 bool recurrent_layer_of(weight_layer *out, const node *n, int input, const edge_usage *usage);
 

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "data/shape_match.h"
+#include "query/recurrent_layers.h"
 
 enum {
     BISECTIONS = 40,
@@ -44,13 +45,21 @@ static double share_kept(const menu *m, const edge *e) {
     return m->channels && e ? narrowed_tensor(&m->channels->sizes, m->counts, e) : 1;
 }
 
+/* Of the work of a node that the cost model has no sizes for. */
+static double share_of_work(const menu *m, const node *n) {
+    if (!is_recurrent_weight(n, RECURRENT_W) || !is_recurrent_weight(n, RECURRENT_R))
+        return share_kept(m, node_first_output(n));
+    const edge *w = n->inputs[RECURRENT_W], *r = n->inputs[RECURRENT_R];
+    double inputs = (double)shape_last(&w->shape), units = (double)shape_last(&r->shape);
+    return (share_kept(m, w) * inputs + share_kept(m, r) * units) / (inputs + units);
+}
+
 /* With the present counts, in its faster form. */
 static double time_of(const menu *m, const node *n) {
     const runtime_machine *machine = &m->runtime.machine;
     runtime_sizes sizes;
     if (!m->channels || !runtime_sizes_of(&sizes, &m->runtime, n))
-        return runtime_node_time(&m->runtime, n, RUNTIME_FLOAT) *
-               share_kept(m, node_first_output(n));
+        return runtime_node_time(&m->runtime, n, RUNTIME_FLOAT) * share_of_work(m, n);
     channel_ranking_narrow(m->channels, m->counts, n, &sizes);
     double time = runtime_layer_time(machine, &sizes, RUNTIME_FLOAT);
     if (!m->search->now.uses_integers || sizes.kind == RUNTIME_DATA_PRODUCT)
