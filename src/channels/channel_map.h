@@ -24,7 +24,7 @@ static inline bool carrier_keeps(const carrier *c, size_t index, const uint8_t *
 }
 
 enum {
-    GROUP_ATTRIBUTE = -1
+    GROUP_ATTRIBUTE = -1 /* Or a recurrent layer's hidden size. */
 };
 
 /* A number in the graph that counts the indices [from, to) of a carrier. */

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "plan/shapes.h"
+#include "query/recurrent_layers.h"
 
 /* The part of an axis that one group has. */
 typedef struct extent {
@@ -38,6 +39,12 @@ static tn_status add_extents(narrowing *n, region *memory, const carrier *c) {
     return TN_OK;
 }
 
+/* `work` is in proportion to the elements of `measure`. */
+static void add_savings(narrowing *n, const edge *measure, double work) {
+    for (const extent *part = n->extents[measure->index]; part; part = part->next)
+        n->savings[part->group] += part->share * work;
+}
+
 static tn_status count_savings(narrowing *n, const graph_map *shapes) {
     const graph *g = shapes->model->graph;
     tn_tensor *tensors = mem_alloc(g->edges.count, sizeof *tensors);
@@ -47,13 +54,13 @@ static tn_status count_savings(narrowing *n, const graph_map *shapes) {
     double samples = (double)MAX(batch_samples(shapes->model, shapes->inputs), 1);
     for (const node *at = g->first; at && status == TN_OK; at = at->next) {
         weight_layer l;
-        if (!layer_of(&l, at, NULL, tensors))
-            continue;
-        /* The multiply-adds are in proportion to its elements. */
-        const edge *measure = operand_parameter(l.weight) ? l.weight : l.product;
-        for (const extent *part = n->extents[measure->index]; part; part = part->next)
-            n->savings[part->group] += part->share * ((double)counted[l.product->index] / samples);
+        if (layer_of(&l, at, NULL, tensors))
+            add_savings(n, operand_parameter(l.weight) ? l.weight : l.product,
+                        (double)counted[l.product->index] / samples);
     }
+    for (const weight_layer *l = shapes->layers; l < shapes->layers + shapes->layer_count; l++)
+        if (layer_is_recurrent(l))
+            add_savings(n, l->weight, (double)l->rows * (double)l->weights->info.count);
     mem_free(tensors);
     mem_free(counted);
     return status;

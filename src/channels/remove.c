@@ -4,7 +4,7 @@
 #include "channels/channel_map.h"
 #include "constrain/quantizer.h"
 #include "graph/dtype.h"
-#include "query/facts.h"
+#include "query/recurrent_layers.h"
 
 /* The indices of a carrier that stay. */
 typedef struct sieve {
@@ -225,6 +225,14 @@ static bool is_in_graph(const graph *g, const edge *e) {
     return graph_find_edge(g, e->name) == e;
 }
 
+/* Zero states were not followed, and would keep their size. */
+static tn_status write_attribute(graph *g, node *n, int64_t number) {
+    if (!node_is_recurrent(n))
+        return node_set_int(g, n, "group", number);
+    TRY(recurrent_drop_zero_states(g, n));
+    return node_set_int(g, n, "hidden_size", number);
+}
+
 /* Even one that keeps its value is written, as it may be computed from others that do not. */
 static tn_status write_settings(const channel_map *map, const uint8_t *kept) {
     graph *g = map->model->graph;
@@ -235,7 +243,7 @@ static tn_status write_settings(const channel_map *map, const uint8_t *kept) {
         s->to = staying_before((sieve){s->counted, kept}, s->to);
         int64_t number = (int64_t)(s->to - s->from);
         if (s->input == GROUP_ATTRIBUTE)
-            TRY(node_set_int(g, s->node, "group", number));
+            TRY(write_attribute(g, s->node, number));
         else if (is_in_graph(g, s->own))
             element_set_integer(s->dtype, s->own->data, s->position, number);
     }

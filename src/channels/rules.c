@@ -446,6 +446,7 @@ static const struct {
     {"ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
      "ReduceSum ReduceSumSquare",
      trace_reduction},
+    {"GRU LSTM RNN", trace_recurrent},
     {"Transpose", trace_transpose},
     {"Reshape Flatten Squeeze Unsqueeze", trace_reshape},
     {"DepthToSpace SpaceToDepth", trace_pixel_blocks},

@@ -166,6 +166,9 @@ void settle_heads(tracer *t);
 /* Notes the sizes that the current node, a Reshape, is given. */
 void note_reshape_sizes(tracer *t);
 
+/* The rule of LSTM, GRU and RNN. */
+void trace_recurrent(tracer *t);
+
 /* The rules of DepthToSpace and SpaceToDepth, and of GroupNormalization. */
 void trace_pixel_blocks(tracer *t);
 void trace_group_normalization(tracer *t);
