@@ -59,7 +59,7 @@ static void copy_into(char *to, const tn_shape *room, const char *from, const tn
         copy_into(to + i * to_step, room, from + i * from_step, shape, axis + 1, element_bytes);
 }
 
-/* The rows of shorter sequences end in zeros. */
+/* The rows of shorter sequences and smaller samples end in zeros. */
 static outcome lengthen(prediction *p, const char *name, const tn_shape *needed) {
     tn_tensor kept = *tn_batch_get(p->kept, name), longer = kept;
     for (int axis = 1; axis < kept.shape.rank; axis++)
@@ -76,7 +76,7 @@ static outcome lengthen(prediction *p, const char *name, const tn_shape *needed)
 static outcome keep(prediction *p, const char *name, const tn_shape *own_shape) {
     const tn_tensor *part = tn_batch_get(p->outputs, name);
     const tn_tensor *earlier = tn_batch_get(p->kept, name);
-    bool pads = tn_loader_has_sequences(p->loader);
+    bool pads = tn_loader_has_unequal_sizes(p->loader);
     if (pads && earlier && earlier->shape.rank == part->shape.rank)
         TRY(lengthen(p, name, &part->shape));
     tn_tensor all = earlier ? *earlier : *part;

@@ -65,7 +65,8 @@ TN_API tn_status tn_dataset_open_unlabelled(tn_dataset **out, tn_context *contex
                                             const tn_dataset_options *options);
 /* A set over the caller's arrays, whose first axis counts samples: one for each model input, by
  * its name or as "x", and labels as TN_TARGET or "y". Any split may be NULL. The elements are not
- * copied, and must outlive the set. `train` may hold all splits, under names like "x_test". */
+ * copied, and must outlive the set. `train` may hold all splits, under names like "x_test". Arrays
+ * named "arr_0", "arr_1" and so on are one sample each, and may differ in shape. */
 TN_API tn_status tn_dataset_new(tn_dataset **out, tn_context *context, const tn_batch *train,
                                 const tn_batch *validation, const tn_batch *test);
 
@@ -167,7 +168,10 @@ TN_API tn_status tn_loader_next_whole(tn_loader *loader, const tn_batch **batch)
 
 /* Whether its batches are sequences of tokens, whose length may change from one to the next. */
 TN_API bool tn_loader_has_sequences(const tn_loader *loader);
-/* The mean number of tokens in those, rounded up; 0 for other data. */
+/* Whether its batches may differ in shape beyond their first axis: those, or samples of unequal
+ * size. Each batch of the second has one size, and may have fewer than `batch` samples. */
+TN_API bool tn_loader_has_unequal_sizes(const tn_loader *loader);
+/* The mean number of tokens in sequences, rounded up; 0 for other data. */
 TN_API size_t tn_loader_mean_length(const tn_loader *loader);
 /* For a batch of your own that has a model's tokens: adds those of the attention mask, the token
  * types, the positions and a decoder's empty cache that it lacks, as a loader does. */

@@ -14,12 +14,18 @@ typedef enum tn_resize {
     TN_RESIZE_CROP = 0,    /* Keep the proportions and cut out the centre. */
     TN_RESIZE_STRETCH = 1, /* Keep the whole picture. */
     /* Keep both: the picture lies at the top left, and grey (114) fills the rest. */
-    TN_RESIZE_LETTERBOX = 2
+    TN_RESIZE_LETTERBOX = 2,
+    /* With these, each photo has a size of its own where the model leaves that open, and grey fills
+     * it up to a multiple that the model takes. The first keeps the proportions, with the shorter
+     * and the longer side within those of `height` and `width`. The second does not resize. */
+    TN_RESIZE_FIT = 3,
+    TN_RESIZE_NONE = 4
 } tn_resize;
 
 typedef enum tn_filter {
     TN_FILTER_BILINEAR = 0,
-    TN_FILTER_BICUBIC = 1
+    TN_FILTER_BICUBIC = 1,
+    TN_FILTER_OPENCV = 2 /* Bilinear with no antialiasing, as cv2.resize(). */
 } tn_filter;
 
 /* Floating-point inputs become (x * scale - mean) / std. Integer inputs are left alone. */

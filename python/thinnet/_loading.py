@@ -10,7 +10,7 @@ from ._native import StrPath, check, create, lib
 from ._structs import Struct
 from ._tensors import Array, NativeBatch, name_parts
 from ._texts import is_texts
-from .data import Dataset, Loader
+from .data import Dataset, Loader, is_array_list, numbered
 from .errors import ArgumentError, MismatchError, refuse_unused
 from .model import Model
 
@@ -100,6 +100,8 @@ def as_dataset(
         refuse_unused("on a Dataset, which is tokenized already", tokenizer=tokenizer)
         return data
     inputs = [port.name for port in model.inputs]
+    if is_array_list(data) and all(x.ndim == len(model.inputs[0].shape) - 1 for x in data):
+        data = numbered(data)  # Without a batch axis, they are samples and not batches.
     samples = data[0] if isinstance(data, tuple) and data else data
     may_hold_text = is_texts(samples) or (is_frame(samples) and takes_tokens(model))
     is_parts = isinstance(data, tuple) and len(inputs) > 1 and not may_hold_text

@@ -46,6 +46,8 @@ class Dataset:
     copied. x may be a pandas DataFrame, whose columns go by their names, as a CSV's do: `label`
     and `ignore` name some of them. Beside a frame or rows of numbers, y may hold words.
 
+    x may also be a list of three or more arrays, which are one sample each and may differ in shape.
+
     x may also be a list of strings, or of pairs of them. Text, in files too, goes through the
     `tokenizer`, a tokenizer.json, which by default is the one beside the `model`. It is cut to
     what that model takes, or to `most_tokens`.
@@ -177,7 +179,21 @@ def parts_of(split: Any) -> dict[str, Any]:
     if isinstance(split, tuple) and len(split) == 2 and is_texts(split[0]):
         labels = split[1]
         return {"x": Texts(split[0]), TARGET: np.array(labels) if type(labels) is list else labels}
+    samples, *labels = split if isinstance(split, tuple) and len(split) == 2 else (split,)
+    if is_array_list(samples) and len(samples) > 2:  # Two are the inputs and their labels.
+        return numbered(samples) | dict(zip([TARGET], labels, strict=False))
     return {} if split is None else name_parts(split, ["x"])
+
+
+def is_array_list(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and all(getattr(x, "ndim", 0) for x in data)
+
+
+def numbered(samples: list[Any]) -> dict[str, Any]:
+    """Under the names by which the library knows arrays for one sample each."""
+    if len(samples) == 1:
+        return {"x": as_array(samples[0])[None]}
+    return {f"arr_{i}": sample for i, sample in enumerate(samples)}
 
 
 def is_label_column(frame: Any, parts: dict[str, Any]) -> bool:

@@ -52,7 +52,7 @@ def is_paths(model: Model, data: Any) -> bool:
 
 
 def join_rows(parts: list[Array], pads: bool) -> Array:
-    """With `pads`, the rows of shorter sequences end in zeros."""
+    """With `pads`, the rows of shorter sequences and smaller samples end in zeros."""
     if pads:
         longest = np.max([part.shape for part in parts], axis=0)
         parts = [np.pad(x, [(0, 0), *((0, n) for n in (longest - x.shape)[1:])]) for x in parts]
@@ -94,7 +94,7 @@ def predict(
     """The main output for every sample, in order. Paths, one or a list, need hold no labels.
 
     A table's row that lacks an input keeps its place, with NaN, or -1 in an integer output.
-    An output with a row for each token is padded with zeros to the longest sequence.
+    An output whose size follows that of the sample is padded with zeros to the largest.
     """
     loader = input_loader(model, data, batch, ignore, tokenizer)
     callers_own = [loader._handle] if loader is data else []
@@ -107,7 +107,7 @@ def predict(
                 parts.append(model._run(part)[output])
         finally:
             loader._seek(epoch, place)
-    found = join_rows(parts, lib.tn_loader_has_sequences(loader._handle))
+    found = join_rows(parts, lib.tn_loader_has_unequal_sizes(loader._handle))
     if gaps := loader._incomplete_rows():
         blank = np.array(np.nan if found.dtype.kind == "f" else -1).astype(found.dtype)
         found = np.insert(found, gaps - np.arange(len(gaps)), blank, axis=0)

@@ -14,7 +14,8 @@ enum {
     PREFETCH_DISTANCE = 2, /* In rows. */
     PREFETCHED_BYTES = 1024,
     MOST_BATCH_TOKENS = 4096,
-    MOST_BATCH_OUTPUTS = 1 << 24
+    MOST_BATCH_OUTPUTS = 1 << 24,
+    MOST_BATCH_ELEMENTS = 1 << 20 /* Of samples of unequal size, unless one has more. */
 };
 
 /* The independent random streams of an epoch. */
@@ -25,6 +26,12 @@ enum {
 
 static size_t row_bytes(const feed *f, size_t length) {
     return (f->along_tokens ? length : f->count) * tn_dtype_size(f->dtype);
+}
+
+/* Of tensor number `index` in the slot's batch. */
+static size_t slot_row_bytes(const slot *s, size_t index) {
+    feed f = feed_at_size(s->loader->sources, index, s->size);
+    return row_bytes(&f, s->length);
 }
 
 static uint64_t stream_key(const tn_loader *loader, uint64_t epoch, int stream) {
@@ -56,6 +63,12 @@ static void fill_row(void *job, size_t item, size_t worker) {
                                bound->first + r->index);
     for (size_t i = 0; i < bound->feed_count && r->status == TN_OK; i++) {
         const feed *f = &bound->feeds[i];
+        feed sized;
+        if (s->size) {
+            sized = feed_at_size(bound, i, s->size);
+            sized.shown = loader->sizes.shown[bound->first + r->index];
+            f = &sized;
+        }
         feed_scratch *scratch = &loader->scratch[worker];
         uint8_t *to = s->tensors[i] + item * row_bytes(f, s->length);
         if (f->along_tokens)
@@ -138,6 +151,8 @@ static void start_filling(tn_loader *loader, position place) {
                                                                 : stored_number(loader, first + i));
         s->length = r.bound->lengths ? MAX(s->length, r.bound->lengths[r.index]) : 0;
     }
+    if (loader->sizes.count)
+        s->size = loader->sizes.of_sample[s->rows->bound->first + s->rows->index];
     loader->ahead = s;
     worker_pool_start(loader->workers, s, s->row_count);
 }
@@ -195,7 +210,7 @@ static tn_status drop_failed_rows(tn_loader *loader, slot *s) {
             continue;
         }
         for (size_t t = 0; kept < i && t < r->bound->feed_count; t++) {
-            size_t bytes = row_bytes(&r->bound->feeds[t], s->length);
+            size_t bytes = slot_row_bytes(s, t);
             memcpy(s->tensors[t] + kept * bytes, s->tensors[t] + i * bytes, bytes);
         }
         s->rows[kept++] = *r;
@@ -206,11 +221,11 @@ static tn_status drop_failed_rows(tn_loader *loader, slot *s) {
 
 static tn_status publish(tn_batch *batch, const tn_loader *loader, const slot *s, size_t rows) {
     for (size_t i = 0; i < loader->sources->feed_count; i++) {
-        const feed *f = &loader->sources->feeds[i];
-        tn_shape each = f->along_tokens ? SHAPE((int64_t)s->length) : f->fit.shape;
-        tn_tensor tensor = {f->dtype, TN_DEVICE_CPU, batch_shape_of(&each, (int64_t)rows),
+        feed f = feed_at_size(loader->sources, i, s->size);
+        tn_shape each = f.along_tokens ? SHAPE((int64_t)s->length) : f.fit.shape;
+        tn_tensor tensor = {f.dtype, TN_DEVICE_CPU, batch_shape_of(&each, (int64_t)rows),
                             s->tensors[i]};
-        TRY(tn_batch_set(batch, f->name, f->setting.data ? &f->setting : &tensor));
+        TRY(tn_batch_set(batch, f.name, f.setting.data ? &f.setting : &tensor));
     }
     return TN_OK;
 }
@@ -218,7 +233,7 @@ static tn_status publish(tn_batch *batch, const tn_loader *loader, const slot *s
 /* Where no photo of the part could be read, its one row is blank. */
 static tn_status publish_filler(tn_loader *loader, slot *s) {
     for (size_t i = 0; !s->row_count && i < loader->sources->feed_count; i++)
-        memset(s->tensors[i], 0, row_bytes(&loader->sources->feeds[i], s->length));
+        memset(s->tensors[i], 0, slot_row_bytes(s, i));
     TRY(publish(loader->filler, loader, s, 1));
     return tn_batch_set(loader->filler, TN_FILLER, &(tn_tensor){TN_UINT8, .data = s->tensors[0]});
 }
@@ -304,19 +319,56 @@ tn_status loader_trim_rows(const tn_loader *loader, size_t first, tn_batch *part
     return TN_OK;
 }
 
+static batching_rules rules_for_sizes(const tn_loader *loader) {
+    return (batching_rules){loader->part_size,
+                            MOST_BATCH_ELEMENTS,
+                            (size_t)loader->context->ranks.count,
+                            .shuffles = loader->options.shuffle,
+                            .seed = random_bits(loader->options.seed, UINT64_MAX),
+                            .weights = loader->sizes.elements};
+}
+
+/* With room for the largest batch. */
+static uint8_t *make_tensor(tn_loader *loader, size_t index) {
+    if (!loader->sizes.count)
+        return storage_alloc(&loader->store, loader->part_size,
+                             row_bytes(&loader->sources->feeds[index], loader->longest));
+    batching_rules rules = rules_for_sizes(loader);
+    size_t bytes = 0;
+    for (size_t i = 0; i < loader->sizes.count; i++) {
+        feed f = feed_at_size(loader->sources, index, loader->sizes.sizes[i]);
+        bytes = MAX(bytes, most_samples_of(&rules, i) * row_bytes(&f, 0));
+    }
+    return storage_alloc(&loader->store, bytes, 1);
+}
+
 static tn_status make_slot(tn_loader *loader, slot *s) {
     const bound_source *bound = loader->sources;
     s->loader = loader;
     s->length = loader->longest;
+    s->size = loader->sizes.count ? loader->sizes.sizes[0] : NULL;
     s->rows = storage_alloc(&loader->store, loader->part_size, sizeof *s->rows);
     s->tensors = storage_alloc(&loader->store, bound->feed_count, sizeof *s->tensors);
     if (!s->rows || !s->tensors)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < bound->feed_count; i++) {
-        s->tensors[i] = storage_alloc(&loader->store, loader->part_size,
-                                      row_bytes(&bound->feeds[i], loader->longest));
+        s->tensors[i] = make_tensor(loader, i);
         if (!s->tensors[i])
             return TN_ERROR_MEMORY;
+    }
+    return TN_OK;
+}
+
+static tn_status reserve_scratch(const tn_loader *loader, feed_scratch *scratch) {
+    for (size_t i = 0; i < loader->sources->feed_count; i++) {
+        size_t most = 0;
+        for (size_t k = 0; k < loader->sizes.count; k++)
+            most = MAX(most, feed_at_size(loader->sources, i, loader->sizes.sizes[k]).count);
+        for (size_t s = 0; s < loader->source_count; s++) {
+            feed largest = loader->sources[s].feeds[i];
+            largest.count = MAX(largest.count, most);
+            TRY(feed_scratch_reserve(scratch, &largest));
+        }
     }
     return TN_OK;
 }
@@ -330,9 +382,7 @@ static tn_status make_workers(tn_loader *loader) {
     if (!loader->scratch)
         return TN_ERROR_MEMORY;
     for (size_t worker = 0; worker <= loader->threads; worker++)
-        for (size_t s = 0; s < loader->source_count; s++)
-            for (size_t i = 0; i < loader->sources[s].feed_count; i++)
-                TRY(feed_scratch_reserve(&loader->scratch[worker], &loader->sources[s].feeds[i]));
+        TRY(reserve_scratch(loader, &loader->scratch[worker]));
     TRY(make_slot(loader, &loader->slots[0]));
     if (loader->threads)
         TRY(make_slot(loader, &loader->slots[1]));
@@ -369,7 +419,22 @@ static tn_status order_by_length(tn_loader *loader) {
     return TN_OK;
 }
 
+static tn_status order_by_size(tn_loader *loader) {
+    size_t count = loader->sample_count;
+    uint32_t *sizes = storage_alloc(&loader->store, count, sizeof *sizes);
+    if (!sizes)
+        return TN_ERROR_MEMORY;
+    for (size_t rank = 0; rank < count; rank++)
+        sizes[rank] = loader->sizes.of_sample[stored_number(loader, rank)]->index;
+    batching_rules rules = rules_for_sizes(loader);
+    TRY(length_order_init(&loader->by_length, &loader->store, sizes, count, &rules));
+    loader->batch_count = loader->by_length.batch_count;
+    return TN_OK;
+}
+
 tn_status batches_start(tn_loader *loader) {
+    if (loader->sizes.count)
+        TRY(order_by_size(loader));
     if (loader->sources->lengths)
         TRY(order_by_length(loader));
     if (loader->options.shuffle) {

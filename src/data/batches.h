@@ -4,6 +4,7 @@
 
 #include "data/binding.h"
 #include "data/preprocess.h"
+#include "data/sample_sizes.h"
 #include "data/tokens/length_order.h"
 #include "data/worker_pool.h"
 
@@ -27,6 +28,7 @@ typedef struct slot {
     batch_row *rows;
     size_t row_count;
     size_t length;     /* Of its sequences. */
+    const sample_size *size; /* Of its samples, if those of the loader differ. */
     uint8_t **tensors; /* By feed. */
 } slot;
 
@@ -50,7 +52,8 @@ struct tn_loader {
     uint64_t order_epoch;
     position next;
 
-    /* For sequences. Without `spans`, batches are of one size, as for any other data. */
+    size_table sizes;
+    /* For sequences, and for unequal sizes. Without `spans`, batches are of one size, as for any other data. */
     token_limits limits;
     length_order by_length;
     size_t longest, tokens; /* Of one, and of all. */

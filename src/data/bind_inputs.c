@@ -6,9 +6,11 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "data/binding.h"
+#include "data/sample_arrays.h"
 #include "data/tokens/sequences.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
+#include "query/facts.h"
 
 enum {
     DEFAULT_PHOTO_SIDE = 224,
@@ -77,6 +79,33 @@ static tn_status bind_photos(const binder *b, const source *s, const tn_shape *w
                 s->path, f->name, shape_text(wanted).text);
 }
 
+/* An open size would take the elements of any array, flattened, and so join stereo channels. */
+tn_status fit_sample_array(const binder *b, const tn_port *port, const stored_array *one,
+                           shape_match *fit) {
+    const tn_shape *stored = &one->tensor.shape;
+    tn_shape wanted;
+    TRY(wanted_shape(b, port, &wanted));
+    if (stored->rank < TN_MAX_RANK && match_array(stored, &wanted, fit) &&
+        (shape_is_valid(&wanted) || long_axes(stored) == long_axes(&fit->shape)))
+        return TN_OK;
+    return FAIL(TN_ERROR_MISMATCH,
+                "%s has the shape %s, which is not one sample of the model's input \"%s\": those "
+                "are %s",
+                one->origin, shape_text(stored).text, port->name, shape_text(&wanted).text);
+}
+
+tn_shape mask_shape(const tn_port *mask, const shape_match *masked) {
+    tn_shape sides = masked->shape.rank == 3 ? SHAPE(masked->image.height, masked->image.width)
+                                             : masked->shape;
+    tn_shape shape = mask->shape.rank < 0 ? sides : sample_shape_of(&mask->shape);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int from = shape.rank == 1 ? 0 : axis + sides.rank - shape.rank;
+        if (shape.dims[axis] < 0)
+            shape.dims[axis] = from >= 0 && from < sides.rank ? sides.dims[from] : 1;
+    }
+    return shape;
+}
+
 /* Gives the number of samples: a file to predict on may hold one, without a batch axis. */
 static tn_status bind_array(const binder *b, const source *s, const tn_shape *wanted, feed *f,
                             size_t *samples) {
@@ -117,8 +146,10 @@ static tn_status find_pixels(const source *s, size_t samples, feed *f) {
     if (!elements)
         return TN_ERROR_MEMORY;
     bool are_bytes = true, are_bright = false;
-    for (size_t at = 0; at < samples && are_bytes; at += samples / PROBED_SAMPLES + 1) {
-        are_bytes = stored_read(f->array, at * f->count, f->count, elements) == TN_OK;
+    const stored_array *first = f->array->samples; /* The others may be larger. */
+    for (size_t at = 0; at < (first ? 1 : samples) && are_bytes; at += samples / PROBED_SAMPLES + 1) {
+        are_bytes = (first ? sample_array_read(first, elements)
+                           : stored_read(f->array, at * f->count, f->count, elements)) == TN_OK;
         for (size_t i = 0; i < f->count && are_bytes; i++) {
             double value = element_get_real(f->stored_dtype, elements, i);
             are_bytes = isnan(value) || (value >= 0 && value <= UINT8_MAX && value == floor(value));
@@ -128,18 +159,6 @@ static tn_status find_pixels(const source *s, size_t samples, feed *f) {
     mem_free(elements);
     f->holds_pixels = are_bytes && are_bright;
     return TN_OK;
-}
-
-/* The number of elements after the axis that has `channels` entries; 0 if there is none. */
-static size_t inner_size(const feed *f, size_t channels) {
-    const tn_shape *shape = &f->fit.shape;
-    if (channels == 1)
-        return f->count;
-    if ((size_t)f->fit.image.channels == channels)
-        return f->fit.image.planar ? f->count / channels : 1;
-    if ((size_t)shape_last(shape) == channels)
-        return 1;
-    return shape->rank > 0 && (size_t)shape->dims[0] == channels ? f->count / channels : 0;
 }
 
 static double channel_value(const float *values, size_t count, size_t channel, double fallback) {
@@ -152,7 +171,7 @@ static tn_status bind_affine(const binder *b, feed *f) {
     if (!dtype_is_float(f->dtype) || !feed_is_preprocessed(f, p) ||
         (scale == 1 && !p->mean_count && !p->std_count))
         return TN_OK;
-    size_t channels = MAX(1, MAX(p->mean_count, p->std_count)), inner = inner_size(f, channels);
+    size_t channels = MAX(1, MAX(p->mean_count, p->std_count)), inner = feed_channel_run(f, channels);
     if (!inner)
         return FAIL(TN_ERROR_MISMATCH,
                     "mean and std are given for %zu channels, but the model's input \"%s\" takes "
@@ -171,12 +190,48 @@ static tn_status bind_affine(const binder *b, feed *f) {
     return TN_OK;
 }
 
+/* Photos, or an array for each sample. They feed one input, and have no padding. */
+static bool has_separate_samples(const source *s) {
+    return s->photos || (s->arrays && s->arrays->samples);
+}
+
+static tn_status bind_stored(const binder *b, const source *s, const tn_port *port,
+                             const feed *earlier, feed *f, size_t *samples) {
+    tn_shape wanted;
+    TRY(wanted_shape(b, port, &wanted));
+    if (has_separate_samples(s) && port == sole_data_input(b->model)) {
+        if (s->photos)
+            return bind_photos(b, s, earlier ? &earlier->fit.shape : &wanted, f);
+        f->array = s->arrays;
+        f->stored_dtype = f->array->tensor.dtype;
+        return fit_sample_array(b, port, f->array->samples, &f->fit);
+    }
+    f->array = has_separate_samples(s) ? NULL : find_named_array(s, port->name);
+    if (!f->array && tn_model_input_count(b->model) == 1)
+        f->array = find_only_input(b, s);
+    if (!f->array)
+        return no_such_array(s, port->name);
+    if (earlier && bind_array(b, s, &earlier->fit.shape, f, samples) == TN_OK)
+        return TN_OK;
+    return bind_array(b, s, &wanted, f, samples);
+}
+
+static void bind_masks(const binder *b, const bound_source *bound, size_t inputs) {
+    for (size_t i = 0; i < inputs; i++) {
+        feed *f = &bound->feeds[i];
+        if (!feed_is_ones(f))
+            continue;
+        const feed *masked = &bound->feeds[sole_data_input(b->model) - tn_model_input(b->model, 0)];
+        f->fit.shape = mask_shape(tn_model_input(b->model, i), &masked->fit);
+        f->count = tn_shape_count(&f->fit.shape);
+    }
+}
+
 static tn_status bind_input(const binder *b, const bound_source *bound, size_t input,
                             const feed *earlier, size_t *samples) {
     const source *s = bound->source;
     const tn_port *port = tn_model_input(b->model, input);
     feed *f = &bound->feeds[input];
-    bool only = tn_model_input_count(b->model) == 1;
     *f = (feed){region_copy_text(b->memory, port->name), FEED_INPUT, port->dtype};
     if (!f->name)
         return TN_ERROR_MEMORY;
@@ -189,20 +244,11 @@ static tn_status bind_input(const binder *b, const bound_source *bound, size_t i
         status = bind_sequence_input(b, bound, input, f);
     if (status != TN_END)
         return status;
-    tn_shape wanted;
-    TRY(wanted_shape(b, port, &wanted));
-    if (earlier)
-        wanted = earlier->fit.shape;
-    if (s->photos && only) {
-        TRY(bind_photos(b, s, &wanted, f));
-    } else {
-        f->array = s->photos ? NULL : find_named_array(s, port->name);
-        if (!f->array && only)
-            f->array = find_only_input(b, s);
-        if (!f->array)
-            return no_such_array(s, port->name);
-        TRY(bind_array(b, s, &wanted, f, samples));
+    if (has_separate_samples(s) && sole_data_input(b->model) && port != sole_data_input(b->model)) {
+        f->role = TEXT_MASK;
+        return TN_OK;
     }
+    TRY(bind_stored(b, s, port, earlier, f, samples));
     f->count = tn_shape_count(&f->fit.shape);
     TRY(find_pixels(s, *samples, f));
     return bind_affine(b, f);
@@ -267,5 +313,7 @@ tn_status bind_inputs(const binder *b, const source *s, const bound_source *earl
                         s->path);
         bound->count = samples;
     }
+    if (has_separate_samples(s))
+        bind_masks(b, bound, inputs);
     return TN_OK;
 }

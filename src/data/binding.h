@@ -33,13 +33,19 @@ typedef struct bound_source {
 /* Takes files with one array each, as many as the model has inputs, for one source. They go by
  * their names if those are the inputs', and else by their order. Any other split stays as it is. */
 tn_status join_input_files(const binder *b, split_view *view);
-/* Each source of a split must give the shapes of `earlier`, which is NULL for the first. */
+/* A source gives the shapes of `earlier`, which is NULL for the first of a split, if it can. */
 tn_status bind_inputs(const binder *b, const source *s, const bound_source *earlier,
                       bound_source *bound);
 /* For a feed that has its name and type. TN_END unless that input has no batch axis. */
 tn_status bind_setting(const binder *b, const source *s, size_t input, feed *f);
 /* Adds the targets, and checks the class indices. */
 tn_status bind_targets(const binder *b, bound_source *bound);
+
+/* For one of a stored_array's `samples`. */
+tn_status fit_sample_array(const binder *b, const tn_port *port, const stored_array *one,
+                           shape_match *fit);
+/* One sample of a mask, whose open sizes are those of the image or the signal that it is of. */
+tn_shape mask_shape(const tn_port *mask, const shape_match *masked);
 
 /* The most scores that an output has for a sample, since labels without a name may be meant for
  * any; 0 if the outputs do not show it. */

@@ -9,6 +9,7 @@
 #include "base/checked.h"
 #include "base/path.h"
 #include "data/preprocess.h"
+#include "data/sample_arrays.h"
 #include "data/shape_match.h"
 #include "graph/dtype.h"
 #include "model/model.h"
@@ -99,8 +100,20 @@ static void read_processor_sizes(const json_t *root, recipe *r) {
     }
 }
 
+/* As DETR's processor does, for a model that takes any size. */
+static void keep_proportions(const tn_model *model, const json_t *root, tn_preprocess *p) {
+    const json_t *longest = json_object_get(json_object_get(root, "size"), "longest_edge");
+    int side = side_of(longest ? longest : json_object_get(root, "max_size"));
+    const tn_port *input = sole_data_input(model);
+    if (side && p->resize == TN_RESIZE_STRETCH && tn_port_is_open(input)) {
+        p->resize = TN_RESIZE_FIT;
+        p->height = p->height ? p->height : side;
+        p->width = side;
+    }
+}
+
 /* Hugging Face's preprocessor_config.json. False for a processor of sound, say. */
-static bool read_image_processor(const json_t *root, recipe *r) {
+static bool read_image_processor(const tn_model *model, const json_t *root, recipe *r) {
     tn_preprocess *p = &r->preprocess;
     const json_t *mean = json_object_get(root, "image_mean");
     if (!mean && !json_object_get(root, "size"))
@@ -122,13 +135,14 @@ static bool read_image_processor(const json_t *root, recipe *r) {
     if (json_integer_value(json_object_get(root, "resample")) == PILLOW_BICUBIC)
         p->filter = TN_FILTER_BICUBIC;
     read_processor_sizes(root, r);
+    keep_proportions(model, root, p);
     return true;
 }
 
 /* The picture that the model's one input takes, at this size where it leaves that open. */
 static image_form input_form(const tn_model *model, int height, int width) {
-    const tn_port *input = tn_model_input(model, 0);
-    if (tn_model_input_count(model) != 1 || input->shape.rank != 4 || !dtype_is_float(input->dtype))
+    const tn_port *input = sole_data_input(model);
+    if (!input || input->shape.rank != 4 || !dtype_is_float(input->dtype))
         return (image_form){0};
     tn_shape sample = sample_shape_of(&input->shape);
     shape_match fit;
@@ -285,7 +299,7 @@ static tn_status read_folder(lookup *l, const char *folder, bool *known) {
     const char *path = NULL;
     if (read_timm(l->model, json_object_get(config, "pretrained_cfg"), &r))
         path = config_path;
-    else if (read_image_processor(processor, &r))
+    else if (read_image_processor(l->model, processor, &r))
         path = processor_path;
     *known = path != NULL;
     bool fits = !path || fits_input(l->model, &r);

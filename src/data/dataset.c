@@ -12,6 +12,7 @@
 #include "data/columns/selection.h"
 #include "data/columns/table.h"
 #include "data/photo/photo.h"
+#include "data/sample_arrays.h"
 #include "data/tokens/texts.h"
 
 static const tn_dataset_options DEFAULTS = {.size = sizeof DEFAULTS};
@@ -206,8 +207,10 @@ static tn_status borrow_batch(reading *r, const tn_batch *batch, int split) {
             return TN_ERROR_MEMORY;
         array->tensor = *tn_batch_tensor(batch, i);
     }
-    for (source *s = r->found; s < r->found + SPLIT_COUNT; s++)
+    for (source *s = r->found; s < r->found + SPLIT_COUNT; s++) {
+        TRY(gather_numbered_arrays(r, s));
         TRY(source_finish(s));
+    }
     return TN_OK;
 }
 

@@ -5,7 +5,7 @@
 #include "data/columns/table.h"
 #include "data/folder.h"
 #include "data/photo/photo.h"
-#include "data/source.h"
+#include "data/sample_arrays.h"
 #include "data/text.h"
 #include "data/tokens/texts.h"
 
@@ -365,7 +365,9 @@ static tn_status find_masks(const folder_listing *listing, source found[SPLIT_CO
 static tn_status read_folder(reading *r, const char *path, bool may_have_splits) {
     folder_listing listing;
     TRY(folder_list(&r->store->small, path, &listing));
-    TRY(read_array_files(r, &listing));
+    TRY(read_sample_files(r, path, &listing));
+    if (!found_any(r))
+        TRY(read_array_files(r, &listing));
     if (may_have_splits && !found_any(r)) {
         TRY(read_named_splits(r, &listing, NULL));
         if (found_any(r))
@@ -418,8 +420,10 @@ static void place_unsplit(reading *r) {
 static tn_status read_any(reading *r, const char *path, bool may_have_splits) {
     TRY(is_folder(path) ? read_folder(r, path, may_have_splits) : read_file(r, path));
     place_unsplit(r);
-    for (int split = 0; split < SPLIT_COUNT; split++)
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        TRY(gather_numbered_arrays(r, &r->found[split]));
         TRY(source_finish(&r->found[split]));
+    }
     return TN_OK;
 }
 

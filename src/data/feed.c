@@ -6,7 +6,9 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "data/numbered.h"
+#include "data/sample_arrays.h"
 #include "graph/dtype.h"
+#include "graph/shape.h"
 
 /* The draws of a sample's key. */
 enum {
@@ -21,6 +23,17 @@ typedef struct pixel_moves {
     bool mirror, swap_colours;
     int64_t down, right;
 } pixel_moves;
+
+size_t feed_channel_run(const feed *f, size_t channels) {
+    const tn_shape *shape = &f->fit.shape;
+    if (channels == 1)
+        return f->count;
+    if ((size_t)f->fit.image.channels == channels)
+        return f->fit.image.planar ? f->count / channels : 1;
+    if ((size_t)shape_last(shape) == channels)
+        return 1;
+    return shape->rank > 0 && (size_t)shape->dims[0] == channels ? f->count / channels : 0;
+}
 
 tn_status feed_scratch_reserve(feed_scratch *scratch, const feed *f) {
     size_t bytes = f->count * tn_dtype_size(f->stored_dtype);
@@ -185,9 +198,11 @@ static tn_status fetch(const feed *f, const source *s, size_t index, const trans
     *elements = scratch->stored.data;
     if (!f->array) {
         uint64_t crop_key = random_bits(key, DRAW_PHOTO_CROP);
-        return photo_load(&scratch->photo, s->photos[index], &f->fit.image, how->preprocess,
+        return photo_load(&scratch->photo, s->photos[index], &f->fit.image, f->shown, how->preprocess,
                           how->white, how->random_crop ? &crop_key : NULL, scratch->stored.data);
     }
+    if (f->array->samples)
+        return sample_array_read(&f->array->samples[index], scratch->stored.data);
     size_t size = tn_dtype_size(f->stored_dtype);
     const uint8_t *stored = f->array->tensor.data;
     if (stored && (uintptr_t)stored % size == 0) {
@@ -205,6 +220,11 @@ tn_status feed_sample(const feed *f, const source *s, size_t index, const transf
         if (f->numbered)
             label = class_of_number(f->numbered, (double)label);
         *(int64_t *)to = f->class_of_word ? f->class_of_word[label] : label;
+        return TN_OK;
+    }
+    if (feed_is_ones(f)) {
+        for (size_t i = 0; i < f->count; i++)
+            element_set_integer(f->dtype, to, i, 1);
         return TN_OK;
     }
     const uint8_t *elements;

@@ -40,12 +40,21 @@ typedef struct feed {
     const int64_t *class_of_word;
     const class_order *numbered; /* Set if the labels are names in it. */
     const struct feed *guide;    /* The input that this target is a map of, and moves with. */
+    photo_sides shown;           /* Of the one photo that this copy of a feed is for. */
     /* For sequences, where an input without an array is supplied as its role demands. */
     text_role role;
     bool along_tokens; /* It has an element for each, and neither a `fit` nor a `count`. */
     bool is_shifted;   /* Each token gets the next one's element. */
     double padding;
 } feed;
+
+/* A mask beside photos or arrays that have no padding. */
+static inline bool feed_is_ones(const feed *f) {
+    return f->role == TEXT_MASK && !f->array && !f->along_tokens;
+}
+
+/* The number of elements after the axis that has `channels` entries; 0 if there is none. */
+size_t feed_channel_run(const feed *f, size_t channels);
 
 static inline bool feed_is_preprocessed(const feed *f, const tn_preprocess *p) {
     return f->kind == FEED_INPUT && (!p->pixels_only || f->holds_pixels);

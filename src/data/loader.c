@@ -142,7 +142,9 @@ static tn_status bind_sources(tn_loader *loader, const tn_model *model, split_vi
     loader->chosen = view.chosen;
     loader->sample_count = view.chosen ? view.count : total;
     loader->skipped = photos ? region_alloc(b.memory, total, sizeof *loader->skipped) : NULL;
-    return photos && !loader->skipped ? TN_ERROR_MEMORY : leave_out_incomplete_rows(loader);
+    TRY(photos && !loader->skipped ? TN_ERROR_MEMORY : leave_out_incomplete_rows(loader));
+    return find_sample_sizes(&loader->sizes, &b, loader->sources, loader->source_count,
+                             loader->chosen, loader->sample_count, loader->how.random_crop);
 }
 
 static void warn_of_idle_augmentation(const tn_loader *loader) {
@@ -266,6 +268,10 @@ bool tn_loader_has_sequences(const tn_loader *loader) {
     return loader && loader->longest;
 }
 
+bool tn_loader_has_unequal_sizes(const tn_loader *loader) {
+    return loader && (loader->longest || loader->sizes.count > 1);
+}
+
 size_t loader_affordable_samples(const tn_loader *loader, size_t samples) {
     double macs =
         loader->limits.macs_per_token * (double)loader->tokens / (double)loader->sample_count;
@@ -332,10 +338,12 @@ const char *tn_loader_source(const tn_loader *loader, size_t row, size_t *index)
     if (!loader || !loader->shown || row >= loader->shown->row_count)
         return NULL;
     const batch_row *r = &loader->shown->rows[row];
+    const source *s = r->bound->source;
     const stored_array *array = r->bound->tokens ? r->bound->tokens : r->bound->feeds[0].array;
+    const stored_array *one = s->arrays && s->arrays->samples ? &s->arrays->samples[r->index] : NULL;
     if (index)
-        *index = array ? r->index : 0;
-    return array ? array->file : r->bound->source->photos[r->index];
+        *index = s->photos || (one && sample_is_file(one)) ? 0 : r->index;
+    return s->photos ? s->photos[r->index] : one ? one->file : array->file;
 }
 
 size_t tn_loader_skipped_count(const tn_loader *loader) {
@@ -356,6 +364,8 @@ stored_form loader_stored_form(const tn_loader *loader, size_t input) {
     if (!loader->dataset)
         return STORED_BATCHES;
     const feed *f = &loader->sources->feeds[input];
+    if (feed_is_ones(f))
+        return STORED_INTEGERS;
     if (loader->sources->source->photos)
         return STORED_PHOTOS;
     if (loader->sources->source->table)
@@ -377,9 +387,9 @@ size_t loader_channels(const tn_loader *loader, size_t input) {
 }
 
 size_t loader_channel_run(const tn_loader *loader, size_t input) {
-    const feed *f = &loader->sources->feeds[input];
+    feed f = feed_at_size(loader->sources, input, loader->shown ? loader->shown->size : NULL);
     size_t channels = loader_channels(loader, input);
-    return channels && !f->fit.image.planar ? 1 : f->count / MAX(channels, 1);
+    return channels && !f.fit.image.planar ? 1 : f.count / MAX(channels, 1);
 }
 
 void loader_keep_quiet(tn_loader *loader) {

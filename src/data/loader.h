@@ -40,7 +40,7 @@ stored_form loader_stored_form(const tn_loader *loader, size_t input);
 bool loader_holds_pixels(const tn_loader *loader, size_t input);
 /* The colour channels of an image; else 0. */
 size_t loader_channels(const tn_loader *loader, size_t input);
-/* How many neighbouring elements of a sample are of one channel. */
+/* How many neighbouring elements of a sample in the last batch are of one channel. */
 size_t loader_channel_run(const tn_loader *loader, size_t input);
 
 /* For a first look at the data: a later loader will name the photos that cannot be read. */

@@ -21,8 +21,8 @@ enum {
 static const char PREPROCESS_KEY[] = "thinnet.preprocess", CLASSES_KEY[] = "thinnet.classes";
 static const char COLUMNS_KEY[] = "thinnet.columns", GREY_KEY[] = "thinnet.grey";
 static const char VALUES_KEY[] = "thinnet.values";
-static const char *const RESIZE_NAMES[] = {"crop", "stretch", "letterbox"};
-static const char *const FILTER_NAMES[] = {"bilinear", "bicubic"};
+static const char *const RESIZE_NAMES[] = {"crop", "stretch", "letterbox", "fit", "none"};
+static const char *const FILTER_NAMES[] = {"bilinear", "bicubic", "opencv"};
 static const tn_preprocess DEFAULTS = {.size = sizeof DEFAULTS, .crop = 1};
 
 static const struct preset {

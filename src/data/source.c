@@ -148,6 +148,13 @@ tn_status stored_read(const stored_array *array, size_t first, size_t count, voi
 }
 
 uint32_t stored_digest(uint32_t digest, const stored_array *array, size_t sample) {
+    if (array->samples) {
+        const stored_array *one = &array->samples[sample];
+        const tn_shape *shape = &one->tensor.shape;
+        digest = digest_bytes(digest, shape->dims, (size_t)shape->rank * sizeof *shape->dims);
+        return one->tensor.data ? digest_bytes(digest, one->tensor.data, tensor_bytes(&one->tensor))
+                                : digest_text(digest, one->name);
+    }
     const tn_tensor *stored = &array->tensor;
     size_t count = (size_t)shape_product(&stored->shape, 1, stored->shape.rank);
     size_t bytes = count * tn_dtype_size(stored->dtype);
@@ -172,6 +179,8 @@ message_part sample_place(const source *s, const stored_array *array, size_t sam
         snprintf(place.text, sizeof place.text, "%s: line %zu", s->path, s->lines[sample]);
     else if (s->photos || !array)
         snprintf(place.text, sizeof place.text, "%s", s->photos ? s->photos[sample] : s->path);
+    else if (array->samples)
+        snprintf(place.text, sizeof place.text, "%s", array->samples[sample].origin);
     else if (t && array->role == ROLE_LABEL)
         snprintf(place.text, sizeof place.text, "%s: %s", s->path,
                  cell_place(t, sample, array->columns[0]).text);

@@ -23,7 +23,15 @@ typedef struct stored_array {
     /* Where rows differ in length: the first element of each, and the end. The tensor then has the
      * elements but only the shape [samples], and the `problem` keeps others from reading it. */
     const size_t *starts;
+    /* Where each sample is an array of its own: those. The tensor then has only their type and the
+     * shape [samples]. */
+    const struct stored_array *samples;
 } stored_array;
+
+/* Whether one of those is a file, which is read whenever it is needed. */
+static inline bool sample_is_file(const stored_array *one) {
+    return !one->tensor.data && !one->unread.file;
+}
 
 /* Samples that were stored together. */
 typedef struct source {
@@ -91,6 +99,8 @@ bool is_idx(byte_span start);
 tn_status idx_read(storage *store, file_part part, stored_array *array);
 bool is_npy(byte_span start);
 tn_status npy_read(storage *store, file_part part, stored_array *array);
+/* Only the type and the shape. */
+tn_status npy_describe(file_part part, tn_tensor *tensor);
 tn_status npz_read(reading *r, const char *path, file_part file);
 /* With `of_texts`, cells may be prose. It then gives TN_END for a table that is too wide for that,
  * and for plain text. */

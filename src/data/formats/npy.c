@@ -165,13 +165,28 @@ static tn_status to_row_major(storage *store, tn_tensor *tensor) {
     return TN_OK;
 }
 
+/* Leaves what follows it in `part`. */
+static tn_status read_header(storage *scratch, file_part *part, npy_header *header) {
+    byte_span start;
+    TRY(part_load(scratch, part_within(*part, 0, MOST_HEADER_BYTES), &start));
+    byte_span rest = start;
+    TRY(parse_header(&rest, header));
+    *part = part_within(*part, start.size - rest.size, SIZE_MAX);
+    return TN_OK;
+}
+
+tn_status npy_describe(file_part part, tn_tensor *tensor) {
+    storage scratch = {0};
+    npy_header header = {0};
+    tn_status status = read_header(&scratch, &part, &header);
+    storage_release(&scratch);
+    *tensor = header.tensor;
+    return status;
+}
+
 static tn_status read_array(storage *store, storage *scratch, file_part part, stored_array *array) {
     npy_header header;
-    byte_span start;
-    TRY(part_load(scratch, part_within(part, 0, MOST_HEADER_BYTES), &start));
-    byte_span rest = start;
-    TRY(parse_header(&rest, &header));
-    part = part_within(part, start.size - rest.size, SIZE_MAX);
+    TRY(read_header(scratch, &part, &header));
     size_t bytes = tensor_bytes(&header.tensor);
     if (part.size < bytes)
         return FAIL(TN_ERROR_FORMAT,

@@ -11,7 +11,6 @@
 #include <libexif/exif-data.h>
 
 enum {
-    MOST_PIXELS = 1 << 28,
     CROP_ATTEMPTS = 10,
     LETTERBOX_GREY = 114
 };
@@ -46,7 +45,8 @@ tn_status keep_exif(photo_scratch *scratch, const uint8_t *tiff, size_t size) {
     return TN_OK;
 }
 
-static int orientation_of(const byte_buffer *block) {
+int photo_orientation(const photo_scratch *scratch) {
+    const byte_buffer *block = &scratch->exif;
     ExifData *exif =
         block->size ? exif_data_new_from_data(block->data, (unsigned)block->size) : NULL;
     if (!exif)
@@ -56,13 +56,11 @@ static int orientation_of(const byte_buffer *block) {
     if (entry && entry->format == EXIF_FORMAT_SHORT && entry->size >= 2)
         orientation = exif_get_short(entry->data, exif_data_get_byte_order(exif));
     exif_data_unref(exif);
-    return orientation;
+    return orientation >= 1 && orientation <= 8 ? orientation : 1;
 }
 
 static void turn_upright(picture *p, int orientation) {
-    if (orientation < 1 || orientation > 8)
-        return;
-    if (orientation >= 5)
+    if (orientation >= FIRST_TRANSPOSED_ORIENTATION)
         picture_transpose(p);
     int turn = (orientation - 1) % 4;
     if (turn == 1 || turn == 2) {
@@ -119,13 +117,19 @@ static int64_t before_crop(int64_t side, float share) {
     return (int64_t)((double)side / share + 1e-3);
 }
 
-/* As in YOLOX. With the picture in the corner, one factor takes a box back to the photo. */
-static tn_status letterbox(photo_scratch *scratch, const picture *p, tn_filter filter, picture to) {
-    int64_t height = MAX(1, MIN(to.height, to.width * p->height / p->width));
-    int64_t width = MAX(1, MIN(to.width, to.height * p->width / p->height));
+/* With the picture in the corner, one factor takes a box back to the photo. */
+static tn_status put_in_corner(photo_scratch *scratch, const picture *p, tn_filter filter,
+                               int64_t height, int64_t width, picture to) {
     memset(to.origin, LETTERBOX_GREY, (size_t)(to.height * to.row_step));
     return picture_resize(scratch, p, (int)to.column_step, filter, centred(height, height),
                           centred(width, width), to);
+}
+
+/* As in YOLOX. */
+static tn_status letterbox(photo_scratch *scratch, const picture *p, tn_filter filter, picture to) {
+    int64_t height = MAX(1, MIN(to.height, to.width * p->height / p->width));
+    int64_t width = MAX(1, MIN(to.width, to.height * p->width / p->height));
+    return put_in_corner(scratch, p, filter, height, width, to);
 }
 
 static tn_status decode(photo_scratch *scratch, int white, picture *p) {
@@ -137,7 +141,7 @@ static tn_status decode(photo_scratch *scratch, int white, picture *p) {
     return is_jpeg(file) ? jpeg_decode(scratch, p) : png_decode(scratch, white, p);
 }
 
-tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form,
+tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form, photo_sides shown,
                      const tn_preprocess *preprocess, int white, const uint64_t *crop_key,
                      uint8_t *to) {
     TRY(buffer_read_file(&scratch->file, path, MOST_FILE_BYTES));
@@ -147,10 +151,13 @@ tn_status photo_load(photo_scratch *scratch, const char *path, const image_form 
         return FAIL_WITHIN(status == TN_ERROR_MISMATCH ? TN_ERROR_UNSUPPORTED : status, "%s", path);
     if (form->channels == 1)
         to_grey(&p);
-    turn_upright(&p, orientation_of(&scratch->exif));
+    turn_upright(&p, photo_orientation(scratch));
 
     picture out = {to, form->height, form->width, form->width * form->channels, form->channels};
-    if (preprocess->resize == TN_RESIZE_LETTERBOX && !crop_key)
+    /* A PNG may give its orientation only behind its pixels, where photo_read_size() stops. */
+    if (shown.height && (p.height - p.width) * (shown.height - shown.width) >= 0 && !crop_key)
+        return put_in_corner(scratch, &p, preprocess->filter, shown.height, shown.width, out);
+    if (preprocess->resize != TN_RESIZE_CROP && preprocess->resize != TN_RESIZE_STRETCH && !crop_key)
         return letterbox(scratch, &p, preprocess->filter, out);
     float share = crop_key ? 1 : preprocess->crop;
     int64_t height = before_crop(form->height, share), width = before_crop(form->width, share);

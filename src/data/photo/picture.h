@@ -6,7 +6,9 @@
 
 enum {
     RGB = 3,
-    MOST_FILE_BYTES = 1 << 30
+    MOST_PIXELS = 1 << 28,
+    MOST_FILE_BYTES = 1 << 30,
+    FIRST_TRANSPOSED_ORIENTATION = 5
 };
 
 #define ONLY_ALPHA                                                                                 \
@@ -30,6 +32,8 @@ tn_status picture_allocate(photo_scratch *scratch, int64_t height, int64_t width
                            picture *out);
 /* Keeps a block of EXIF data, which starts at its TIFF header, in scratch->exif. */
 tn_status keep_exif(photo_scratch *scratch, const uint8_t *tiff, size_t size);
+/* What that block says: from 1, for upright, to 8. */
+int photo_orientation(const photo_scratch *scratch);
 
 /* These decode scratch->file to RGB, as it is stored. A PNG that is blank but for its alpha channel
  * gives TN_ERROR_MISMATCH. */

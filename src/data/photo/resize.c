@@ -29,7 +29,7 @@ typedef struct axis_filter {
 
 static double filter_at(tn_filter filter, double x) {
     x = fabs(x);
-    if (filter == TN_FILTER_BILINEAR)
+    if (filter != TN_FILTER_BICUBIC)
         return x < 1 ? 1 - x : 0;
     if (x < 1) /* Keys' cubic, with a = -0.5. */
         return (1.5 * x - 2.5) * x * x + 1;
@@ -38,8 +38,8 @@ static double filter_at(tn_filter filter, double x) {
 
 static axis_filter describe(tn_filter filter, int64_t stored, resized_axis axis) {
     axis_filter f = {filter, stored, axis, (double)stored / (double)axis.size};
-    f.stretch = MAX(f.scale, 1);
-    f.reach = f.stretch * (filter == TN_FILTER_BILINEAR ? 1 : 2);
+    f.stretch = filter == TN_FILTER_OPENCV ? 1 : MAX(f.scale, 1);
+    f.reach = f.stretch * (filter == TN_FILTER_BICUBIC ? 2 : 1);
     f.taps_size = sizeof(taps) + (2 * (size_t)ceil(f.reach) + 1) * sizeof(int32_t);
     return f;
 }

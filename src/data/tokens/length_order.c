@@ -32,8 +32,9 @@ static size_t length_at(const length_order *o, size_t place) {
     return o->lengths[o->sorted[o->layout[place]]];
 }
 
-static size_t most_samples(const batching_rules *rules, size_t length) {
-    return rules->ranks * MIN(MAX(rules->most_tokens / MAX(length, 1), 1), rules->most_samples);
+size_t most_samples_of(const batching_rules *rules, size_t length) {
+    size_t weight = rules->weights ? rules->weights[length] : length;
+    return MIN(MAX(rules->most_tokens / MAX(weight, 1), 1), rules->most_samples);
 }
 
 static void cut_batches(length_order *o, const batching_rules *rules, size_t first, size_t end) {
@@ -42,7 +43,7 @@ static void cut_batches(length_order *o, const batching_rules *rules, size_t fir
         for (; first + count < end; count++) {
             size_t next = length_at(o, first + count);
             if ((next != longest && !rules->pads) ||
-                count >= most_samples(rules, MAX(next, longest)))
+                count >= rules->ranks * most_samples_of(rules, MAX(next, longest)))
                 break;
             longest = MAX(longest, next);
         }

@@ -20,6 +20,9 @@ typedef struct batching_rules {
     bool pads;     /* A batch may hold several lengths. */
     bool shuffles; /* Else batches are runs of the stored order. */
     uint64_t seed;
+    /* For samples that are no sequences, whose `lengths` only number their sizes: what each counts
+     * for against `most_tokens`. Else NULL. */
+    const size_t *weights;
 } batching_rules;
 
 typedef struct length_order {
@@ -32,6 +35,9 @@ typedef struct length_order {
     size_t *turns; /* Which of those each batch of the epoch is. */
     size_t first_pool;
 } length_order;
+
+/* That one rank gets at once. */
+size_t most_samples_of(const batching_rules *rules, size_t length);
 
 tn_status length_order_init(length_order *o, storage *store, const uint32_t *lengths, size_t count,
                             const batching_rules *rules);
