@@ -94,6 +94,7 @@ typedef enum flag_id {
     FLAG_POWER,
     FLAG_PREPROCESS,
     FLAG_PROFILE,
+    FLAG_ALL,
     FLAG_QUIET,
     FLAG_RATE,
     FLAG_REPORT,

@@ -1,9 +1,11 @@
-/* `thinnet inspect`: prints a model's ports, layers, costs and findings. */
+/* `thinnet inspect`: prints the library's overview of a model, or all that it found. */
 #include "session/model_inputs.h"
 #include "session/session.h"
 #include "session/training_options.h"
 #include "terminal/console.h"
 #include "terminal/print.h"
+#include <math.h>
+#include <stdio.h>
 
 typedef const tn_port *port_getter(const tn_model *model, size_t index);
 
@@ -35,6 +37,26 @@ static void put_layers(json_t *array, const tn_inspection *found) {
         put_count(layer, "output_bits", (uint64_t)info->output_bits);
         put_count(layer, "block_size", info->block_size);
         put_bool(layer, "has_dynamic_input", info->has_dynamic_input);
+        put_text(layer, "module", info->module);
+        put_count(layer, "bytes", info->bytes);
+        put_number(layer, "seconds", info->seconds);
+    }
+}
+
+static void put_blocks(json_t *array, const tn_inspection *found) {
+    for (size_t i = 0; i < found->block_count; i++) {
+        const tn_block *info = found->blocks[i];
+        json_t *block = append_object(array);
+        put_text(block, "name", info->name);
+        put_text(block, "op_type", info->op_type);
+        put_count(block, "layers", info->layers);
+        put_count(block, "parameters", info->parameters);
+        put_number(block, "sparsity",
+                   info->weights ? (double)info->zeros / (double)info->weights : 0);
+        put_count(block, "bytes", info->bytes);
+        put_number(block, "seconds", info->seconds);
+        put_count(block, "fewest_bits", (uint64_t)info->fewest_bits);
+        put_count(block, "most_bits", (uint64_t)info->most_bits);
     }
 }
 
@@ -44,6 +66,7 @@ static void put_tensors(json_t *array, const tn_model *model) {
         json_t *tensor = append_object(array);
         put_text(tensor, "name", info->name);
         put_text(tensor, "layer", info->layer);
+        put_text(tensor, "module", info->module);
         put_shape(tensor, "shape", &info->shape);
         put_count(tensor, "pruned", info->count - info->survivors);
         put_bool(tensor, "frozen", info->frozen);
@@ -53,6 +76,7 @@ static void put_tensors(json_t *array, const tn_model *model) {
 static void print_json(const session *s, const tn_classes *classes, uint64_t batch) {
     const tn_inspection *found = s->inspection;
     json_t *result = result_new();
+    put_text(result, "description", found->description);
     put_count(result, "parameters", found->parameters);
     put_number(result, "sparsity", found->sparsity);
     put_count(result, "macs", found->macs);
@@ -62,11 +86,15 @@ static void print_json(const session *s, const tn_classes *classes, uint64_t bat
     put_count(result, "inference_bytes", found->inference_bytes);
     put_count(result, "training_bytes", found->training_bytes);
     put_text(result, "shapes_unknown", found->shapes_unknown);
+    put_number(result, "seconds", found->call ? found->seconds : NAN);
+    put_text(result, "call", found->call);
+    put_text(result, "suggestion", found->suggestion);
     put_ports(put_array(result, "inputs"), s->model, tn_model_input);
     put_ports(put_array(result, "outputs"), s->model, tn_model_output);
     json_t *names = put_array(result, "classes");
     for (size_t i = 0; i < classes->count; i++)
         json_array_append_new(names, json_of_text(classes->names[i]));
+    put_blocks(put_array(result, "blocks"), found);
     put_layers(put_array(result, "layers"), found);
     put_tensors(put_array(result, "tensors"), s->model);
     put_findings(result, "unsupported", found->unsupported, found->unsupported_count);
@@ -100,55 +128,8 @@ static void print_layers(const tn_inspection *found) {
                   count_or_blank(layer->macs).text, as_weight_bits(layer).text,
                   count_or_blank((uint64_t)layer->output_bits).text);
     }
-    table_print(&rows);
     print_gap();
-}
-
-static void add_ports(text_table *rows, const char *heading, const tn_model *model,
-                      port_getter *get) {
-    for (size_t i = 0; get(model, i); i++) {
-        const tn_port *port = get(model, i);
-        phrase about = phrase_format("%.100s: %s %s", port->name, tn_dtype_name(port->dtype),
-                                     as_shape(&port->shape).text);
-        TABLE_ROW(rows, heading, about.text);
-    }
-}
-
-static void print_totals(const session *s, const tn_classes *classes, uint64_t batch) {
-    const tn_inspection *found = s->inspection;
-    text_table rows = {"ll"};
-    add_ports(&rows, "Input", s->model, tn_model_input);
-    add_ports(&rows, "Output", s->model, tn_model_output);
-    if (classes->count) {
-        phrase span = phrase_format("%zu, from %.60s to %.60s", classes->count, classes->names[0],
-                                    classes->names[classes->count - 1]);
-        TABLE_ROW(&rows, "Classes", span.text);
-    }
-    TABLE_ROW(&rows, "Parameters", as_count(found->parameters).text);
-    TABLE_ROW(&rows, "Sparsity", as_percent(found->sparsity).text);
-    TABLE_ROW(&rows, "File", as_bytes(tn_model_file_bytes(s->model)).text);
-    if (!found->shapes_unknown) {
-        phrase macs = phrase_format("%s a sample, %s without the zeros", as_count(found->macs).text,
-                                    as_count(found->effective_macs).text);
-        phrase memory = phrase_format("%s to run and %s to train, at batch %s",
-                                      as_bytes(found->inference_bytes).text,
-                                      as_bytes(found->training_bytes).text, as_count(batch).text);
-        TABLE_ROW(&rows, "Mult-adds", macs.text);
-        TABLE_ROW(&rows, "Memory", memory.text);
-    }
     table_print(&rows);
-    if (found->shapes_unknown)
-        print_line("Multiply-adds and memory are not known: %s%s", found->shapes_unknown,
-                   found->unsupported_count ? "" : "; --input-shape gives them");
-}
-
-static void print_findings(const char *heading, const tn_finding *const *findings, size_t count) {
-    if (!count)
-        return;
-    print_gap();
-    print_line("%s:", heading);
-    for (size_t i = 0; i < count; i++)
-        print_line("  %s: %s", findings[i]->name, findings[i]->reason);
 }
 
 static outcome run(session *s) {
@@ -165,10 +146,9 @@ static outcome run(session *s) {
     if (given(c, FLAG_JSON)) {
         print_json(s, classes, batch);
     } else {
-        print_layers(found);
-        print_totals(s, classes, batch);
-        print_findings("Unsupported", found->unsupported, found->unsupported_count);
-        print_findings("Gets no gradient", found->no_gradient, found->no_gradient_count);
+        (void)fputs(found->summary, stdout);
+        if (given(c, FLAG_ALL))
+            print_layers(found);
     }
     tn_classes_free(classes);
     return DONE;
@@ -177,10 +157,10 @@ static outcome run(session *s) {
 const command command_inspect = {
     .name = "inspect",
     .bit = INSPECT,
-    .usage = "MODEL [--batch N]",
+    .usage = "MODEL [--all]",
     .least_operands = 1,
     .most_operands = 1,
-    .summary = "List layers, sparsity, cost, memory, and what is unsupported or cannot train",
-    .example = "net.onnx --batch 64",
+    .summary = "Show what a model is, where its bytes and time go, and what to try",
+    .example = "net.onnx",
     .run = run,
 };

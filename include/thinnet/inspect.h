@@ -14,8 +14,8 @@ typedef struct tn_inspect_options {
     /* One sample's shape, without the batch axis, for inputs that leave sizes open. */
     const tn_shape *input_shape;
     int optimizer_slots; /* Floats of optimizer state for each weight. Default 2, as Adam. */
-    /* Leaves out memory, kernels and gradients. Finding those takes the time and memory of
-     * preparing to run and to train. */
+    /* Leaves out memory, kernels and gradients, as finding those takes the time and memory of
+     * preparing to run and to train. Bytes, times, blocks and the texts go with them. */
     bool layers_only;
 } tn_inspect_options;
 
@@ -32,7 +32,22 @@ typedef struct tn_layer_info {
     int weight_bits, output_bits;
     size_t block_size;      /* Of the quantizer on its weight; 0 unless that has blocks. */
     bool has_dynamic_input; /* It reads its input through a quantizer with a dynamic range. */
+    const char *module;     /* That of its parameters, or NULL; see tn_parameter_info. */
+    uint64_t bytes;         /* Of its tensors in the file. One that is shared counts once. */
+    double seconds;         /* Its part of the inspection's. */
 } tn_layer_info;
+
+/* The layers with weights whose names differ only in their numbers, together. */
+typedef struct tn_block {
+    const char *name;    /* A pattern that matches them, as "encoder.layer.{0..5}.output.dense". */
+    const char *op_type; /* Of the first. */
+    size_t layers;
+    uint64_t parameters, weights, zeros, bytes;
+    double seconds;
+    int fewest_bits, most_bits; /* Of their weights, quantized or not. */
+    size_t block_size;          /* These two are as in tn_layer_info, if they hold for all. */
+    bool has_dynamic_input;
+} tn_block;
 
 /* Something that is named, with the reason why. */
 typedef struct tn_finding {
@@ -66,6 +81,16 @@ typedef struct tn_inspection {
     const tn_kernel_use *const *inference_kernels;
     size_t training_kernel_count;
     const tn_kernel_use *const *training_kernels;
+
+    const char *description; /* What kind of network it is. */
+    /* As estimated for ONNX Runtime on one core, and for which call: "at batch 1", or "on 32
+     * tokens" where sizes are open. They are 0 and NULL if the model runs at no usual size. */
+    double seconds;
+    const char *call;
+    size_t block_count; /* In the graph's order. */
+    const tn_block *const *blocks;
+    const char *suggestion; /* The command to try; NULL if there is nothing to compress. */
+    const char *summary;    /* One screen of text, as `thinnet inspect` prints it. */
 } tn_inspection;
 
 TN_API void tn_inspect_options_init(tn_inspect_options *options, size_t size);

@@ -41,6 +41,9 @@ typedef struct tn_parameter_info {
     /* It is frozen, in saved files too, keeps its channels and is neither pruned nor clustered,
      * until any pattern thaws it. */
     bool locked;
+    /* The name that the model's author gave its layer, as "encoder.layer.0.output.dense"; NULL if
+     * the file does not tell. Whatever takes a layer's name takes this too. */
+    const char *module;
 } tn_parameter_info;
 
 /* Both give NULL if there is none. The result stays current until the graph is edited. */
@@ -63,7 +66,8 @@ TN_API tn_status tn_model_set_mask(tn_model *model, const char *name, const uint
                                    size_t count);
 
 /* Freezes or thaws the parameters whose name, or whose layer's name, matches the shell pattern
- * `glob`; see `fixed_reason` for the exception. A pattern that matches nothing is an error. */
+ * `glob`, in which {0..5} stands for any of those numbers; see `fixed_reason` for the exception. A
+ * pattern that matches nothing is an error. */
 TN_API tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen);
 /* Sets the penalties of the parameters that `glob` matches, in the same way. */
 TN_API tn_status tn_model_set_penalty(tn_model *model, const char *glob, float l1, float l2);

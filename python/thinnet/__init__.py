@@ -48,6 +48,7 @@ from .quantization import (
     set_quantizer,
 )
 from .records import (
+    Block,
     ChannelGroup,
     Fidelity,
     Finding,
@@ -86,6 +87,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "ArgumentError",
+    "Block",
     "BusyError",
     "CentroidInitialization",
     "ChannelGroup",

@@ -73,7 +73,7 @@ class Model(Network):
         return float(lib.tn_model_sparsity(self._handle))
 
     def inspect(self, *, batch: int = 1, input_shape: Sequence[int] | None = None) -> Inspection:
-        """Layers, multiply-adds, memory, and what is unsupported or cannot train."""
+        """What the model is, where its bytes and time go, and what is unsupported."""
         options = Struct("tn_inspect_options", batch=batch, input_shape=input_shape)
         with changing(self._handle):
             found = create("tn_inspection", lib.tn_inspection_new, self._handle, options.pointer)
@@ -153,7 +153,8 @@ class Model(Network):
         """How data sets become the input: (x * scale - mean) / std. It is saved with the model.
 
         A preset is "unit", "raw", "imagenet", "inception" or "caffe". `size` is the height and
-        width of photos, where the model leaves them open.
+        width of photos, where the model leaves them open. `resize` is "crop", "stretch",
+        "letterbox", "fit" or "none", and `filter` "bilinear", "bicubic" or "opencv".
         """
         fields: dict[str, Any] = {"scale": scale, "resize": resize, "filter": filter, "crop": crop}
         fields["bgr"] = bgr

@@ -99,6 +99,25 @@ class Layer:
     output_bits: int
     block_size: int = 0
     has_dynamic_input: bool = False
+    module: str | None = None
+    bytes: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Block:
+    """Layers whose names differ only in their numbers. `name` is a pattern that matches them."""
+
+    name: str
+    op_type: str
+    layers: int
+    parameters: int
+    weights: int
+    zeros: int
+    bytes: int
+    seconds: float
+    fewest_bits: int
+    most_bits: int
 
 
 @dataclass(frozen=True)
@@ -109,6 +128,8 @@ class KernelUse:
 
 @dataclass(frozen=True)
 class Inspection:
+    """Printing it gives `summary`, which is what `thinnet inspect` shows."""
+
     parameters: int
     sparsity: float
     shapes_unknown: str | None
@@ -121,6 +142,15 @@ class Inspection:
     no_gradient: list[Finding]
     inference_kernels: list[KernelUse]
     training_kernels: list[KernelUse]
+    description: str = ""
+    seconds: float = 0.0
+    call: str | None = None
+    blocks: list[Block] = field(default_factory=list)
+    suggestion: str | None = field(default=None, compare=False)
+    summary: str = field(default="", compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.summary
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,8 @@ void store_release(store *s) {
 
 /* Exporters put brackets in names, so a name also matches itself. */
 bool parameter_matches(const parameter *p, const char *glob) {
-    return glob_matches(glob, p->info.name) || glob_matches(glob, p->info.layer);
+    return glob_matches(glob, p->info.name) || glob_matches(glob, p->info.layer) ||
+           (p->info.module && glob_matches(glob, p->info.module));
 }
 
 float *parameter_edit(parameter *p) {

@@ -40,9 +40,64 @@ double plain_strtod(const char *text, char **end) {
     return number;
 }
 
+enum {
+    LONGEST_PIECE = 1023 /* Ahead of a range. */
+};
+
+static const char DIGITS[] = "0123456789";
+
+/* "{least..most}" in a pattern. */
+typedef struct number_range {
+    const char *start, *end;
+    unsigned long least, most;
+} number_range;
+
+static bool find_range(number_range *r, const char *glob) {
+    for (r->start = glob; (r->start = strchr(r->start, '{')); r->start++) {
+        const char *dots = r->start + 1 + strspn(r->start + 1, DIGITS);
+        if (dots == r->start + 1 || strncmp(dots, "..", 2) != 0)
+            continue;
+        const char *close = dots + 2 + strspn(dots + 2, DIGITS);
+        if (close == dots + 2 || *close != '}')
+            continue;
+        *r = (number_range){r->start, close + 1, strtoul(r->start + 1, NULL, 10),
+                            strtoul(dots + 2, NULL, 10)};
+        return true;
+    }
+    return false;
+}
+
+static bool wildcards_match(const char *glob, const char *name) {
+    return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
+}
+
+static bool pieces_match(const char *glob, size_t glob_length, const char *name, size_t length) {
+    char pieces[2][LONGEST_PIECE + 1];
+    if (glob_length > LONGEST_PIECE || length > LONGEST_PIECE)
+        return false;
+    *(char *)mempcpy(pieces[0], glob, glob_length) = '\0';
+    *(char *)mempcpy(pieces[1], name, length) = '\0';
+    return wildcards_match(pieces[0], pieces[1]);
+}
+
+/* The first range is tried on each whole number in the name. */
+static bool ranges_match(const char *glob, const char *name) {
+    number_range r;
+    if (!find_range(&r, glob))
+        return wildcards_match(glob, name);
+    for (const char *at = name; (at = strpbrk(at, DIGITS)); at += strspn(at, DIGITS)) {
+        unsigned long found = strtoul(at, NULL, 10);
+        if (found >= r.least && found <= r.most &&
+            pieces_match(glob, (size_t)(r.start - glob), name, (size_t)(at - name)) &&
+            ranges_match(r.end, at + strspn(at, DIGITS)))
+            return true;
+    }
+    return false;
+}
+
 bool glob_matches(const char *glob, const char *name) {
     locale_t own = enter_plain_locale();
-    bool matches = strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
+    bool matches = strcmp(glob, name) == 0 || ranges_match(glob, name);
     return_to(own);
     return matches;
 }

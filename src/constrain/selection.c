@@ -81,7 +81,10 @@ tn_status selection_check_glob(const store *s, const char *glob, const char *lis
     if (passed_over)
         return refuse_wildcard(glob, passed_over);
     return FAIL(TN_ERROR_ARGUMENT, "the %s pattern \"%s\" matches no weight or layer%s%s%s", list,
-                glob, example ? "; names look like \"" : "", example ? example->info.name : "",
+                glob, example ? "; names look like \"" : "",
+                !example               ? ""
+                : example->info.module ? example->info.module
+                                       : example->info.name,
                 example ? "\"" : "");
 }
 

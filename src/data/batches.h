@@ -27,9 +27,9 @@ typedef struct slot {
     position place;
     batch_row *rows;
     size_t row_count;
-    size_t length;     /* Of its sequences. */
+    size_t length;           /* Of its sequences. */
     const sample_size *size; /* Of its samples, if those of the loader differ. */
-    uint8_t **tensors; /* By feed. */
+    uint8_t **tensors;       /* By feed. */
 } slot;
 
 struct tn_loader {
@@ -53,7 +53,8 @@ struct tn_loader {
     position next;
 
     size_table sizes;
-    /* For sequences, and for unequal sizes. Without `spans`, batches are of one size, as for any other data. */
+    /* For sequences, and for unequal sizes. Without `spans`, batches are of one size, as for any
+     * other data. */
     token_limits limits;
     length_order by_length;
     size_t longest, tokens; /* Of one, and of all. */

@@ -95,8 +95,8 @@ tn_status fit_sample_array(const binder *b, const tn_port *port, const stored_ar
 }
 
 tn_shape mask_shape(const tn_port *mask, const shape_match *masked) {
-    tn_shape sides = masked->shape.rank == 3 ? SHAPE(masked->image.height, masked->image.width)
-                                             : masked->shape;
+    tn_shape sides =
+        masked->shape.rank == 3 ? SHAPE(masked->image.height, masked->image.width) : masked->shape;
     tn_shape shape = mask->shape.rank < 0 ? sides : sample_shape_of(&mask->shape);
     for (int axis = 0; axis < shape.rank; axis++) {
         int from = shape.rank == 1 ? 0 : axis + sides.rank - shape.rank;
@@ -147,7 +147,8 @@ static tn_status find_pixels(const source *s, size_t samples, feed *f) {
         return TN_ERROR_MEMORY;
     bool are_bytes = true, are_bright = false;
     const stored_array *first = f->array->samples; /* The others may be larger. */
-    for (size_t at = 0; at < (first ? 1 : samples) && are_bytes; at += samples / PROBED_SAMPLES + 1) {
+    for (size_t at = 0; at < (first ? 1 : samples) && are_bytes;
+         at += samples / PROBED_SAMPLES + 1) {
         are_bytes = (first ? sample_array_read(first, elements)
                            : stored_read(f->array, at * f->count, f->count, elements)) == TN_OK;
         for (size_t i = 0; i < f->count && are_bytes; i++) {
@@ -171,7 +172,8 @@ static tn_status bind_affine(const binder *b, feed *f) {
     if (!dtype_is_float(f->dtype) || !feed_is_preprocessed(f, p) ||
         (scale == 1 && !p->mean_count && !p->std_count))
         return TN_OK;
-    size_t channels = MAX(1, MAX(p->mean_count, p->std_count)), inner = feed_channel_run(f, channels);
+    size_t channels = MAX(1, MAX(p->mean_count, p->std_count)),
+           inner = feed_channel_run(f, channels);
     if (!inner)
         return FAIL(TN_ERROR_MISMATCH,
                     "mean and std are given for %zu channels, but the model's input \"%s\" takes "

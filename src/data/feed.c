@@ -198,8 +198,9 @@ static tn_status fetch(const feed *f, const source *s, size_t index, const trans
     *elements = scratch->stored.data;
     if (!f->array) {
         uint64_t crop_key = random_bits(key, DRAW_PHOTO_CROP);
-        return photo_load(&scratch->photo, s->photos[index], &f->fit.image, f->shown, how->preprocess,
-                          how->white, how->random_crop ? &crop_key : NULL, scratch->stored.data);
+        return photo_load(&scratch->photo, s->photos[index], &f->fit.image, f->shown,
+                          how->preprocess, how->white, how->random_crop ? &crop_key : NULL,
+                          scratch->stored.data);
     }
     if (f->array->samples)
         return sample_array_read(&f->array->samples[index], scratch->stored.data);

@@ -340,7 +340,8 @@ const char *tn_loader_source(const tn_loader *loader, size_t row, size_t *index)
     const batch_row *r = &loader->shown->rows[row];
     const source *s = r->bound->source;
     const stored_array *array = r->bound->tokens ? r->bound->tokens : r->bound->feeds[0].array;
-    const stored_array *one = s->arrays && s->arrays->samples ? &s->arrays->samples[r->index] : NULL;
+    const stored_array *one =
+        s->arrays && s->arrays->samples ? &s->arrays->samples[r->index] : NULL;
     if (index)
         *index = s->photos || (one && sample_is_file(one)) ? 0 : r->index;
     return s->photos ? s->photos[r->index] : one ? one->file : array->file;

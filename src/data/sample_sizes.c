@@ -81,7 +81,8 @@ static tn_status find_multiple(sizer *z, const bound_source *bound) {
     tn_tensor *edges = mem_alloc(z->b->model->graph->edges.count, sizeof *edges);
     tn_batch *inputs = NULL;
     tn_status status = edges ? tn_batch_new(&inputs) : TN_ERROR_MEMORY;
-    for (int64_t m = 1; status != TN_ERROR_MEMORY && !z->multiple && m <= LARGEST_MULTIPLE; m *= 2) {
+    for (int64_t m = 1; status != TN_ERROR_MEMORY && !z->multiple && m <= LARGEST_MULTIPLE;
+         m *= 2) {
         set_sides(z, bound, PROBED_SIDE + m, PROBED_SIDE - m);
         status = infer_shapes(z, bound, inputs, edges);
         set_sides(z, bound, PROBED_SIDE - m, PROBED_SIDE + m);
@@ -194,8 +195,8 @@ static bool has_own_sizes(const sizer *z, const bound_source *bound, const bound
     return differs;
 }
 
-static tn_status fill_table(sizer *z, const bound_source *bound, size_t total,
-                            const size_t *chosen, size_t count) {
+static tn_status fill_table(sizer *z, const bound_source *bound, size_t total, const size_t *chosen,
+                            size_t count) {
     size_table *table = z->table;
     region *memory = z->b->memory;
     table->of_sample = region_alloc(memory, total, sizeof *table->of_sample);

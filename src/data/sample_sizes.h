@@ -14,8 +14,8 @@ typedef struct size_table {
     size_t count;
     const sample_size **of_sample; /* By sample number. */
     const sample_size **sizes;
-    photo_sides *shown;            /* By sample number: of a photo, without the grey. */
-    size_t *elements; /* For each size: of all inputs, in one sample. */
+    photo_sides *shown; /* By sample number: of a photo, without the grey. */
+    size_t *elements;   /* For each size: of all inputs, in one sample. */
 } size_table;
 
 /* Of the `count` samples that are `chosen`, or of all if that is NULL. With `crops_photos`, as a

@@ -9,6 +9,7 @@
 #include "model/classify.h"
 #include "model/computed.h"
 #include "model/constraints.h"
+#include "model/modules.h"
 
 size_t tn_model_parameter_count(const tn_model *model) {
     return model ? model->store.count : 0;
@@ -106,7 +107,7 @@ static tn_status require_match(const tn_model *model, const char *glob) {
     return FAIL(
         TN_ERROR_ARGUMENT,
         "\"%s\" matches no parameter or layer of %s, whose names are like \"%s\" and \"%s\"", glob,
-        model->label, s->items[0]->info.name, s->items[0]->info.layer);
+        model->label, s->items[0]->info.name, readable_name(model, s->items[0]->info.layer));
 }
 
 tn_status tn_model_set_frozen(tn_model *model, const char *glob, bool frozen) {

@@ -68,6 +68,7 @@ static tn_status set_range(tn_model *model, const edge *e, parameter **p, const 
         const char *layer = e->producer ? e->producer->name : e->name;
         tn_parameter_info info = {.name = unused_name(model, e, suffix),
                                   .layer = e->parameter ? e->parameter->info.layer : layer,
+                                  .module = e->parameter ? e->parameter->info.module : NULL,
                                   .kind = TN_PARAMETER_RANGE,
                                   .shape = SHAPE((int64_t)channels)};
         if (!info.name)

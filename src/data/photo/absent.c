@@ -9,9 +9,9 @@ tn_status photo_folder_read(reading *r, const char *path) {
     return FAIL(TN_ERROR_UNSUPPORTED, "%s: found no arrays, and %s", path, REASON);
 }
 
-tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form, photo_sides shown,
-                     const tn_preprocess *preprocess, int white, const uint64_t *crop_key,
-                     uint8_t *to) {
+tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form,
+                     photo_sides shown, const tn_preprocess *preprocess, int white,
+                     const uint64_t *crop_key, uint8_t *to) {
     (void)scratch, (void)form, (void)shown, (void)preprocess, (void)white, (void)crop_key, (void)to;
     return FAIL(TN_ERROR_UNSUPPORTED, "%s: %s", path, REASON);
 }

@@ -141,9 +141,9 @@ static tn_status decode(photo_scratch *scratch, int white, picture *p) {
     return is_jpeg(file) ? jpeg_decode(scratch, p) : png_decode(scratch, white, p);
 }
 
-tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form, photo_sides shown,
-                     const tn_preprocess *preprocess, int white, const uint64_t *crop_key,
-                     uint8_t *to) {
+tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form,
+                     photo_sides shown, const tn_preprocess *preprocess, int white,
+                     const uint64_t *crop_key, uint8_t *to) {
     TRY(buffer_read_file(&scratch->file, path, MOST_FILE_BYTES));
     picture p;
     tn_status status = decode(scratch, white, &p);
@@ -157,7 +157,8 @@ tn_status photo_load(photo_scratch *scratch, const char *path, const image_form 
     /* A PNG may give its orientation only behind its pixels, where photo_read_size() stops. */
     if (shown.height && (p.height - p.width) * (shown.height - shown.width) >= 0 && !crop_key)
         return put_in_corner(scratch, &p, preprocess->filter, shown.height, shown.width, out);
-    if (preprocess->resize != TN_RESIZE_CROP && preprocess->resize != TN_RESIZE_STRETCH && !crop_key)
+    if (preprocess->resize != TN_RESIZE_CROP && preprocess->resize != TN_RESIZE_STRETCH &&
+        !crop_key)
         return letterbox(scratch, &p, preprocess->filter, out);
     float share = crop_key ? 1 : preprocess->crop;
     int64_t height = before_crop(form->height, share), width = before_crop(form->width, share);

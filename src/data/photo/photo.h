@@ -34,9 +34,9 @@ void photo_scratch_release(photo_scratch *scratch);
 /* Writes form->height x width x channels bytes. With a `crop_key`, they show a random part.
  * Else with `shown`, the photo is resized to that height and width, and grey fills the rest.
  * 16-bit grey is scaled from 0 to `white`; with 0 for that, from the picture's own range. */
-tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form, photo_sides shown,
-                     const tn_preprocess *preprocess, int white, const uint64_t *crop_key,
-                     uint8_t *to);
+tn_status photo_load(photo_scratch *scratch, const char *path, const image_form *form,
+                     photo_sides shown, const tn_preprocess *preprocess, int white,
+                     const uint64_t *crop_key, uint8_t *to);
 
 /* Upright, and without decoding it. Fails, perhaps with no message, for a file that is no photo. */
 tn_status photo_read_size(photo_scratch *scratch, const char *path, int64_t *height,

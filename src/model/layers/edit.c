@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "model/layers/probe.h"
+#include "model/modules.h"
 #include "query/facts.h"
 
 #define CLASSES_KEY "thinnet.classes"
@@ -46,6 +47,18 @@ static tn_status drop_all_but(graph *g, edge *output) {
     return TN_OK;
 }
 
+/* The output of its last node, so that a bias that is added apart stays. */
+static tn_status find_module_output(edge **out, const graph *g, const char *module) {
+    edge_usage *usage = graph_usage(g);
+    if (!usage)
+        return TN_ERROR_MEMORY;
+    FOR_EACH_NODE (n, g)
+        if (node_module(n, usage) && strcmp(node_module(n, usage), module) == 0)
+            *out = node_first_output(n);
+    mem_free(usage);
+    return TN_OK;
+}
+
 /* A layer's name stands for its output. */
 static tn_status find_cut(edge **out, const tn_model *model, const char *tensor) {
     const graph *g = model->graph;
@@ -55,6 +68,7 @@ static tn_status find_cut(edge **out, const tn_model *model, const char *tensor)
     FOR_EACH_NODE (n, g)
         if (!*out && n->output_count && strcmp(n->name, tensor) == 0)
             *out = n->outputs[0];
+    TRY(*out ? TN_OK : find_module_output(out, g, tensor));
     if (!*out)
         return FAIL(TN_ERROR_ARGUMENT, "%s has no tensor or layer \"%s\"", model->label, tensor);
     return TN_OK;

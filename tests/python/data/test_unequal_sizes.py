@@ -23,7 +23,9 @@ SOUND = """(float[N, T] x) => (float[N, 4, S] y) {
 }"""
 GRAPHS = {
     "any size": lambda: parse(ANY_SIZE, a=(32, 3, 3, 3), b=(4, 32, 3, 3)),
-    "u-net": lambda: parse(U_NET, a=(32, 3, 3, 3), b=(4, 32, 3, 3), scales=np.float32([1, 1, 4, 4])),
+    "u-net": lambda: parse(
+        U_NET, a=(32, 3, 3, 3), b=(4, 32, 3, 3), scales=np.float32([1, 1, 4, 4])
+    ),
     "sound": lambda: parse(SOUND, a=(32, 1, 8), b=(4, 32, 9), one=np.array([1])),
 }
 
@@ -79,7 +81,9 @@ def test_a_fixed_side_sets_the_scale_and_two_refuse_own_sizes(tmp_path):
     lines = load(parse(ANY_SIZE.replace("H, W", "8, W"), **weights), resize="fit")
     assert [x.shape for x in samples_of(lines, tmp_path)] == [(3, 8, 25), (3, 8, 18)]
     with pytest.raises(tn.ArgumentError, match="takes only 6 x 8 pixels"):
-        samples_of(load(parse(ANY_SIZE.replace("H, W", "8, 6"), **weights), resize="none"), tmp_path)
+        samples_of(
+            load(parse(ANY_SIZE.replace("H, W", "8, 6"), **weights), resize="none"), tmp_path
+        )
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
@@ -169,10 +173,10 @@ def test_a_detector_gets_its_mask_and_its_processors_sizes(thinnet, tmp_path):
 
 JOBS = {
     "quantize": ("quantize", "--sensitivity"),
-    "adaround": ("quantize", "--adaround", "--adaround-iterations", 10, "--correct-biases"),
+    "adaround": ("quantize", "--adaround", "--adaround-iterations", 10),
     "prune": ("prune", "--sparsity", 0.3, "--epochs", 0),
     "channels": ("prune", "--sparsity", 0.25, "--pattern", "channels", "--epochs", 1),
-    "compress": ("compress", "--effort", "quick", "--max-drop", 5),
+    "compress": ("compress", "--max-drop", 5),
 }
 
 

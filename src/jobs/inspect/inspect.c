@@ -1,30 +1,19 @@
 /* Inspects a model: each layer's shape, parameters and work, and the kernels and memory of its
  * plans. */
-#include <thinnet/inspect.h>
-
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "data/sample_shape.h"
 #include "graph/dtype.h"
+#include "jobs/inspect/inspection.h"
+#include "model/modules.h"
 #include "model/survey.h"
 #include "ops/operator.h"
 #include "plan/shapes.h"
 #include "query/grids.h"
-
-/* A growing array of pointers to items in the region. */
-typedef struct list {
-    void **items;
-    size_t count, capacity;
-} list;
-
-typedef struct inspection {
-    tn_inspection result; /* First, so that the two share an address. */
-    region memory;
-    list layers, unsupported, no_gradient, inference_kernels, training_kernels;
-} inspection;
 
 /* What a process holds whatever the model: its libraries, stacks and generated code. */
 static const uint64_t PROGRAM_BYTES = 14500000;
@@ -35,21 +24,21 @@ void tn_inspect_options_init(tn_inspect_options *options, size_t size) {
     options_write_defaults(options, size, &defaults, sizeof defaults);
 }
 
-static tn_status append(inspection *in, list *to, const void *item, size_t size) {
+tn_status inspection_append(inspection *in, list *to, const void *item, size_t size) {
     TRY(mem_reserve(&to->items, &to->capacity, to->count + 1, sizeof *to->items));
     to->items[to->count] = region_copy(&in->memory, item, 1, size);
     return to->items[to->count++] ? TN_OK : TN_ERROR_MEMORY;
 }
 
-static tn_status keep_text(inspection *in, const char **text) {
+tn_status inspection_keep_text(inspection *in, const char **text) {
     *text = region_copy_text(&in->memory, *text);
     return *text ? TN_OK : TN_ERROR_MEMORY;
 }
 
 static tn_status add_finding(inspection *in, list *to, tn_finding finding) {
-    TRY(keep_text(in, &finding.name));
-    TRY(keep_text(in, &finding.reason));
-    return append(in, to, &finding, sizeof finding);
+    TRY(inspection_keep_text(in, &finding.name));
+    TRY(inspection_keep_text(in, &finding.reason));
+    return inspection_append(in, to, &finding, sizeof finding);
 }
 
 static tn_status find_unsupported(inspection *in, const graph *g) {
@@ -57,7 +46,7 @@ static tn_status find_unsupported(inspection *in, const graph *g) {
     tn_status status = TN_OK;
     FOR_EACH_NODE (n, g) {
         const char *reason = node_unsupported_reason(n);
-        if (!reason || name_map_get(&listed, n->op_type))
+        if (!reason || n->subgraph || name_map_get(&listed, n->op_type))
             continue;
         status = name_map_put(&listed, n->op_type, n);
         if (status == TN_OK)
@@ -130,13 +119,16 @@ static tn_status list_layers(inspection *in, const graph *g, const tn_tensor *ed
     if (!holdings)
         return TN_ERROR_MEMORY;
     FOR_EACH_NODE (n, g) {
+        if (n->subgraph) /* The entry of one is no node of the file. */
+            continue;
         const edge *output = node_first_output(n);
         tn_layer_info layer = {.name = n->name,
                                .op_type = n->op_type,
                                .output = output ? output->name : "",
                                .shape.rank = -1,
                                .output_bits = bits_of(output),
-                               .has_dynamic_input = node_is_dynamic_layer(n)};
+                               .has_dynamic_input = node_is_dynamic_layer(n),
+                               .module = node_module(n, in->usage)};
         if (edges && output) {
             layer.shape = edges[output->index].shape;
             layer.macs = macs[output->index] / (uint64_t)batch;
@@ -145,10 +137,11 @@ static tn_status list_layers(inspection *in, const graph *g, const tn_tensor *ed
         double density = layer.weights ? 1 - (double)layer.zeros / (double)layer.weights : 1;
         in->result.macs += layer.macs;
         in->result.effective_macs += (uint64_t)((double)layer.macs * density);
-        TRY(keep_text(in, &layer.name));
-        TRY(keep_text(in, &layer.op_type));
-        TRY(keep_text(in, &layer.output));
-        TRY(append(in, &in->layers, &layer, sizeof layer));
+        TRY(inspection_keep_text(in, &layer.name));
+        TRY(inspection_keep_text(in, &layer.op_type));
+        TRY(inspection_keep_text(in, &layer.output));
+        TRY(layer.module ? inspection_keep_text(in, &layer.module) : TN_OK);
+        TRY(inspection_append(in, &in->layers, &(listed_layer){layer, n}, sizeof(listed_layer)));
     }
     return TN_OK;
 }
@@ -160,7 +153,7 @@ static tn_status count_kernels(inspection *in, list *uses, const plan *p) {
         while (i < uses->count && strcmp(((const tn_kernel_use *)uses->items[i])->name, name) != 0)
             i++;
         if (i == uses->count)
-            TRY(append(in, uses, &(tn_kernel_use){.name = name}, sizeof(tn_kernel_use)));
+            TRY(inspection_append(in, uses, &(tn_kernel_use){.name = name}, sizeof(tn_kernel_use)));
         ((tn_kernel_use *)uses->items[i])->nodes++;
     }
     return TN_OK;
@@ -245,7 +238,7 @@ static tn_status survey(inspection *in, tn_model *model, const tn_inspect_option
     if (status != TN_END && status != TN_ERROR_UNSUPPORTED)
         return status;
     in->result.shapes_unknown = tn_last_error();
-    TRY(keep_text(in, &in->result.shapes_unknown));
+    TRY(inspection_keep_text(in, &in->result.shapes_unknown));
     if (status == TN_ERROR_UNSUPPORTED)
         TRY(add_finding(in, &in->unsupported,
                         (tn_finding){"a use of an operator", in->result.shapes_unknown}));
@@ -270,6 +263,19 @@ static void publish(inspection *in, const tn_model *model) {
     r->training_kernels = (const tn_kernel_use *const *)in->training_kernels.items;
 }
 
+static tn_status inspect(inspection *in) {
+    TRY(survey(in, in->model, &in->options));
+    publish(in, in->model);
+    if (in->options.layers_only)
+        return TN_OK;
+    TRY(find_costs(in));
+    TRY(fold_blocks(in));
+    in->result.block_count = in->blocks.count;
+    in->result.blocks = (const tn_block *const *)in->blocks.items;
+    TRY(describe_model(in));
+    return write_overview(in);
+}
+
 tn_status tn_inspection_new(tn_inspection **out, tn_model *model,
                             const tn_inspect_options *options) {
     REQUIRE_ARGUMENT(out);
@@ -283,12 +289,16 @@ tn_status tn_inspection_new(tn_inspection **out, tn_model *model,
     inspection *in = mem_alloc(1, sizeof *in);
     if (!in)
         return TN_ERROR_MEMORY;
-    tn_status status = survey(in, model, &chosen);
+    tn_shape stored;
+    if (!chosen.input_shape && model_open_shape(model, NULL, &stored))
+        chosen.input_shape = &stored;
+    *in = (inspection){.model = model, .options = chosen, .usage = graph_usage(model->graph)};
+    tn_status status = in->usage ? inspect(in) : TN_ERROR_MEMORY;
+    mem_free(in->usage);
     if (status != TN_OK) {
         tn_inspection_free(&in->result);
         return FAIL_WITHIN(status, "%s", model->label);
     }
-    publish(in, model);
     *out = &in->result;
     return TN_OK;
 }
@@ -298,6 +308,7 @@ void tn_inspection_free(tn_inspection *result) {
     if (!in)
         return;
     mem_free(in->layers.items);
+    mem_free(in->blocks.items);
     mem_free(in->unsupported.items);
     mem_free(in->no_gradient.items);
     mem_free(in->inference_kernels.items);
