@@ -167,7 +167,7 @@ static tn_status find_times(inspection *in) {
 
 tn_status find_costs(inspection *in) {
     find_bytes(in);
-    TRY(find_times(in));
+    TRY(in->unsupported.count ? TN_OK : find_times(in));
     for (size_t i = 0; i < in->layers.count; i++) {
         listed_layer *layer = layer_at(in, i);
         layer->kind = kind_of(layer->node, in->usage);
