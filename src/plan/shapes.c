@@ -21,7 +21,8 @@ static void read_results(const program *p, const compilation *c, tn_tensor *edge
 static tn_status lower_all(program *p, compilation *c, lowering_fault *fault) {
     builder b = {.program = p};
     tn_status status = builder_run(&b, lower, c);
-    *fault = (lowering_fault){b.origin, status == TN_ERROR_MISMATCH && p->guesses};
+    *fault = (lowering_fault){p->work > p->most_work ? NULL : b.origin,
+                              status == TN_ERROR_MISMATCH && p->guesses};
     if (!fault->follows_guess)
         return status;
     return FAIL_WITHIN(TN_ERROR_UNSUPPORTED, "the data decides a shape, and with a guess at it");

@@ -10,7 +10,7 @@
  * guess's own, and so counts as TN_ERROR_UNSUPPORTED. */
 
 typedef struct lowering_fault {
-    const node *node; /* NULL if it is no node's. */
+    const node *node; /* NULL if it is no one node's, as with the limit on work. */
     bool follows_guess;
 } lowering_fault;
 

@@ -51,7 +51,7 @@ def test_not_a_model(message, folder):
     assert "not an ONNX" in message()
 
 
-def test_unsupported_operators_come_together_and_before_the_data(thinnet, message, folder):
+def test_unsupported_operators_come_together_and_before_the_data(thinnet, folder):
     nodes = [
         make_node("Warp", ["x"], ["a"], domain="example"),
         make_node("Relu", ["a"], ["b"]),
@@ -59,7 +59,7 @@ def test_unsupported_operators_come_together_and_before_the_data(thinnet, messag
     ]
     save_graph("net.onnx", nodes, {"x": ["n", 40]}, {"y": ["n", 4]})
     (folder / "data.npz").unlink()
-    text = message()
+    text = thinnet("train", "net.onnx", "--data", "data.npz", "-o", "out.onnx", status=1).stderr
     assert "Warp" in text and "Weft" in text and "data.npz" not in text
     assert len(thinnet.json("inspect", "net.onnx")["unsupported"]) == 2
 

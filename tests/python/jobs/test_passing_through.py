@@ -64,14 +64,20 @@ MIDDLES = {
 }
 
 
+def replace_made_up(graph):
+    """It gets a meaning, so that ONNX Runtime can judge."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            replace_made_up(attribute.g)
+        if node.op_type == "Wobble":
+            node.CopyFrom(helper.make_node("Sin", node.input[:1], node.output))
+
+
 def in_runtime(proto, x=X):
-    """The made-up operator gets a body, so that ONNX Runtime can judge."""
     proto = onnx.load(proto) if not isinstance(proto, onnx.ModelProto) else proto
     runnable = onnx.ModelProto()
     runnable.CopyFrom(proto)
-    for node in runnable.graph.node:
-        if node.op_type == "Wobble":
-            node.CopyFrom(helper.make_node("Sin", node.input[:1], node.output))
+    replace_made_up(runnable.graph)
     return session(runnable).run(None, {"x": x})
 
 
@@ -277,3 +283,39 @@ def test_an_input_without_a_batch_axis_is_the_same_for_all_samples(tmp_path):
     np.savez(each, x=x, shift=shift, rate=[3] * 99 + [4])
     with pytest.raises(tn.MismatchError, match=r"differs in sample 99, but .* has no batch axis"):
         tn.predict(load(proto), each)
+
+
+def test_a_branch_with_such_a_node_takes_its_whole_if_along(tmp_path):
+    middle = """m = If(flag) <
+        then_branch = a () => (float[N, 48] t) { p = MatMul(h, w5)  t = made.up.Wobble(p) },
+        else_branch = b () => (float[N, 48] e) { e = MatMul(r, w6) }>"""
+    proto = with_middle(middle, flag=np.array(True), **weights("w5 w6"))
+    proto.opset_import.append(helper.make_opsetid("made.up", 1))
+    result = tn.quantize(load(proto), X, output=(path := tmp_path / "out.onnx"))
+    assert names(result.details["passed_through"]["unmeasured_weights"]) == ["w3", "w4", "w5", "w6"]
+    assert 0 < error(path, proto) < 0.05
+
+
+def test_labels_count_where_the_main_output_is_in_front():
+    proto = named(
+        parse(
+            f"(float[N, {WIDTH}] x) => (float[N, 4] logits, float[N, 4] odd)"
+            "{ logits = MatMul(x, w1)  odd = made.up.Wobble(logits) }",
+            **weights("w1", columns=4),
+        )
+    )
+    labels = (X @ weights("w1", columns=4)["w1"]).argmax(1)
+    fidelity = tn.quantize(load(proto), (X, labels)).fidelity
+    assert (fidelity.labelled, fidelity.output, fidelity.before) == (True, "logits", 1)
+    assert not tn.quantize(load(MIDDLES["made up"]()), (X, labels)).fidelity.labelled
+
+
+def test_float16_and_packed_files_come_through(tmp_path):
+    proto, x = MIDDLES["made up"](), X.astype(np.float16)
+    for tensor in proto.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(np.float16(numpy_helper.to_array(tensor)), tensor.name))
+    for port in (*proto.graph.input, *proto.graph.output):
+        port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    result = tn.quantize(load(proto), X, output=(path := tmp_path / "out.onnx"), packed=True)
+    assert 0 < result.fidelity.drop < 1
+    np.testing.assert_allclose(in_runtime(path, x)[0], in_runtime(proto, x)[0], atol=0.15)
