@@ -115,7 +115,7 @@ static float rounded(double number) {
 /* Of the first pixels. `brightest` gets their largest value. */
 static tn_status measure_pixels(const inquiry *q, candidate *own, double *brightest) {
     const char *name = tn_model_input(q->job->model, q->input)->name;
-    size_t run = loader_channel_run(q->survey->loader, q->input), seen = 0, samples = 0;
+    size_t seen = 0, samples = 0;
     double sums[MOST_CHANNELS] = {0}, squares[MOST_CHANNELS] = {0};
     while (seen < MEASURED_PIXELS || samples < FEWEST_MEASURED) {
         const tn_batch *batch;
@@ -125,6 +125,7 @@ static tn_status measure_pixels(const inquiry *q, candidate *own, double *bright
         TRY(status);
         const tn_tensor *t = tn_batch_get(batch, name);
         size_t count = tn_shape_count(&t->shape);
+        size_t run = loader_channel_run(q->survey->loader, q->input);
         for (size_t start = 0; start < count; start += run) {
             size_t channel = start / run % q->channels;
             for (size_t i = start; i < start + run; i++) {

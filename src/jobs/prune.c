@@ -5,10 +5,12 @@
 #include "base/options.h"
 #include "data/sample_shape.h"
 #include "jobs/back_part.h"
+#include "jobs/findings.h"
 #include "jobs/passing.h"
 #include "jobs/splits.h"
 #include "jobs/summary.h"
 #include "jobs/tuning.h"
+#include "model/modules.h"
 #include "train/pruner.h"
 
 enum {
@@ -119,9 +121,9 @@ static tn_status prune_weights(tn_job *job, pruning *p) {
                      o->pattern == TN_PRUNE_BLOCKS ? "block" : as_pattern(o).text);
     else
         SUMMARY_LINE(job, "--pattern channels makes a model faster in any runtime.");
-    buffer_add_findings(&job->summary,
-                        "Left dense, unless --include names them:", p->selection->left_dense,
-                        p->selection->left_dense_count);
+    buffer_add_layers(&job->summary, job->model,
+                      "Left dense, unless --include names them:", p->selection->left_dense,
+                      p->selection->left_dense_count);
     put_shares(result, p, before, after);
     put_selection(result, p->selection);
     summary_end(job, result);
@@ -164,14 +166,19 @@ static phrase as_units(const tn_channel_group *group, size_t channels) {
                         : as_count(channels);
 }
 
+/* Its name is that of its first weight, and then a number if that makes several groups. */
+static phrase as_group_name(const tn_job *job, const tn_channel_group *group) {
+    const char *weight = group->weights[0];
+    return phrase_format("  %s%s", readable_name(job->model, weight), group->name + strlen(weight));
+}
+
 static void add_groups(tn_job *job, const pruning *p, bool pinned) {
     text_table rows = {pinned ? "lrl" : "lrr"};
     size_t found = 0;
     for (size_t i = 0; i < p->before->count; i++) {
         const tn_channel_group *group = p->before->groups[i];
         if ((group->pinned != NULL) == pinned && found++ < MOST_GROUP_ROWS)
-            TABLE_ROW(&rows, phrase_format("  %s", group->name).text,
-                      as_units(group, group->channels).text,
+            TABLE_ROW(&rows, as_group_name(job, group).text, as_units(group, group->channels).text,
                       pinned ? group->pinned : as_units(group, channels_after(p, group)).text);
     }
     if (!found)

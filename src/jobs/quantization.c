@@ -1,45 +1,69 @@
 #include "jobs/quantization.h"
 
 #include <math.h>
+#include <stdlib.h>
 
+#include "base/memory.h"
+#include "jobs/findings.h"
 #include "jobs/summary.h"
+#include "model/modules.h"
 
-static void put_sensitivity_score(json_t *object, const tn_sensitivity_score *result) {
-    put_text(object, "name", result->name);
-    put_number(object, "sqnr", result->sqnr);
-    put_number(object, "accuracy", result->metrics ? result->metrics->accuracy : NAN);
-    put_number(object, "loss", result->metrics ? result->metrics->loss : NAN);
+enum {
+    MOST_SENSITIVITY_ROWS = 12
+};
+
+/* The more noise, the earlier. Equals keep the graph's order. */
+static int worst_first(const void *left, const void *right, void *payload) {
+    const tn_sensitivity_score *const *layers = payload;
+    size_t a = *(const size_t *)left, b = *(const size_t *)right;
+    double x = fmax(layers[a]->sqnr, -INFINITY), y = fmax(layers[b]->sqnr, -INFINITY);
+    return x != y ? (x > y) - (x < y) : (a > b) - (a < b);
 }
 
-static void put_sensitivity(json_t *object, const tn_sensitivity *found) {
+static void add_score(text_table *rows, json_t *object, const tn_sensitivity_score *score,
+                      const char *shown_name) {
+    const tn_metrics *m = score->metrics;
+    put_text(object, "name", score->name);
+    put_number(object, "sqnr", score->sqnr);
+    put_number(object, "accuracy", m ? m->accuracy : NAN);
+    put_number(object, "loss", m ? m->loss : NAN);
+    if (rows)
+        TABLE_ROW(rows, shown_name,
+                  isinf(score->sqnr) ? "" : phrase_format("%.1f dB", score->sqnr).text,
+                  m && !isnan(m->accuracy) ? as_percent(m->accuracy).text : "",
+                  m ? phrase_format("%.4g", m->loss).text : "");
+}
+
+static void add_sensitivity(tn_job *job, json_t *object, const tn_sensitivity *found) {
+    size_t *order = mem_alloc(found->layer_count, sizeof *order);
+    if (!order) {
+        job->summary.failed = true;
+        return;
+    }
+    for (size_t i = 0; i < found->layer_count; i++)
+        order[i] = i;
+    qsort_r(order, found->layer_count, sizeof *order, worst_first, (void *)found->layers);
+
+    text_table rows = {"lrrr"};
+    bool labelled = found->none->metrics != NULL;
+    TABLE_ROW(&rows, "Quantized", "Signal/noise", labelled ? "Accuracy" : "",
+              labelled ? "Loss" : "");
     const tn_sensitivity_score *wholes[] = {found->none, found->weights, found->activations,
                                             found->all};
     for (size_t i = 0; i < COUNT_OF(wholes); i++)
-        put_sensitivity_score(put_object(object, wholes[i]->name), wholes[i]);
+        add_score(&rows, put_object(object, wholes[i]->name), wholes[i], wholes[i]->name);
     json_t *layers = put_array(object, "layers");
-    for (size_t i = 0; i < found->layer_count; i++)
-        put_sensitivity_score(append_object(layers), found->layers[i]);
-}
-
-static void add_sensitivity_row(text_table *rows, const tn_sensitivity_score *result) {
-    const tn_metrics *m = result->metrics;
-    TABLE_ROW(rows, result->name,
-              isinf(result->sqnr) ? "" : phrase_format("%.1f dB", result->sqnr).text,
-              m && !isnan(m->accuracy) ? as_percent(m->accuracy).text : "",
-              m ? phrase_format("%.4g", m->loss).text : "");
-}
-
-static void add_sensitivity(tn_job *job, const tn_sensitivity *found) {
-    text_table rows = {"lrrr"};
-    TABLE_ROW(&rows, "Quantized", "Signal/noise", "Accuracy", "Loss");
-    add_sensitivity_row(&rows, found->none);
-    add_sensitivity_row(&rows, found->weights);
-    add_sensitivity_row(&rows, found->activations);
-    add_sensitivity_row(&rows, found->all);
-    for (size_t i = 0; i < found->layer_count; i++)
-        add_sensitivity_row(&rows, found->layers[i]);
+    for (size_t i = 0; i < found->layer_count; i++) {
+        const tn_sensitivity_score *score = found->layers[order[i]];
+        add_score(i < MOST_SENSITIVITY_ROWS ? &rows : NULL, append_object(layers), score,
+                  readable_name(job->model, score->name));
+    }
+    mem_free(order);
     buffer_add_gap(&job->summary);
     buffer_add_table(&job->summary, &rows);
+    if (found->layer_count > MOST_SENSITIVITY_ROWS)
+        SUMMARY_LINE(job, "and %zu more that lose less, which --json lists",
+                     found->layer_count - MOST_SENSITIVITY_ROWS);
 }
 
 static void add_count(tn_job *job, bool was_asked, const char *deed, size_t layers) {
@@ -61,12 +85,11 @@ void summarize_quantization(tn_job *job, const quantization *q) {
     add_count(job, q->outcome.rounded_layers, "Error feedback rounded", q->outcome.rounded_layers);
     add_count(job, q->method.adaround, "AdaRound rounded", q->rounded);
     add_count(job, q->method.correct_biases, "Corrected the biases of", q->corrected);
-    buffer_add_findings(&job->summary, "Given more precision, where it was needed or nearly free:",
-                        done->raised_layers, done->raised_layer_count);
-    buffer_add_findings(&job->summary, "Still computed in float:", found->float_layers,
-                        found->float_layer_count);
-    if (job->sensitivity)
-        add_sensitivity(job, job->sensitivity);
+    buffer_add_layers(&job->summary, job->model,
+                      "Given more precision, where it was needed or nearly free:",
+                      done->raised_layers, done->raised_layer_count);
+    buffer_add_layers(&job->summary, job->model, "Still computed in float:", found->float_layers,
+                      found->float_layer_count);
 
     put_number(result, "max_drop", q->method.max_drop);
     put_count(result, "quantized_weights", found->weight_count);
@@ -81,6 +104,6 @@ void summarize_quantization(tn_job *job, const quantization *q) {
     if (done->fit.steps)
         put_count(result, "best_step", (uint64_t)MAX(done->fit.best_step, 0));
     if (job->sensitivity)
-        put_sensitivity(put_object(result, "sensitivity"), job->sensitivity);
+        add_sensitivity(job, put_object(result, "sensitivity"), job->sensitivity);
     summary_end(job, result);
 }

@@ -6,6 +6,7 @@
 #include "cpu/cpu.h"
 #include "model/classify.h"
 #include "model/computed.h"
+#include "model/modules.h"
 #include "model/parts.h"
 #include "model/quantizers.h"
 #include "onnx/metadata.h"
@@ -74,12 +75,14 @@ tn_status model_graph_changed(tn_model *model) {
     TRY(renew_ports(&model->outputs, &model->graph->outputs));
     TRY(model_find_main_output(model));
     TRY(model_adopt_parameters(model));
+    TRY(model_find_modules(model));
     return model_note_computed_weights(model);
 }
 
 tn_status model_copy_parameter(tn_model *model, edge *e, parameter *source) {
     tn_parameter_info info = source->info;
     info.name = e->name;
+    info.module = NULL; /* Until it is found anew. */
     info.layer = region_copy_text(&model->graph->memory, info.layer);
     return info.layer ? store_add_like(&e->parameter, &model->store, &info, source)
                       : TN_ERROR_MEMORY;

@@ -10,7 +10,8 @@ enum {
     MOST_NODES = 500 * 1000,
     MOST_OPERANDS = 8 * MOST_NODES,
     MOST_ATTRIBUTES = 128, /* Of one node or function. */
-    MOST_CALL_DEPTH = 64
+    MOST_CALL_DEPTH = 64,
+    LONGEST_MODULE = 256
 };
 
 const char *canonical_domain(const char *domain) {
@@ -130,6 +131,26 @@ static bool computes_constants(const reader *r, const node *n) {
     return operator_find(n) && !node_is_random(n) && !node_is(n, "Dropout");
 }
 
+/* PyTorch's dynamo exporter lists the modules that a node lies in, and then its own name:
+ * ['', 'encoder', 'encoder.fc', 'linear_2']. */
+static tn_status read_module(graph *g, node *n, const Onnx__NodeProto *source) {
+    for (size_t i = 0; i < source->n_metadata_props; i++) {
+        const Onnx__StringStringEntryProto *entry = source->metadata_props[i];
+        if (strcmp(text_or_empty(entry->key), "pkg.torch.onnx.name_scopes") != 0)
+            continue;
+        const char *start = NULL, *end = NULL;
+        for (const char *at = text_or_empty(entry->value); (at = strstr(at, "', '")); at++) {
+            start = end ? end + strlen("', '") : NULL;
+            end = at;
+        }
+        if (!start || end <= start || end - start > LONGEST_MODULE)
+            return TN_OK;
+        n->module = region_format(&g->memory, "%.*s", (int)(end - start), start);
+        return n->module ? TN_OK : TN_ERROR_MEMORY;
+    }
+    return TN_OK;
+}
+
 static tn_status add_node(reader *r, scope *s, const Onnx__NodeProto *source, const char *name,
                           edge *const *inputs, edge *const *outputs) {
     if (!*text_or_empty(source->op_type))
@@ -137,6 +158,7 @@ static tn_status add_node(reader *r, scope *s, const Onnx__NodeProto *source, co
     node *n;
     TRY(graph_add_node(&n, r->graph, NULL, source->op_type, name, inputs, (int)source->n_input,
                        outputs, (int)source->n_output));
+    TRY(read_module(r->graph, n, source));
     n->domain = region_copy_text(&r->graph->memory, canonical_domain(source->domain));
     TRY(n->domain ? read_attributes(r, s, n, source) : TN_ERROR_MEMORY);
     for (int i = 0, count = computes_constants(r, n) ? n->output_count : 0; i < count; i++)

@@ -1,13 +1,16 @@
 #include "compress/quantize/site.h"
 
 #include "base/plain_text.h"
+#include "model/modules.h"
 
 static bool node_matches(const graph_map *map, const node *n, const char *glob) {
     bool matches = glob_matches(glob, n->name) || glob_matches(glob, n->op_type) ||
                    (node_first_output(n) && glob_matches(glob, n->outputs[0]->name));
     for (int i = 0; i < n->input_count && !matches; i++) {
         const edge *origin = n->inputs[i] ? map->usage[n->inputs[i]->index].origin : NULL;
-        matches = origin && origin->parameter && glob_matches(glob, origin->name);
+        const tn_parameter_info *p = origin && origin->parameter ? &origin->parameter->info : NULL;
+        matches =
+            p && (glob_matches(glob, p->name) || (p->module && glob_matches(glob, p->module)));
     }
     return matches;
 }
@@ -38,7 +41,7 @@ tn_status check_overrides(const graph_map *map, const tn_quantize_options *optio
             return FAIL(TN_ERROR_ARGUMENT,
                         "\"%s\" matches no layer, weight or operator of %s, whose layers have "
                         "names like \"%s\"",
-                        glob, map->model->label, example);
+                        glob, map->model->label, readable_name(map->model, example));
     }
     return TN_OK;
 }
