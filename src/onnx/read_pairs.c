@@ -1,5 +1,7 @@
 /* Turns QuantizeLinear and DequantizeLinear into float tensors with quantizers. Whatever does not
  * fit that mould stays in the graph, and runs as an operator. */
+#include <float.h>
+
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "graph/integer_types.h"
@@ -217,6 +219,28 @@ static grid dequantize(float *values, const edge *codes, const tn_quantizer *q) 
     return (grid){(int32_t)lowest, (int32_t)highest};
 }
 
+/* ONNX Runtime's quantizer gives half of its blocks a negative scale, and one of zeros none. The
+ * same values lie on the mirrored grid, and zeros on any. */
+static void make_scales_positive(pair_reader *r, tn_quantizer *q) {
+    size_t c = 0;
+    while (c < q->channels && q->scale[c] >= FLT_MIN)
+        c++;
+    if (c == q->channels)
+        return;
+    float *scales = edit_alloc(&r->edit, q->channels, sizeof *scales);
+    int32_t *zero_points = edit_alloc(&r->edit, q->channels, sizeof *zero_points);
+    if (!scales || !zero_points)
+        return;
+    for (c = 0; c < q->channels; c++) {
+        bool is_mirrored = q->scale[c] <= -FLT_MIN;
+        scales[c] = fabsf(q->scale[c]) < FLT_MIN ? 1 : fabsf(q->scale[c]);
+        int64_t zero_point = q->zero_point[c];
+        zero_points[c] = (int32_t)(is_mirrored ? q->lowest + q->highest - zero_point : zero_point);
+    }
+    q->scale = scales;
+    q->zero_point = zero_points;
+}
+
 /* An int32 tensor is a bias, which needs no quantizer: plans round it to its layer's scale. */
 static void read_weight(pair_reader *r, node *n, tn_quantizer *q) {
     const edge *codes = n->inputs[0];
@@ -235,6 +259,8 @@ static void read_weight(pair_reader *r, node *n, tn_quantizer *q) {
     weight->dtype = TN_FLOAT32;
     weight->shape = codes->shape;
     const note *noted = name_map_get(&r->notes, weight->name);
+    if (q->bits <= 16)
+        make_scales_positive(r, q);
     if (q->bits <= 16 && settle(r, q, &noted, weight, used, false))
         attach(r, weight, q, noted);
     restore_name(r, weight, codes->name);
@@ -290,31 +316,59 @@ static bool is_repeat(const edge *x, const tn_quantizer *q) {
     return true;
 }
 
-static bool moves_integers(const node *n) {
-    return node_is_any(n, "Flatten MaxPool Reshape Squeeze Transpose Unsqueeze") &&
-           !n->unsupported_reason && n->output_count == 1 && node_input(n, 0);
+static bool pads_with(const node *pad, int32_t number) {
+    tn_tensor filling;
+    if (strcmp(node_text(pad, "mode", "constant"), "constant") != 0)
+        return true;
+    if (!node_input(pad, 2))
+        return number == 0;
+    return edge_constant(pad->inputs[2], &filling) && tn_shape_count(&filling.shape) == 1 &&
+           element_get_integer(filling.dtype, filling.data, 0) == number;
 }
 
-/* Adds a node like `n` that works on floats. */
-static edge *redo(pair_reader *r, const node *n, edge *x) {
+/* Whether the node would give the same from the floats, as it only moves or selects elements. */
+static bool moves_integers(const node *n, const tn_quantizer *q) {
+    if (!n || n->unsupported_reason || !node_input(n, 0) ||
+        (n->output_count != 1 && !node_is(n, "Split")))
+        return false;
+    if (node_is(n, "Resize"))
+        return node_keeps_grid(n);
+    return node_is(n, "Pad") ? pads_with(n, q->zero_point[0])
+                             : node_is_any(n, "DepthToSpace Expand Flatten Gather MaxPool Reshape "
+                                              "Slice SpaceToDepth Split Squeeze Tile Transpose "
+                                              "Unsqueeze");
+}
+
+/* Adds a node like `n` that works on the floats `x`. */
+static void redo(pair_reader *r, const node *n, edge *x) {
     editor *e = &r->edit;
-    e->stem = n->outputs[0]->name;
-    edge *result = edit_node(e, edit_edge(e, "float"), n->op_type, n->inputs, n->input_count);
-    if (result) {
-        result->producer->inputs[0] = x;
-        result->producer->name = n->name;
-        result->producer->attributes = n->attributes;
+    edge **outputs = edit_alloc(e, (size_t)n->output_count, sizeof *outputs);
+    for (int i = 0; outputs && i < n->output_count; i++) {
+        e->stem = n->outputs[i] ? n->outputs[i]->name : n->name;
+        outputs[i] = edit_edge(e, "float");
     }
-    return result;
+    node *twin;
+    if (!outputs || e->status != TN_OK ||
+        !edit_ok(e, graph_add_node(&twin, e->graph, e->before, n->op_type, n->name, n->inputs,
+                                   n->input_count, outputs, n->output_count)))
+        return;
+    twin->inputs[0] = x;
+    twin->attributes = n->attributes;
+    if (node_is(n, "Pad") && node_input(n, 2))
+        twin->inputs[2] = NULL;
+    for (int i = 0; i < n->output_count; i++)
+        if (n->outputs[i])
+            r->floats[n->outputs[i]->index] = outputs[i];
 }
 
 static bool read_pair(pair_reader *r, node *n, const tn_quantizer *encodings) {
-    const node *path[LONGEST_PATH];
+    const edge *path[LONGEST_PATH];
     int steps = 0;
     edge *codes = n->inputs[0];
-    for (; steps < LONGEST_PATH && encodings->channels == 1 && moves_integers(codes->producer);
+    for (; steps < LONGEST_PATH && encodings->channels == 1 &&
+           moves_integers(codes->producer, encodings);
          codes = codes->producer->inputs[0])
-        path[steps++] = codes->producer;
+        path[steps++] = codes;
     tn_quantizer q;
     const node *quantize = find_quantize(r, &q, codes, encodings, LONGEST_PATH);
     const note *noted = name_map_get(&r->notes, n->outputs[0]->name);
@@ -334,10 +388,9 @@ static bool read_pair(pair_reader *r, node *n, const tn_quantizer *encodings) {
         (*floats)->producer->name = quantize->name;
         attach(r, *floats, &q, noted);
     }
-    for (x = *floats; steps--; x = *floats) {
-        floats = &r->floats[path[steps]->outputs[0]->index];
-        *floats = *floats ? *floats : redo(r, path[steps], x);
-    }
+    for (x = *floats; x && steps--; x = r->floats[path[steps]->index])
+        if (!r->floats[path[steps]->index])
+            redo(r, path[steps]->producer, x);
     if (x)
         become_copy(n, x);
     return true;
