@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "graph/integer_types.h"
+#include "onnx/fused/fused.h"
 #include "onnx/names.h"
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
@@ -327,9 +328,11 @@ static tn_status complete_outputs(graph *g) {
 }
 
 static tn_status interpret(graph *g) {
+    TRY(expand_fused(g));
     TRY(complete_outputs(g));
     TRY(read_packed(g));
     TRY(read_layers(g));
+    TRY(expand_integer_products(g));
     TRY(read_pairs(g));
     TRY(names_restore(g));
     return undo_exporters_habits(g);
