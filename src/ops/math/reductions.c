@@ -72,27 +72,16 @@ static void lower_mean_variance_normalization(builder *b, lowering *op) {
     op->out[0] = build_binary(b, BINARY_DIV, x, spread);
 }
 
-static const char limits[] = "static axes";
-
-const op_def op_reduce_sum = {"ReduceSum", 1, 2, lower_reduce, REDUCE_SUM, .limits = limits};
-const op_def op_reduce_mean = {"ReduceMean", 1, 2, lower_reduce, REDUCE_MEAN, .limits = limits};
-const op_def op_reduce_max = {"ReduceMax", 1, 2, lower_reduce, REDUCE_MAX, .limits = limits};
-const op_def op_reduce_min = {"ReduceMin", 1, 2, lower_reduce, REDUCE_MIN, .limits = limits};
-const op_def op_reduce_prod = {"ReduceProd", 1, 2, lower_reduce, REDUCE_PRODUCT, .limits = limits};
-const op_def op_reduce_l1 = {"ReduceL1", 1, 2, lower_reduce, REDUCE_L1, .limits = limits};
-const op_def op_reduce_l2 = {"ReduceL2", 1, 2, lower_reduce, REDUCE_L2, .limits = limits};
-const op_def op_reduce_sum_square = {"ReduceSumSquare", 1, 2, lower_reduce, REDUCE_SUM_SQUARE,
-                                     .limits = limits};
-const op_def op_reduce_log_sum = {
-    .name = "ReduceLogSum",
-    .fewest_inputs = 1,
-    .most_inputs = 2,
-    .lower = lower_reduce,
-    .variant = REDUCE_LOG_SUM,
-    .limits = limits,
-};
-const op_def op_reduce_log_sum_exp = {"ReduceLogSumExp", 1, 2, lower_reduce, REDUCE_LOG_SUM_EXP,
-                                      .limits = limits};
+const op_def op_reduce_sum = {"ReduceSum", 1, 2, lower_reduce, REDUCE_SUM};
+const op_def op_reduce_mean = {"ReduceMean", 1, 2, lower_reduce, REDUCE_MEAN};
+const op_def op_reduce_max = {"ReduceMax", 1, 2, lower_reduce, REDUCE_MAX};
+const op_def op_reduce_min = {"ReduceMin", 1, 2, lower_reduce, REDUCE_MIN};
+const op_def op_reduce_prod = {"ReduceProd", 1, 2, lower_reduce, REDUCE_PRODUCT};
+const op_def op_reduce_l1 = {"ReduceL1", 1, 2, lower_reduce, REDUCE_L1};
+const op_def op_reduce_l2 = {"ReduceL2", 1, 2, lower_reduce, REDUCE_L2};
+const op_def op_reduce_sum_square = {"ReduceSumSquare", 1, 2, lower_reduce, REDUCE_SUM_SQUARE};
+const op_def op_reduce_log_sum = {"ReduceLogSum", 1, 2, lower_reduce, REDUCE_LOG_SUM};
+const op_def op_reduce_log_sum_exp = {"ReduceLogSumExp", 1, 2, lower_reduce, REDUCE_LOG_SUM_EXP};
 const op_def op_lp_normalization = {"LpNormalization", 1, 1, lower_lp_normalization};
 const op_def op_mean_variance_normalization = {"MeanVarianceNormalization", 1, 1,
                                                lower_mean_variance_normalization};

@@ -102,7 +102,6 @@ const op_def op_constant_of_shape = {
     .fewest_inputs = 1,
     .most_inputs = 1,
     .lower = lower_constant_of_shape,
-    .limits = "static shape",
 };
 const op_def op_shape = {"Shape", 1, 1, lower_shape_of, .flags = OPERATOR_READS_SHAPE};
 const op_def op_size = {"Size", 1, 1, lower_size, .flags = OPERATOR_READS_SHAPE};
@@ -112,5 +111,4 @@ const op_def op_range = {
     .most_inputs = 3,
     .lower = lower_range,
     .roles = {ROLE_SETTING, ROLE_SETTING, ROLE_SETTING},
-    .limits = "static start, limit and delta",
 };

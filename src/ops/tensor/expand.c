@@ -60,5 +60,4 @@ const op_def op_expand = {
     .lower = lower_expand,
     .rebatch = rebatch_sizes,
     .flags = OPERATOR_KEEPS_GRID,
-    .limits = "static shape",
 };

@@ -52,5 +52,4 @@ const op_def op_one_hot = {
     .most_inputs = 3,
     .lower = lower_one_hot,
     .roles = {ROLE_SETTING, ROLE_SETTING, ROLE_SETTING},
-    .limits = "static depth",
 };

@@ -116,5 +116,4 @@ const op_def op_pad = {
     .roles = {[2] = ROLE_SETTING},
     .flags = OPERATOR_KEEPS_GRID,
     .keeps_grid = adds_only_zeros,
-    .limits = "static pads and axes",
 };

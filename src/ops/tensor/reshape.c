@@ -81,5 +81,4 @@ const op_def op_reshape = {
     .lower = lower_reshape,
     .rebatch = rebatch_reshape,
     .flags = OPERATOR_RESHAPES,
-    .limits = "static shape",
 };

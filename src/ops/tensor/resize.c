@@ -252,6 +252,6 @@ const op_def op_resize = {
     .roles = {[1] = ROLE_SETTING, [2] = ROLE_SETTING},
     .flags = OPERATOR_KEEPS_GRID,
     .keeps_grid = takes_nearest,
-    .limits = "static region, scales and sizes; float32 unless nearest; align_corners uses the "
+    .limits = "float32 unless nearest; align_corners uses the "
               "whole number of output pixels, as ONNX Runtime and PyTorch do",
 };

@@ -167,5 +167,4 @@ const op_def op_slice = {
     .most_inputs = 5,
     .lower = lower_slice,
     .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS,
-    .limits = "static starts, ends, axes and steps",
 };

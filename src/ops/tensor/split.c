@@ -29,6 +29,5 @@ const op_def op_split = {
     .fewest_inputs = 1,
     .most_inputs = 2,
     .lower = lower_split,
-    .limits = "static sizes",
     .flags = OPERATOR_KEEPS_GRID | OPERATOR_SELECTS,
 };

@@ -22,5 +22,4 @@ static void lower_tile(builder *b, lowering *op) {
     op->out[0] = x;
 }
 
-const op_def op_tile = {
-    "Tile", 2, 2, lower_tile, .limits = "static repeats", .flags = OPERATOR_KEEPS_GRID};
+const op_def op_tile = {"Tile", 2, 2, lower_tile, .flags = OPERATOR_KEEPS_GRID};

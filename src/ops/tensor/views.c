@@ -50,7 +50,6 @@ const op_def op_squeeze = {
     .most_inputs = 2,
     .lower = lower_squeeze,
     .flags = OPERATOR_RESHAPES,
-    .limits = "static axes",
 };
 const op_def op_unsqueeze = {
     .name = "Unsqueeze",
@@ -58,5 +57,4 @@ const op_def op_unsqueeze = {
     .most_inputs = 2,
     .lower = lower_unsqueeze,
     .flags = OPERATOR_RESHAPES,
-    .limits = "static axes",
 };

@@ -19,37 +19,6 @@ TYPES = {
     + [f"{sign}INT{bits}" for sign in ["", "U"] for bits in [8, 16, 32, 64]]
 }
 
-# The operands that thinnet needs while planning. The cases feed them, so they become initializers.
-STATIC = {
-    "AffineGrid": [1],
-    "BlackmanWindow": [0],
-    "CenterCropPad": [1],
-    "Col2Im": [1, 2],
-    "ConstantOfShape": [0],
-    "CumProd": [1],
-    "CumSum": [1],
-    "DFT": [1, 2],
-    "Dropout": [1, 2],
-    "Expand": [1],
-    "HammingWindow": [0],
-    "HannWindow": [0],
-    "MaxUnpool": [2],
-    "MelWeightMatrix": [0, 1, 2, 3, 4],
-    "NonMaxSuppression": [2],
-    "OneHot": [1],
-    "Pad": [1, 3],
-    "Range": [0, 1, 2],
-    "Reshape": [1],
-    "Resize": [1, 2, 3],
-    "STFT": [1, 3],
-    "Slice": [1, 2, 3, 4],
-    "Split": [1],
-    "Squeeze": [1],
-    "Tile": [1],
-    "TopK": [1],
-    "Unsqueeze": [1],
-} | {name: [1] for name in OPERATORS if name.startswith("Reduce")}
-
 # Cases beyond a limit that docs/operators.md states. Each must be refused as unsupported.
 REFUSED = {
     r"test_scan_sum": "form that ONNX dropped",
@@ -104,15 +73,6 @@ BEYOND = [case for case in OURS if is_beyond_thinnet(case.model)]
 CASES = [case for case in OURS if not is_beyond_thinnet(case.model)]
 
 
-def static_tensors(graph):
-    names = set()
-    for node in reversed(graph.node):
-        if names & set(node.output) and node.op_type not in ("Shape", "Size"):
-            names |= set(node.input)
-        names |= {name for i, name in enumerate(node.input) if i in STATIC.get(node.op_type, [])}
-    return names
-
-
 def with_initializers(model, arrays):
     changed = onnx.ModelProto()
     changed.CopyFrom(model)
@@ -135,8 +95,7 @@ def compare(actual, expected, half):
 def run_case(case, stored):
     graph = case.model.graph
     for inputs, expected in case.data_sets():
-        fixed = static_tensors(graph) | set(list(inputs)[1:] if stored else [])
-        constants = {name: inputs.pop(name) for name in list(inputs) if name in fixed}
+        constants = {name: inputs.pop(name) for name in list(inputs)[1:] if stored}
         outputs = Model(with_initializers(case.model, constants), threads=1).run(inputs)
         for name, wanted in expected.items():
             compare(outputs[name], wanted, TensorProto.FLOAT16 in element_types(graph))

@@ -169,6 +169,25 @@ def test_top_k_sorts_as_numpy_does():
             np.testing.assert_array_equal(found["y1"], np.argsort(keys, kind="stable")[:, :k])
 
 
+def test_suppression_matches_onnxruntime():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        centered = seed % 2
+        boxes = rng.uniform(0, 10, (2, 60, 4)).astype(np.float32)
+        scores = rng.integers(0, 20, (2, 3, 60)).astype(np.float32)  # With many ties.
+        most = ints(rng.choice([0, 1, 5, HIGHEST]))
+        limits = [reals(rng.uniform()), reals(rng.integers(25))][: rng.integers(3)]
+        case = Case("NonMaxSuppression", boxes, scores, most, *limits, center_point_box=centered)
+        assert_matches_onnxruntime(*case.model(fed=2))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (9,), (3, 4, 5)])
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+def test_non_zero_matches_onnxruntime(shape, share):
+    x = np.where(np.random.default_rng(0).random(shape) < share, -0.25, 0).astype(np.float32)
+    assert_matches_onnxruntime(*Case("NonZero", x).model())
+
+
 def test_wild_coordinates_end_at_once():
     wild = reals(np.nan, np.inf, -np.inf, 3e38, -3e38, 1e12, -1e12, 0)
     rows = np.random.default_rng(0).choice(wild, (200, 4))
