@@ -10,14 +10,12 @@ INTRODUCTION = """\
 <!-- Written by scripts/operator_table.py. -->
 # Operators
 
-thinnet runs these operators of ONNX's default domain. `thinnet inspect` lists any others that a
-model uses.
+thinnet runs these operators. `thinnet inspect` lists any others that a model uses.
 
 - Tensors have at most 8 axes. Their elements are float32, float64, bool, or integers of 8 to 64
   bits. A float16 file is computed in float32.
 - Layers such as `Conv`, `Gemm`, the pools and the normalizations take float32, and only float32
   tensors have gradients.
-- A *static* operand may depend on constants and on the shapes of tensors, but not on their values.
 
 | Operator | Limits |
 |---|---|
