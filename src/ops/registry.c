@@ -38,6 +38,7 @@
     X(op_center_crop_pad)                                                                          \
     X(op_clip)                                                                                     \
     X(op_col2im)                                                                                   \
+    X(op_compress)                                                                                 \
     X(op_concat)                                                                                   \
     X(op_constant)                                                                                 \
     X(op_constant_of_shape)                                                                        \
@@ -109,6 +110,8 @@
     X(op_mul)                                                                                      \
     X(op_multinomial)                                                                              \
     X(op_neg)                                                                                      \
+    X(op_non_max_suppression)                                                                      \
+    X(op_non_zero)                                                                                 \
     X(op_not)                                                                                      \
     X(op_one_hot)                                                                                  \
     X(op_or)                                                                                       \
