@@ -16,7 +16,8 @@ enum {
 typedef enum folding {
     FOLD_INDICES, /* layer1.N.conv1 */
     FOLD_STAGES,  /* layerN.N.conv1 */
-    FOLD_ALL      /* layerN.N.convN */
+    FOLD_LAYERS,  /* layerN.N.convN */
+    FOLD_ALL      /* layerN.N.convs.N, where N may tell one kind of layer from another */
 } folding;
 
 typedef struct number {
@@ -40,13 +41,13 @@ static bool is_separator(char c) {
     return c == '.' || c == '/';
 }
 
-/* In "features.3", the last number tells one kind of layer from another. */
 static bool folds(const char *name, const char *start, const char *end, folding how) {
     bool is_last_part = !strpbrk(end, "./");
     bool is_whole_part =
         (start == name || is_separator(start[-1])) && (!*end || is_separator(*end));
-    folding needed = is_last_part ? FOLD_ALL : is_whole_part ? FOLD_INDICES : FOLD_STAGES;
-    return how >= needed && !(is_last_part && is_whole_part) && end - start <= MOST_DIGITS;
+    folding needed = is_last_part ? (is_whole_part ? FOLD_ALL : FOLD_LAYERS)
+                                  : (is_whole_part ? FOLD_INDICES : FOLD_STAGES);
+    return how >= needed && (start > name || *end) && end - start <= MOST_DIGITS;
 }
 
 /* The numbers in an exporter's own names say nothing. */

@@ -10,10 +10,11 @@
 #include "model/survey.h"
 #include "onnx/sizes.h"
 #include "ops/recurrent/operators.h"
+#include "query/inputs.h"
 #include "query/layers.h"
 
 /* For open sizes that nobody gave: of images, and of sound or other sequences. */
-static const int64_t USUAL_SIDES[] = {224, 256}, USUAL_LENGTHS[] = {16000, 512}, USUAL_STEPS = 100;
+static const int64_t USUAL_SIDES[] = {224, 256}, USUAL_LENGTHS[] = {16000, 576}, USUAL_STEPS = 100;
 
 static layer_kind kind_of(const node *n, const edge_usage *usage) {
     const parameter *weight = node_has_flag(n, OPERATOR_REARRANGES) ? NULL : node_weight(n, usage);
@@ -106,15 +107,52 @@ static tn_status price(inspection *in, const tn_batch *inputs, phrase call) {
     return in->result.call ? TN_OK : TN_ERROR_MEMORY;
 }
 
+/* Whether the file gives the axis the name of some input's first. */
+static bool counts_samples(const graph *g, const edge *input, int axis) {
+    for (size_t i = 0; axis && input->dim_names[axis] && i < g->inputs.count; i++) {
+        const char *first = g->inputs.items[i]->dim_names[0];
+        if (first && strcmp(first, input->dim_names[axis]) == 0)
+            return true;
+    }
+    return !axis;
+}
+
+/* For inputs that the sample's shape is not of, such as a recurrent state or an encoder's
+ * output. */
+static tn_status sketch_rest(tn_batch **out, const tn_model *model, const tn_shape *sample) {
+    const graph *g = model->graph;
+    TRY(tn_batch_new(out));
+    for (size_t i = 0; i < g->inputs.count; i++) {
+        const edge *input = g->inputs.items[i];
+        tn_shape shape = input->shape;
+        if (shape.rank < 0)
+            return TN_END;
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (shape.dims[axis] < 0)
+                shape.dims[axis] =
+                    counts_samples(g, input, axis) || (axis == 1 && shape.dims[0] > 1) ? 1
+                    : shape.rank == sample->rank + 1 ? sample->dims[axis - 1]
+                                                     : USUAL_STEPS;
+        /* The data is never read, but a batch takes no NULL. */
+        TRY(tn_batch_set(*out, input->name, &(tn_tensor){input->dtype, .shape = shape, *out}));
+    }
+    return TN_OK;
+}
+
 static tn_status price_sample(inspection *in, const tn_shape *sample) {
-    tn_batch *inputs;
-    TRY(model_sketch_inputs(&inputs, in->model, 0, sample));
+    tn_batch *inputs = NULL;
+    tn_status status = model_sketch_inputs(&inputs, in->model, 0, sample);
+    if (status == TN_END && sample)
+        status = sketch_rest(&inputs, in->model, sample);
     const tn_port *shaped = tn_model_shaped_input(in->model);
-    phrase call =
-        tn_port_is_open(shaped)
-            ? phrase_format("on %s", as_shape(&tn_batch_get(inputs, shaped->name)->shape).text)
-            : phrase_format("at batch %zu", MAX(batch_samples(in->model, inputs), (size_t)1));
-    tn_status status = price(in, inputs, call);
+    if (status == TN_OK && tn_port_is_open(shaped))
+        status = price(
+            in, inputs,
+            phrase_format("on %s", as_shape(&tn_batch_get(inputs, shaped->name)->shape).text));
+    else if (status == TN_OK)
+        status = price(
+            in, inputs,
+            phrase_format("at batch %zu", MAX(graph_fixed_batch(in->model->graph), (size_t)1)));
     tn_batch_free(inputs);
     return status;
 }
@@ -136,9 +174,10 @@ static tn_shape usual_sample(const tn_port *port, size_t attempt) {
     bool has_features = false;
     for (int axis = 1; axis < port->shape.rank; axis++)
         has_features |= port->shape.dims[axis] > MOST_COLOURS;
-    int64_t size = has_features && sample.rank < 3 ? USUAL_STEPS << attempt
-                   : sample.rank < 3               ? USUAL_LENGTHS[attempt]
-                                                   : USUAL_SIDES[attempt];
+    int64_t size = port->dtype == TN_INT64 || port->dtype == TN_INT32 ? USUAL_TOKENS
+                   : has_features && sample.rank < 3                  ? USUAL_STEPS << attempt
+                   : sample.rank < 3                                  ? USUAL_LENGTHS[attempt]
+                                                                      : USUAL_SIDES[attempt];
     for (int axis = 0; axis < sample.rank; axis++)
         sample.dims[axis] = port->shape.dims[axis + 1] < 0 ? size : port->shape.dims[axis + 1];
     if (sample.rank == 3 && port->shape.dims[1] < 0 && port->shape.dims[3] < 0)

@@ -1,6 +1,7 @@
 /* What kind of network a model is, and which command suits it. */
 #include <thinnet/preprocess.h>
 
+#include "data/sample_arrays.h"
 #include "data/shape_match.h"
 #include "graph/dtype.h"
 #include "jobs/inspect/inspection.h"
@@ -27,8 +28,12 @@ static bool takes_images(const tn_shape *shape) {
 
 static input_kind input_kind_of(const inspection *in) {
     const graph *g = in->model->graph;
-    const tn_shape *shape = g->inputs.count == 1 ? &g->inputs.items[0]->shape : NULL;
-    if (token_input(g) && in->kinds[KIND_EMBEDDING].layers)
+    const tn_port *input = sole_data_input(in->model);
+    const tn_shape *shape = input ? &input->shape : NULL;
+    bool is_text = token_input(g) && (in->kinds[KIND_EMBEDDING].layers || in->unsupported.count);
+    for (size_t i = 0; i < g->inputs.count; i++)
+        is_text = is_text && text_role_of(g, g->inputs.items[i]) != TEXT_OTHER;
+    if (is_text)
         return INPUT_TEXT;
     if (shape && takes_images(shape))
         return INPUT_IMAGES;

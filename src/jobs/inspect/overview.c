@@ -118,7 +118,7 @@ static void add_control_flow(text_table *rows, const inspection *in) {
     }
     if (branches)
         TABLE_ROW(rows, "Branches",
-                  phrase_format("%s; the work below is that of one way through",
+                  phrase_format("%s; work is counted for one way through",
                                 as_count_of(branches, "If node").text)
                       .text);
     if (loops)
@@ -268,7 +268,9 @@ static tn_status write_page(text_buffer *page, const inspection *in) {
     buffer_add_table(page, &facts);
     TRY(status);
     TRY(r->block_count ? add_blocks(page, in) : TN_OK);
-    buffer_add_findings(page, "Unsupported:", r->unsupported, r->unsupported_count);
+    buffer_add_findings(
+        page, "Unsupported, so passed through. Layers after them get only what needs no data:",
+        r->unsupported, r->unsupported_count);
     buffer_add_layers(page, model, "Gets no gradient:", r->no_gradient, r->no_gradient_count);
     if (r->suggestion) {
         buffer_add_gap(page);
