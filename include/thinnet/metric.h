@@ -21,7 +21,8 @@ typedef enum tn_metric {
     TN_METRIC_DETECTIONS = 7, /* A percentage point of the detections kept. */
     TN_METRIC_IOU = 8,        /* A percentage point of the masks' mean overlap. */
     TN_METRIC_SNR = 9,        /* Noise of a percent of the output's variance, or 20 dB. */
-    TN_METRIC_CUSTOM = 10     /* 0.01 of a tn_metric_function's mean. */
+    TN_METRIC_CUSTOM = 10,    /* 0.01 of a tn_metric_function's mean. */
+    TN_METRIC_SPECTRUM = 11   /* For sound: noise of a percent in its spectrogram's magnitudes. */
 } tn_metric;
 
 /* Writes a score for each of the batch's `samples`, higher being better. `outputs` are those of the

@@ -65,9 +65,9 @@ static void add_metric_row(text_table *rows, const tn_fidelity *f) {
     phrase name = phrase_format("%s", metric_title(f->metric));
     name.text[0] = (char)(name.text[0] & ~('a' - 'A'));
     add_row(rows, name.text,
-            is_share                     ? as_percent
-            : f->metric == TN_METRIC_SNR ? as_decibels
-                                         : as_figure,
+            is_share                                                        ? as_percent
+            : f->metric == TN_METRIC_SNR || f->metric == TN_METRIC_SPECTRUM ? as_decibels
+                                                                            : as_figure,
             f->before, f->after);
 }
 

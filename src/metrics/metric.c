@@ -17,6 +17,7 @@ static const struct {
     [TN_METRIC_DETECTIONS] = {"detections", "detections kept", &metric_detections},
     [TN_METRIC_IOU] = {"iou", "overlap (IoU)", &metric_classes},
     [TN_METRIC_SNR] = {"snr", "signal to noise", &metric_error},
+    [TN_METRIC_SPECTRUM] = {"spectrum", "signal to noise in the spectrum", &metric_spectrum},
     /* It reads whole batches, not one output's samples. */
     [TN_METRIC_CUSTOM] = {"custom", "the custom metric", NULL},
 };

@@ -29,7 +29,7 @@ typedef struct metric {
 } metric;
 
 extern const metric metric_classes, metric_cosine, metric_detections, metric_error,
-    metric_perplexity;
+    metric_perplexity, metric_spectrum;
 
 /* As the command line spells it, such as "balanced-accuracy". NULL for an unknown one. */
 const char *metric_name(tn_metric name);

@@ -12,6 +12,7 @@
 #include "metrics/metric.h"
 #include "metrics/scale.h"
 #include "metrics/signature.h"
+#include "metrics/sound.h"
 #include "metrics/tokens.h"
 #include "model/text_inputs.h"
 #include "query/facts.h"
@@ -164,6 +165,11 @@ static tn_status classify_unlabelled(const survey *s, output *o) {
         o->kind = OUTPUT_TOKENS;
         return TN_OK;
     }
+    if (is_generated_sound(o, s->model, &s->answers)) {
+        o->kind = OUTPUT_SOUND;
+        o->axis = 0;
+        return TN_OK;
+    }
     TRY(try_as_boxes(s, o));
     if (o->kind == OUTPUT_BOXES)
         return TN_OK;
@@ -226,6 +232,7 @@ static tn_metric usual_metric(const survey *s, const output *o) {
     case OUTPUT_EMBEDDING: return TN_METRIC_COSINE;
     case OUTPUT_TOKENS: return TN_METRIC_PERPLEXITY;
     case OUTPUT_BOXES: return TN_METRIC_DETECTIONS;
+    case OUTPUT_SOUND: return TN_METRIC_SPECTRUM;
     default: return o->target ? TN_METRIC_RMSE : TN_METRIC_SNR;
     }
 }
@@ -245,6 +252,15 @@ static tn_status adopt_metric(const survey *s, output *o) {
         return width > 1 && (!o->target || was == OUTPUT_CLASSES || was == OUTPUT_TOKENS)
                    ? TN_OK
                    : refuse_metric(o, "a score for each token or class");
+    case TN_METRIC_SPECTRUM:
+        o->kind = OUTPUT_SOUND;
+        o->axis = 0;
+        o->boxes = NULL;
+        o->ignores_target = true;
+        return o->dtype == TN_FLOAT32 &&
+                       tn_shape_count(&o->shape) / s->answers.samples >= SOUND_FRAME
+                   ? TN_OK
+                   : refuse_metric(o, "a wave of at least 512 floats for each sample");
     case TN_METRIC_COSINE:
     case TN_METRIC_SNR:
     case TN_METRIC_RMSE:

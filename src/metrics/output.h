@@ -16,7 +16,8 @@ typedef enum output_kind {
     OUTPUT_INDICES, /* Classes by their numbers. */
     OUTPUT_EMBEDDING,
     OUTPUT_TOKENS, /* Scores over a vocabulary, for each token. */
-    OUTPUT_BOXES
+    OUTPUT_BOXES,
+    OUTPUT_SOUND /* A wave, whose phases do not count. */
 } output_kind;
 
 /* How a detector's row reads: four numbers of a box, and then its scores. */

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 from onnx_files import normal, parse, session
 
@@ -313,9 +314,44 @@ def test_labels_count_where_the_main_output_is_in_front():
 def test_float16_and_packed_files_come_through(tmp_path):
     proto, x = MIDDLES["made up"](), X.astype(np.float16)
     for tensor in proto.graph.initializer:
-        tensor.CopyFrom(numpy_helper.from_array(np.float16(numpy_helper.to_array(tensor)), tensor.name))
+        tensor.CopyFrom(
+            numpy_helper.from_array(np.float16(numpy_helper.to_array(tensor)), tensor.name)
+        )
     for port in (*proto.graph.input, *proto.graph.output):
         port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
     result = tn.quantize(load(proto), X, output=(path := tmp_path / "out.onnx"), packed=True)
     assert 0 < result.fidelity.drop < 1
     np.testing.assert_allclose(in_runtime(path, x)[0], in_runtime(proto, x)[0], atol=0.15)
+
+
+def oscillator(pitch):
+    return parse(
+        """(float[N, 4] x, int64[N] length) => (float[N, T] y) {
+            longest = ReduceMax<keepdims = 0>(length)
+            steps = Range(zero, longest, one)
+            times = Cast<to = 1>(steps)
+            rate = MatMul(x, pitch)
+            phases = Mul(rate, times)
+            y = Sin(phases)
+        }""",
+        pitch=np.full((4, 1), pitch, np.float32),
+        zero=np.int64(0),
+        one=np.int64(1),
+    )
+
+
+def test_generated_sound_is_judged_without_its_phases():
+    x, lengths = np.abs(normal(6, 4)) + 0.2, np.int64([5000, 6000, 7000, 8000, 5500, 4500])
+    protos, data = (oscillator(0.05), oscillator(0.05002)), {"x": x, "length": lengths}
+    window, noise, signal = np.hanning(513)[:-1], 0, 0
+    for i in range(len(x)):
+        waves = [
+            session(p).run(None, {k: v[i : i + 1] for k, v in data.items()})[0][0] for p in protos
+        ]
+        frames = sliding_window_view(np.pad(waves, [(0, 0), (256, 512)]), 512, axis=1)[:, ::256]
+        was, now = np.abs(np.fft.rfft(frames * window))
+        noise, signal = noise + np.sum((now - was) ** 2), signal + np.sum(was**2)
+    fidelity = tn.compare(*map(load, protos), data).fidelity
+    assert fidelity.metric == "spectrum"
+    assert fidelity.drop == pytest.approx(100 * noise / signal, rel=0.01)
+    assert tn.compare(*map(load, protos), data, metric="snr").fidelity.drop > 100 * fidelity.drop
