@@ -185,7 +185,7 @@ const flag flags[] = {
      "Of the training data, to measure on where there is no validation split", &below_one,
      READS_DATA},
     {FLAG_METRIC, SCORING, "metric", CHOICE,
-     "accuracy|balanced-accuracy|f1|rmse|cosine|perplexity|detections|iou|snr",
+     "accuracy|balanced-accuracy|f1|rmse|cosine|perplexity|detections|iou|snr|spectrum",
      "Of the main output (default: chosen from it and the data)", .traits = READS_DATA},
     {FLAG_AUGMENT, CHANGING, "augment", CHOICE, "flip|crop|flip,crop",
      "Mirror training images, crop them at random, or both", .traits = TRAINS},

@@ -116,7 +116,9 @@ outcome request_prepare(request *r, session *s) {
     o->random_crop = given_as(c, FLAG_AUGMENT, "crop") || given_as(c, FLAG_AUGMENT, "flip,crop");
     o->input_shape = shape_or_null(c, FLAG_INPUT_SHAPE);
     o->seed = integer_or(c, FLAG_SEED, 0);
-    if (given(c, FLAG_METRIC))
+    if (given_as(c, FLAG_METRIC, "spectrum"))
+        o->metric = TN_METRIC_SPECTRUM;
+    else if (given(c, FLAG_METRIC))
         o->metric = (tn_metric)(TN_METRIC_ACCURACY + integer_or(c, FLAG_METRIC, 0));
     o->trainer = &r->training.trainer;
     o->fit = &r->fit;

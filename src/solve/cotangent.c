@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "metrics/boxes.h"
+#include "metrics/sound.h"
 
 /* A box may move by this many times as much, for its size, as its score may change. */
 static const double BOX_TOLERANCE = 2;
@@ -101,12 +102,19 @@ static tn_status draw_numbers(const sample *s, void *payload) {
     return TN_OK;
 }
 
+static tn_status draw_sound(const sample *s, void *payload) {
+    const draw *d = payload;
+    return sound_draw_direction(d->gradient + layout_start(&d->layout, s->index, 0), s->original,
+                                s->rows, d->key + s->index);
+}
+
 static sample_visitor *visitor_for(output_kind kind) {
     switch (kind) {
     case OUTPUT_CLASSES:
     case OUTPUT_TOKENS: return draw_leads;
     case OUTPUT_EMBEDDING: return draw_pooled;
     case OUTPUT_BOXES: return draw_detections;
+    case OUTPUT_SOUND: return draw_sound;
     default: return draw_numbers;
     }
 }

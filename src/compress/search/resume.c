@@ -57,7 +57,7 @@ static void transfer_trial(archive *a, tn_trial *t) {
     t->integer = archive_flag(a, t->integer);
     t->within_budget = archive_flag(a, t->within_budget);
     t->is_best = archive_flag(a, t->is_best);
-    t->metric = (tn_metric)archive_integer(a, t->metric, 0, TN_METRIC_CUSTOM);
+    t->metric = (tn_metric)archive_integer(a, t->metric, 0, TN_METRIC_SPECTRUM);
     t->bytes = archive_size(a, t->bytes, INT64_MAX);
     m->samples = archive_size(a, m->samples, INT64_MAX);
     TRANSFER_REALS(a, &t->channels, &t->remaining, &t->bits, &t->speedup, &t->drop, &t->margin,
