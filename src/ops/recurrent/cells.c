@@ -11,31 +11,39 @@ typedef struct cell_row {
     float *trace; /* NULL in inference. */
 } cell_row;
 
-static cell_row row_of(const sweep_state *s, int64_t row) {
-    const kernel_call *call = s->sweep->call;
+static cell_row row_of(const sweep_state *s, int64_t row, const tn_tensor *x) {
     const int64_t units = s->params->units, at = row * units;
-    const bool backward = s->sweep->backward;
-    cell_row r = {s,
-                  units,
-                  s->hidden + at,
-                  s->cell + at,
-                  s->sums + row * s->sums_width,
-                  s->reset + at,
-                  s->candidate + at};
-    r.x = sweep_row(s->sweep, backward ? call->out : &call->in[RECURRENCE_X], s->step, row);
-    if (backward)
-        r.trace = sweep_row(s->sweep, &call->in[RECURRENCE_GRAD_TRACE], s->step, row);
-    else if (call->output_count > RECURRENCE_TRACE)
-        r.trace = sweep_row(s->sweep, &call->out[RECURRENCE_TRACE], s->step, row);
-    return r;
+    return (cell_row){.of = s,
+                      .units = units,
+                      .hidden = s->hidden + at,
+                      .cell = s->cell + at,
+                      .sums = s->sums + row * s->sums_width,
+                      .reset = s->reset + at,
+                      .candidate = s->candidate + at,
+                      .x = sweep_row(s->sweep, x, s->step, row)};
 }
 
-static void for_active_rows(const sweep_state *s, void (*body)(const cell_row *r)) {
-    for (int64_t row = 0; row < s->sweep->rows; row++)
-        if (row_is_active(s, row)) {
-            cell_row r = row_of(s, row);
-            body(&r);
-        }
+typedef void cell_step(const cell_row *r);
+
+static void forward_rows(const sweep_state *s, cell_step *step) {
+    const kernel_call *call = s->sweep->call;
+    for (int64_t row = 0; row < s->sweep->rows; row++) {
+        cell_row r = row_of(s, row, &call->in[RECURRENCE_X]);
+        if (call->output_count > RECURRENCE_TRACE)
+            r.trace = sweep_row(s->sweep, &call->out[RECURRENCE_TRACE], s->step, row);
+        if (row_is_active(s, row))
+            step(&r);
+    }
+}
+
+static void backward_rows(const sweep_state *s, cell_step *step) {
+    const kernel_call *call = s->sweep->call;
+    for (int64_t row = 0; row < s->sweep->rows; row++) {
+        cell_row r = row_of(s, row, &call->out[0]);
+        r.trace = sweep_row(s->sweep, &call->in[RECURRENCE_GRAD_TRACE], s->step, row);
+        if (row_is_active(s, row))
+            step(&r);
+    }
 }
 
 /* Forward */
@@ -126,18 +134,18 @@ static void linear_gru_forward(const cell_row *r) {
 }
 
 void step_forward(const sweep_state *s) {
-    static void (*const cells[])(const cell_row *) = {[CELL_RNN] = rnn_forward,
-                                                      [CELL_GRU] = gru_update,
-                                                      [CELL_LINEAR_GRU] = linear_gru_forward,
-                                                      [CELL_LSTM] = lstm_forward};
+    static cell_step *const cells[] = {[CELL_RNN] = rnn_forward,
+                                       [CELL_GRU] = gru_update,
+                                       [CELL_LINEAR_GRU] = linear_gru_forward,
+                                       [CELL_LSTM] = lstm_forward};
     sweep *all = s->sweep;
     const int64_t units = s->params->units;
     all->multiply(all, PRODUCT_OF_GATES, s->hidden, s->sums);
     if (s->params->cell == CELL_GRU) {
-        for_active_rows(s, gru_reset);
+        forward_rows(s, gru_reset);
         all->multiply(all, PRODUCT_OF_CANDIDATE, s->reset, s->candidate);
     }
-    for_active_rows(s, cells[s->params->cell]);
+    forward_rows(s, cells[s->params->cell]);
     for (int64_t row = 0; row < all->rows; row++)
         if (row_is_active(s, row))
             copy_units(sweep_row(all, &all->call->out[RECURRENCE_Y], s->step, row),
@@ -240,20 +248,20 @@ static void linear_gru_backward(const cell_row *r) {
 }
 
 void step_backward(const sweep_state *s) {
-    static void (*const cells[])(const cell_row *) = {[CELL_RNN] = rnn_backward,
-                                                      [CELL_GRU] = gru_update_backward,
-                                                      [CELL_LINEAR_GRU] = linear_gru_backward,
-                                                      [CELL_LSTM] = lstm_backward};
+    static cell_step *const cells[] = {[CELL_RNN] = rnn_backward,
+                                       [CELL_GRU] = gru_update_backward,
+                                       [CELL_LINEAR_GRU] = linear_gru_backward,
+                                       [CELL_LSTM] = lstm_backward};
     sweep *all = s->sweep;
     const int64_t units = s->params->units;
     for (int64_t row = 0; row < all->rows; row++)
         if (row_is_active(s, row))
-            add_units(s->hidden + row * units,
-                      sweep_row(all, &all->call->in[RECURRENCE_GRAD_DY], s->step, row), units);
-    for_active_rows(s, cells[s->params->cell]);
+            add_units(s->hidden + row * units, optional_row(all, RECURRENCE_GRAD_DY, s->step, row),
+                      units);
+    backward_rows(s, cells[s->params->cell]);
     if (s->params->cell == CELL_GRU) {
         all->multiply(all, PRODUCT_OF_CANDIDATE, s->candidate, s->reset);
-        for_active_rows(s, gru_reset_backward);
+        backward_rows(s, gru_reset_backward);
     }
     float *through_gates = s->reset; /* It is free by now. */
     all->multiply(all, PRODUCT_OF_GATES, s->sums, through_gates);

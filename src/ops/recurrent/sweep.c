@@ -61,10 +61,8 @@ static void load_states(const sweep_state *state) {
     for (int64_t row = 0; row < s->rows; row++) {
         if (sweep_length(s, row) == 0)
             continue;
-        const tn_tensor *in = s->call->in;
-        copy_units(state->hidden + row * units, sweep_row(s, &in[RECURRENCE_HIDDEN], 0, row),
-                   units);
-        copy_units(state->cell + row * units, sweep_row(s, &in[RECURRENCE_CELL], 0, row), units);
+        copy_units(state->hidden + row * units, optional_row(s, RECURRENCE_HIDDEN, 0, row), units);
+        copy_units(state->cell + row * units, optional_row(s, RECURRENCE_CELL, 0, row), units);
     }
 }
 

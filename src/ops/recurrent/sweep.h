@@ -64,13 +64,15 @@ typedef struct sweep_state {
 void step_forward(const sweep_state *s);
 void step_backward(const sweep_state *s);
 
-/* NULL for an operand that is left out. */
 static inline float *sweep_row(const sweep *s, const tn_tensor *t, int64_t step, int64_t row) {
     const int64_t *dims = t->shape.dims;
-    if (!t->data)
-        return NULL;
     return (float *)t->data +
            ((step * dims[1] + s->first + row) * dims[2] + s->direction) * dims[3];
+}
+
+/* NULL for an input that is left out. */
+static inline const float *optional_row(const sweep *s, int input, int64_t step, int64_t row) {
+    return s->call->in[input].data ? sweep_row(s, &s->call->in[input], step, row) : NULL;
 }
 
 static inline int64_t sweep_length(const sweep *s, int64_t row) {
@@ -83,15 +85,16 @@ static inline bool row_is_active(const sweep_state *s, int64_t row) {
     return s->step < sweep_length(s->sweep, row);
 }
 
-/* NULL stands for zeros in `from`, and for nowhere in `to`. */
+/* NULL stands for zeros. */
 static inline void copy_units(float *to, const float *from, int64_t count) {
-    if (to && from)
+    if (from)
         memcpy(to, from, (size_t)count * sizeof *to);
-    else if (to)
+    else
         memset(to, 0, (size_t)count * sizeof *to);
 }
 
 /* Its iterations must not depend on one another. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the first argument is declared. */
 #define FOR_EACH_UNIT(j, count) _Pragma("omp simd") for (int64_t j = 0; j < (count); j++)
 
 /* NULL stands for zeros. */
