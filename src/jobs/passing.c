@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "jobs/findings.h"
 #include "jobs/measure.h"
 #include "jobs/saving.h"
 #include "jobs/summary.h"
@@ -167,8 +168,8 @@ void summary_add_passing(tn_job *job) {
     add_outputs(job, "Held to the original's choices, so that the outputs line up:", is_decision);
     add_outputs(job, "The layers before those are judged by the tensors that lead into them:",
                 is_added_and_judged);
-    buffer_add_findings(&job->summary, "Changed without data, and not measured:", p->changed,
-                        p->changed_count);
+    buffer_add_layers(&job->summary, p->parts.back,
+                      "Changed without data, and not measured:", p->changed, p->changed_count);
     if (p->parts.has_back_layers && !p->changed_count) {
         buffer_add_gap(&job->summary);
         SUMMARY_LINE(job, job->kind == JOB_COMPARE ? "The layers after those are not compared."

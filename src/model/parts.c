@@ -86,8 +86,10 @@ static tn_status make_part(tn_model **out, const tn_model *model, const graph_cu
     *out = NULL;
     tn_dtype *dtypes = graph_file_dtypes(model->graph);
     tn_status status = dtypes ? tn_model_clone(out, model) : TN_ERROR_MEMORY;
-    if (status == TN_OK)
+    if (status == TN_OK) {
+        (*out)->is_preprocess_new = model->is_preprocess_new;
         status = (behind ? become_back : become_front)(*out, cut, dtypes);
+    }
     mem_free(dtypes);
     return status;
 }

@@ -212,6 +212,78 @@ def test_a_final_selection_is_judged_by_the_tensor_that_it_selects_from(tmp_path
     assert 0.8 < np.mean(np.abs(got - wanted).max((1, 2)) < 0.2) < 1
 
 
+@pytest.mark.parametrize("batch", ["N", 1])
+def test_layers_after_a_selection_see_the_originals_rows(batch, tmp_path):
+    proto = parse(
+        f"""(float[{batch}, {WIDTH}] x) => (float[{batch}, 3, {WIDTH}] y) {{
+            h = MatMul(x, w1)
+            best, places = TopK<axis = 1>(h, k)
+            rows = Gather(w2, places)
+            column = Unsqueeze(best, last)
+            weighted = Mul(rows, column)
+            y = MatMul(weighted, w3)
+        }}""",
+        **weights("w1 w2 w3"),
+        k=np.int64([3]),
+        last=np.int64([2]),
+    )
+    path, report = tmp_path / "out.onnx", tmp_path / "report.html"
+    result = tn.quantize(load(named(proto)), X, output=path, report=report)
+    passed = result.details["passed_through"]
+    assert (passed["held_tensors"], passed["judged_tensors"]) == (["places"], ["h"])
+    assert 0 < result.fidelity.drop < 0.2
+    assert integer_matrices(path) == 3
+    runtimes = session(proto), session(path)
+    moved = [np.ptp([r.run(None, {"x": x[None]})[0] for r in runtimes], 0).max() > 0.2 for x in X]
+    assert 0 < np.mean(moved) < 0.2
+
+
+def test_a_detector_that_ends_in_suppression(thinnet, tmp_path):
+    proto = parse(
+        f"""(float[1, {WIDTH}] x) => (int64[M, 3] kept) {{
+            h = MatMul(x, w1)
+            rows = Reshape(h, shape)
+            boxes, logits = Split<axis = 2>(rows, sizes)
+            scores = Transpose<perm = [0, 2, 1]>(logits)
+            kept = NonMaxSuppression(boxes, scores, most, overlap, least)
+        }}""",
+        **weights("w1"),
+        shape=np.int64([1, 8, 6]),
+        sizes=np.int64([4, 2]),
+        most=np.int64([8]),
+        overlap=np.float32([0.5]),
+        least=np.float32([0.5]),
+    )
+    onnx.save(named(proto), model := tmp_path / "model.onnx")
+    np.savez(data := tmp_path / "data.npz", x=X[:40])
+    result = thinnet.json("quantize", model, "--data", data, "-o", out := tmp_path / "out.onnx")
+    assert result["passed_through"]["judged_tensors"] == ["rows"]
+    assert 0 < result["fidelity"]["drop"] < 1
+    wanted = [session(model).run(None, {"x": x[None]})[0].tolist() for x in X[:40]]
+    got = [session(out).run(None, {"x": x[None]})[0].tolist() for x in X[:40]]
+    assert sum(a == b for a, b in zip(got, wanted, strict=True)) >= 30
+    predictions = thinnet.json("predict", model, data)["predictions"]
+    assert [np.ravel(p["outputs"]["kept"]).tolist() for p in predictions] == [
+        np.ravel(rows).tolist() for rows in wanted
+    ]
+
+
+def test_a_shape_that_is_an_input_does_not_stop_a_job(thinnet, tmp_path):
+    proto = parse(
+        f"""(float[N, {WIDTH}] x, int64[3] shape) => (float[N, A, B] y) {{
+            h = MatMul(x, w1)
+            y = Reshape(h, shape)
+        }}""",
+        **weights("w1"),
+    )
+    onnx.save(named(proto), model := tmp_path / "model.onnx")
+    np.savez(data := tmp_path / "data.npz", x=X, shape=[-1, 6, 8])
+    assert thinnet.json("inspect", model)["unsupported"] == []
+    result = thinnet.json("quantize", model, "--data", data, "-o", tmp_path / "out.onnx")
+    assert result["quantized_weights"] == 1
+    assert 0 < result["fidelity"]["drop"] < 1
+
+
 def speaker():
     """As a speech synthesizer: a layer says how long the output is, and noise is added."""
     proto = parse(
