@@ -234,6 +234,11 @@ static tn_status survey(inspection *in, tn_model *model, const tn_inspect_option
             : model_sketch_inputs(&inputs, model, (int64_t)options->batch, options->input_shape);
     if (status == TN_OK)
         status = measure(in, model, inputs, options);
+    lowering_fault fault = {0};
+    if (status == TN_ERROR_UNSUPPORTED &&
+        plan_try_lowering(model->graph, inputs, &fault) == TN_ERROR_MEMORY)
+        status = TN_ERROR_MEMORY;
+    status = fault.follows_guess ? TN_END : status; /* It may well run on real data. */
     tn_batch_free(inputs);
     if (status != TN_END && status != TN_ERROR_UNSUPPORTED)
         return status;
