@@ -15,6 +15,7 @@
 #include "onnx/onnx.h"
 #include "onnx/opset.h"
 #include "onnx/read_labels.h"
+#include "onnx/read_sequences.h"
 #include "onnx/reader.h"
 #include "query/facts.h"
 
@@ -328,6 +329,7 @@ static tn_status complete_outputs(graph *g) {
 }
 
 static tn_status interpret(graph *g) {
+    TRY(read_sequences(g));
     TRY(expand_fused(g));
     TRY(complete_outputs(g));
     TRY(read_packed(g));
