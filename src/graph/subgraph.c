@@ -98,7 +98,7 @@ tn_status graph_find_scopes_hoisting(scope_map *out, region *memory, const graph
         return TN_ERROR_MEMORY;
     mark_inner(&s, g);
     for (size_t i = 0; hoisted && i < g->edges.count; i++)
-        if (hoisted[i] && !s.is_inner[i])
+        if (hoisted[i] && !s.is_inner[i] && !handle_entry(g->edges.items[i]))
             read_in(&s, g->edges.items[i], out->main);
     for (size_t i = 0; i < g->inputs.count; i++)
         read_in(&s, g->inputs.items[i], out->main);

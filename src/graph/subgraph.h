@@ -8,7 +8,7 @@
  *   owner: (its own inputs, then for each subgraph: handle, results...) -> its outputs
  *
  * A capture is an outer tensor as it is seen inside. Initializers, and what is computed from them
- * alone, are read directly and need none. The handle has no value, and only ties the two nodes.
+ * alone, are read directly and need none. The handle only ties the two nodes together.
  *
  * No node says which subgraph it is in. That follows from what reads it: see graph_find_scopes().
  */
@@ -47,9 +47,9 @@ static inline int entry_first_capture(const node *entry) {
     return 1 + entry->subgraph->argument_count;
 }
 
-/* The input of an entry that one of its captures stands for. */
-static inline int entry_captured_input(const node *entry, int output) {
-    return entry->input_count - entry->output_count + output;
+/* The input of an entry that its output number `capture` stands for. */
+static inline int entry_captured_input(const node *entry, int capture) {
+    return entry->input_count - entry->output_count + capture;
 }
 
 typedef struct scoped_node {

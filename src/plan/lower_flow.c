@@ -148,6 +148,8 @@ static visit *begin_visit(const lowerer *l, const part *p) {
 
 /* Follows the definitions of the arguments. */
 static void finish_visit(const lowerer *l, const part *p, visit *twin) {
+    /* So that a tap of the handle counts the visits. */
+    l->c->edge_values[p->entry->outputs[0]->index] = build_scalar(l->b, TN_BOOL, true);
     for (int i = entry_first_capture(p->entry); i < p->entry->output_count; i++)
         if (l->needed[p->entry->outputs[i]->index])
             lower_define(l, p->entry->outputs[i],
