@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "channels/sketch.h"
 #include "channels/tracer.h"
+#include "model/classify.h"
 #include "model/survey.h"
 #include "query/layers.h"
 
@@ -39,6 +40,8 @@ static void apply_rules(tracer *t) {
         const parameter *p = g->edges.items[i]->parameter;
         if (p && p->info.fixed_reason && p->info.frozen)
             pin_from(t, g->edges.items[i], 0, "they are tied to a fixed tensor");
+        else if (p && p->info.dense_reason == UNREACHED)
+            pin_from(t, g->edges.items[i], 0, "they are in a branch that no sample takes");
         else if (p && p->info.locked)
             pin_from(t, g->edges.items[i], 0, "they are tied to a tensor frozen in its framework");
     }

@@ -225,6 +225,8 @@ static tn_status publish(tn_batch *batch, const tn_loader *loader, const slot *s
         tn_shape each = f.along_tokens ? SHAPE((int64_t)s->length) : f.fit.shape;
         tn_tensor tensor = {f.dtype, TN_DEVICE_CPU, batch_shape_of(&each, (int64_t)rows),
                             s->tensors[i]};
+        if (f.is_state)
+            tensor.shape = SHAPE(each.dims[0], (int64_t)rows, each.dims[1]);
         TRY(tn_batch_set(batch, f.name, f.setting.data ? &f.setting : &tensor));
     }
     return TN_OK;

@@ -242,6 +242,8 @@ static tn_status bind_input(const binder *b, const bound_source *bound, size_t i
                     port->name);
     *samples = s->count;
     tn_status status = bind_setting(b, s, input, f);
+    if (status == TN_END)
+        status = bind_state(b, s, input, f);
     if (status == TN_END && b->limits)
         status = bind_sequence_input(b, bound, input, f);
     if (status != TN_END)

@@ -38,6 +38,8 @@ tn_status bind_inputs(const binder *b, const source *s, const bound_source *earl
                       bound_source *bound);
 /* For a feed that has its name and type. TN_END unless that input has no batch axis. */
 tn_status bind_setting(const binder *b, const source *s, size_t input, feed *f);
+/* The same for an input that is a state. */
+tn_status bind_state(const binder *b, const source *s, size_t input, feed *f);
 /* Adds the targets, and checks the class indices. */
 tn_status bind_targets(const binder *b, bound_source *bound);
 

@@ -35,7 +35,8 @@ typedef struct feed {
     shape_match fit;
     size_t count; /* Elements in a sample. */
     tn_tensor
-        setting; /* If it has data, all samples share it, and have no elements of their own. */
+        setting;   /* If it has data, all samples share it, and have no elements of their own. */
+    bool is_state; /* A batch has one sample, along the second axis. */
     channel_affine affine;
     const int64_t *class_of_word;
     const class_order *numbered; /* Set if the labels are names in it. */

@@ -170,6 +170,8 @@ static tn_status prepare(tn_loader *loader, const tn_model *model, const tn_prep
     warn_of_idle_augmentation(loader);
     size_t count = loader->sample_count;
     loader->part_size = MAX(MIN(options->batch, count), 1);
+    for (size_t i = 0; i < loader->sources->feed_count; i++)
+        loader->part_size = loader->sources->feeds[i].is_state ? 1 : loader->part_size;
     size_t batch = options->batch =
         MAX(MIN(loader->part_size * (size_t)loader->context->ranks.count, count), 1);
     loader->batch_count = (count + (options->drop_last ? 0 : batch - 1)) / batch;

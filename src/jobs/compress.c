@@ -6,6 +6,7 @@
 #include "base/options.h"
 #include "cpu/isa.h"
 #include "jobs/back_part.h"
+#include "jobs/branches.h"
 #include "jobs/inputs.h"
 #include "jobs/measure.h"
 #include "jobs/passing.h"
@@ -188,7 +189,11 @@ static tn_status compress(tn_job *job, const void *given) {
     TRY(tuning_fold_weights(job));
     job->settling_deadline = job->history.started + SETTLING_SHARE * method.time_limit;
     TRY(settle_inputs(job));
-    TRY(search_on_enough_samples(&run));
+    lock_unreached_weights(job, job->model);
+    tn_status status = search_on_enough_samples(&run);
+    TRY(unlock_unreached_weights(job->model));
+    TRY(status);
+    TRY(unlock_unreached_weights(job->made));
     job->model = job->made;
     if (job->result.search.ending != TN_COMPRESS_CANCELLED) {
         TRY(save_model(job, NULL));

@@ -2,6 +2,7 @@
 
 #include "data/configuration.h"
 #include "data/preprocess.h"
+#include "jobs/branches.h"
 #include "jobs/labels.h"
 #include "jobs/padding_check.h"
 #include "jobs/preprocessing.h"
@@ -36,6 +37,7 @@ static tn_status settle(data_survey *survey, tn_job *job) {
     job->drawn = survey->drawn;
     if (job_only_runs(job))
         return TN_OK;
+    TRY(job->kind == JOB_TRAIN ? TN_OK : find_unreached_weights(survey));
     TRY(tn_model_remember_names(job->model, survey->loader));
     return job->trains ? remember_plain_values(survey) : TN_OK;
 }

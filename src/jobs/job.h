@@ -66,6 +66,8 @@ struct tn_job {
     bool is_untrained;
     bool trims_padding; /* The model's answers do not depend on the padding in its arrays. */
     drawn_layers drawn;
+    const char **unreached; /* The names of weights: see branches.h. */
+    size_t unreached_count;
     double settling_deadline;           /* For a job with a time limit; else 0. */
     const char *preprocessing, *labels; /* For the summary; may be NULL. */
 

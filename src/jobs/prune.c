@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "data/sample_shape.h"
 #include "jobs/back_part.h"
+#include "jobs/branches.h"
 #include "jobs/findings.h"
 #include "jobs/passing.h"
 #include "jobs/splits.h"
@@ -196,6 +197,11 @@ static tn_status remove_channels(tn_job *job, pruning *p) {
         o->input_shape = &p->sample;
     TRY(tn_channel_groups_new(&p->before, job->model, o));
     TRY(prepare(job, p, can_calibrate(job, p)));
+    if (job->unreached_count) {
+        lock_unreached_weights(job, job->model);
+        tn_channel_groups_free(p->before);
+        TRY(tn_channel_groups_new(&p->before, job->model, o));
+    }
     TRY(prune_and_tune(job, o));
     TRY(tn_channel_groups_new(&p->after, job->model, o));
     double removed = share_removed(p);
@@ -231,7 +237,8 @@ static tn_status prune(tn_job *job, const void *method) {
     tn_selection_free(p.selection);
     tn_channel_groups_free(p.before);
     tn_channel_groups_free(p.after);
-    return status;
+    tn_status unlocked = unlock_unreached_weights(job->model);
+    return status == TN_OK ? unlocked : status;
 }
 
 tn_status tn_job_prune(tn_job **out, tn_model *model, const tn_prune_options *method,

@@ -50,6 +50,10 @@ static tn_status sketch_input(tn_batch *batch, const graph *g, const edge *input
     tn_shape *shape = &sketch.shape;
     if (text_role_of(g, input) == TEXT_CACHE)
         *shape = empty_cache_shape(input, shape->dims[0]);
+    if (input_is_state(g, input) && shape->dims[1] < 0) {
+        shape->dims[1] = MAX(batch_size, 1);
+        return tn_batch_set(batch, input->name, &sketch);
+    }
     bool sample_fits = sample && sample->rank < TN_MAX_RANK &&
                        (shape->rank < 0 || shape->rank == sample->rank + 1);
     if (shape->rank < 0 && sample_fits)

@@ -132,12 +132,13 @@ static tn_parameter_kind kind_of(const edge_usage *usage, const edge_usage *use)
 }
 
 static const char LOCKED[] = "frozen in its framework";
+const char UNREACHED[] = "in a branch that no sample takes";
 
 static const char *dense_reason(const edge *e, const edge_usage *use) {
     if (e->parameter->info.fixed_reason)
         return e->parameter->info.fixed_reason;
     if (e->parameter->info.locked)
-        return LOCKED;
+        return e->parameter->info.dense_reason == UNREACHED ? UNREACHED : LOCKED;
     weight_layer l;
     if (use->input == 1 && layer_with_weight(&l, use->consumer, 1) && layer_is_convolution(&l)) {
         if (l.groups > 1 && l.inputs == l.groups)

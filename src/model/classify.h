@@ -12,5 +12,7 @@ tn_status model_adopt_parameters(tn_model *model);
 tn_status model_mark_learned(tn_model *model, edge *e);
 
 void parameter_lock(parameter *p);
+/* The `dense_reason` of a weight that a job has locked for as long as it runs. */
+extern const char UNREACHED[];
 
 #endif

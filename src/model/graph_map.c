@@ -9,6 +9,7 @@
 #include "ops/layers/conv.h"
 #include "ops/recurrent/recurrence.h"
 #include "plan/compilation.h"
+#include "query/inputs.h"
 #include "query/recurrent_layers.h"
 
 /* With no data to go by, open sizes are tried at these. */
@@ -21,6 +22,8 @@ static tn_status sketch_input(graph_map *map, const edge *e, const tn_tensor *se
     if (zeros.shape.rank > 0)
         zeros.shape.dims[0] =
             e->shape.rank > 0 && e->shape.dims[0] > 0 ? e->shape.dims[0] : TRIAL_BATCH;
+    if (input_is_state(map->model->graph, e) && e->shape.dims[1] < 0)
+        zeros.shape.dims[1] = TRIAL_BATCH;
     for (int axis = 1; axis < zeros.shape.rank; axis++)
         if (zeros.shape.dims[axis] < 0)
             zeros.shape.dims[axis] = size;

@@ -7,6 +7,7 @@
 #include "plan/quantizers.h"
 #include "plan/runtime.h"
 #include "query/grids.h"
+#include "query/inputs.h"
 
 static bool has_subgraphs(const node *n) {
     return node_own_inputs(n) < n->input_count;
@@ -312,7 +313,8 @@ static fixed_batch find_fixed_batch(const lowerer *l) {
     fixed_batch found = {0};
     for (size_t i = 0; i < inputs->count && found.given == found.declared; i++) {
         const edge *e = inputs->items[i];
-        if (!l->needed[e->index] || !fixes_batch(e))
+        bool is_open_state = input_is_state(l->c->spec->graph, e) && e->shape.dims[1] < 0;
+        if (!l->needed[e->index] || !fixes_batch(e) || is_open_state)
             continue;
         int64_t given = given_input(l->b, l->c, e)->shape.dims[0];
         if (!found.declared || given != e->shape.dims[0])

@@ -144,6 +144,9 @@ static size_t sole_batch(const graph *g, const edge_usage *usage, const tensor_n
                 is_ragged |= all_results(n, notes).shape_matters && !input_is_setting(g, source) &&
                              !node_is_any(n, "If Loop");
             }
+    for (size_t i = 0; i < g->inputs.count; i++)
+        if (input_is_state(g, g->inputs.items[i]))
+            return 1;
     size_t fixed = graph_fixed_batch(g);
     return is_decided && fixed ? fixed : is_ragged;
 }

@@ -13,10 +13,20 @@ bool input_is_setting(const graph *g, const edge *e) {
     return is_input && has_open_batch && e->shape.rank == 1 && e->shape.dims[0] > 1;
 }
 
+bool input_is_state(const graph *g, const edge *e) {
+    const tn_shape *first = &g->inputs.items[0]->shape;
+    const int64_t *dims = e->shape.dims;
+    if (e == g->inputs.items[0] || first->rank < 1 || e->shape.rank != 3 || dims[0] < 1 ||
+        dims[2] < 1)
+        return false;
+    return first->dims[0] < 0 ? dims[1] < 0 : first->dims[0] == 1 && dims[0] > 1 && dims[1] == 1;
+}
+
 size_t graph_fixed_batch(const graph *g) {
     for (size_t i = 0; i < g->inputs.count; i++) {
         const edge *e = g->inputs.items[i];
-        if (e->shape.rank > 0 && e->shape.dims[0] > 0 && !input_is_setting(g, e))
+        if (e->shape.rank > 0 && e->shape.dims[0] > 0 && !input_is_setting(g, e) &&
+            !input_is_state(g, e))
             return (size_t)e->shape.dims[0];
     }
     return 0;

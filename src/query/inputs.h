@@ -8,6 +8,10 @@
  * of fixed length where the batch is open. Such are a sampling rate and the scales of noise. */
 bool input_is_setting(const graph *g, const edge *e);
 
+/* Whether it is an input that has its samples along the second axis, though the first input has
+ * them along the first: the state of a recurrent network, [layers, batch, hidden]. */
+bool input_is_state(const graph *g, const edge *e);
+
 /* The batch size that the file fixes, or 0. */
 size_t graph_fixed_batch(const graph *g);
 

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "graph/dtype.h"
+#include "graph/subgraph.h"
 #include "model/model.h"
 #include "ops/recurrent/operators.h"
 #include "query/grids.h"
@@ -43,7 +44,8 @@ static bool computes(const edge_usage *usage, const node *n) {
     if ((node_is(n, "Add") && integer_bias_input(&biased, n) >= 0) || node_is_dynamic_layer(n) ||
         adds_dynamic_bias(usage, n))
         return false;
-    return !node_keeps_grid(n) && !node_is_any(n, "Cast CastLike DequantizeLinear") &&
+    return !node_keeps_grid(n) &&
+           !node_is_any(n, "Cast CastLike DequantizeLinear " FLOW_OP_TYPES) &&
            !(is_clamp(n) && output_is_quantized(usage, n));
 }
 

@@ -1,0 +1,74 @@
+"""Jobs on a streaming model: a setting picks the branch, and a state has its samples second."""
+
+import numpy as np
+import onnx
+import pytest
+from flow_graphs import initializers_of
+from onnx_files import normal, parse, session
+from refining import relative_error
+
+import thinnet as tn
+
+SAMPLES, WIDTH = 400, 48
+
+
+def streaming(batch="N"):
+    branch = """() => (float[N, {w}] r) {{
+        a = MatMul(x, {0}1) p = Relu(a) q = MatMul(p, {0}2) s = Add(q, h) r = Tanh(s) }}"""
+    random = np.random.default_rng(0)
+    names = ["fast1", "fast2", "slow1", "slow2"]
+    return parse(
+        f"""(float[{batch}, {WIDTH}] x, float[2, {batch}, {WIDTH}] state, int64 rate)
+            => (float[{batch}, {WIDTH}] y, float[2, {batch}, {WIDTH}] next) {{
+        is_fast = Equal(rate, high) h = ReduceMean<axes=[0], keepdims=0>(state)
+        y = If(is_fast) <then_branch = t {branch.format("fast", w=WIDTH)},
+                         else_branch = e {branch.format("slow", w=WIDTH)}>
+        next = Mul(state, y) }}""",
+        high=np.int64(16000),
+        **{name: np.float32(random.normal(0, 0.15, (WIDTH, WIDTH))) for name in names},
+    )
+
+
+def data(rate=16000):
+    return {"x": normal(SAMPLES, WIDTH), "state": normal(SAMPLES, 2, WIDTH), "rate": np.int64(rate)}
+
+
+def loaded(proto):
+    return tn.load(proto.SerializeToString())
+
+
+def error_at(rate, path):
+    inputs = data() | {"state": data()["state"].transpose(1, 0, 2), "rate": np.array(rate)}
+    got, expected = (session(model).run(["y"], inputs)[0] for model in (path, streaming()))
+    return relative_error(got, expected)
+
+
+@pytest.mark.parametrize("batch", ["N", 1])
+def test_a_state_is_stored_with_its_samples_first(batch):
+    samples = data()
+    with pytest.warns(tn.ThinnetWarning, match="slow1"):
+        tn.quantize(model := loaded(streaming(batch)), samples)
+    assert {"fast1", "slow1"} <= set(tn.quantizers(model))
+    with pytest.raises(tn.MismatchError, match=rf"samples first: \[{SAMPLES}, 2, {WIDTH}\]"):
+        tn.quantize(loaded(streaming(batch)), samples | {"state": normal(SAMPLES, 3, WIDTH)})
+
+
+@pytest.mark.parametrize(("rate", "unreached"), [(16000, "slow"), (8000, "fast")])
+def test_both_branches_are_quantized_and_the_unmeasured_one_is_named(rate, unreached, tmp_path):
+    model = loaded(streaming())
+    with pytest.warns(tn.ThinnetWarning, match=f'no sample takes the branch of "{unreached}1"'):
+        tn.quantize(model, data(rate))
+    model.save(tmp_path / "saved.onnx")
+    assert 0 < error_at(16000, tmp_path / "saved.onnx") < 0.05
+    assert 0 < error_at(8000, tmp_path / "saved.onnx") < 0.05
+
+
+def test_a_branch_that_no_sample_takes_keeps_its_channels(tmp_path):
+    model = loaded(streaming())
+    with pytest.warns(tn.ThinnetWarning, match="no sample takes"):
+        tn.prune(model, tn.Pruning(0.5, pattern="channels"), data(), epochs=0)
+    model.save(tmp_path / "saved.onnx")
+    shapes = {t.name: t.dims for t in initializers_of(onnx.load(tmp_path / "saved.onnx").graph)}
+    assert shapes["fast1"] == [WIDTH, WIDTH // 2]
+    assert error_at(8000, tmp_path / "saved.onnx") == 0
+    assert not any(p.frozen for p in model.parameters.values())
