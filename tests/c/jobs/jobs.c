@@ -6,6 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "graph/shape.h"
+#include "jobs/cut_model.h"
 #include "support/token_fixtures.h"
 
 struct workbench {
@@ -361,6 +362,17 @@ static tn_status whole_quantize(workbench *w) {
     return tn_job_quantize(&w->whole, w->model, &method, &j.options);
 }
 
+static tn_status pass_through(workbench *w) {
+    whole_job j;
+    TRY(new_model_to_cut(&w->model, w->context));
+    TRY(prepare_whole(&j, w, "data.npz"));
+    j.options.without_training = true;
+    OPTIONS(tn_preprocess, preprocess);
+    preprocess.scale = 0.5F;
+    TRY(tn_model_set_preprocess(w->model, &preprocess));
+    return tn_job_quantize(&w->whole, w->model, NULL, &j.options);
+}
+
 static tn_status whole_table(workbench *w) {
     whole_job j;
     TRY(tn_model_new(&w->model, w->context, &SHAPE(2), "dense:3", NULL));
@@ -465,6 +477,7 @@ const job JOBS[] = {{"new", make_network},
                     {"inputs", read_inputs},
                     {"whole-prune", whole_prune},
                     {"whole-quantize", whole_quantize},
+                    {"pass-through", pass_through},
                     {"whole-table", whole_table},
                     {"text", read_text},
                     {"whole-tokens", whole_tokens},
