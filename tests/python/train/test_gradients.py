@@ -177,6 +177,8 @@ WINDOWS = [
 ]
 
 ANGLES = np.random.default_rng(0).uniform(-1, 1, (2, 7, 3)).astype(np.float32)
+GATES = X(2, 3, 2, low=-1, high=0), X(2, 3, 1, low=0, high=0.5)
+HEADS = {"q_num_heads": 4, "kv_num_heads": 2}
 PARTLY_INTERLEAVED = {"rotary_embedding_dim": 6, "interleaved": 1}
 
 LAYERS = [
@@ -218,6 +220,7 @@ LAYERS = [
     Case("Attention", X(2, 4, 3, 2), X(2, 2, 5, 2), X(2, 2, 5, 3), is_causal=1),
     Case("Attention", *[X(2, 3, 4)] * 3, np.eye(3) == 0, q_num_heads=2, kv_num_heads=2),
     Case("Attention", *[X(2, 2, 3, 2)] * 3, None, *[X(2, 2, 4, 2)] * 2, softcap=2.0, outputs=4),
+    Case("LinearAttention", X(2, 3, 8), *[X(2, 3, 4)] * 2, None, *GATES, **HEADS, outputs=2),
     Case("RotaryEmbedding", image(), *ANGLES, ints(*range(10)).reshape(2, 5) % 7),
     Case("RotaryEmbedding", X(1, 7, 16), *ANGLES[:, None], num_heads=2, **PARTLY_INTERLEAVED),
     Case("InstanceNormalization", image(), X(4), X(4)),
