@@ -92,6 +92,7 @@
     X(op_leaky_relu)                                                                               \
     X(op_less)                                                                                     \
     X(op_less_or_equal)                                                                            \
+    X(op_linear_attention)                                                                         \
     X(op_log)                                                                                      \
     X(op_log_softmax)                                                                              \
     X(op_loop)                                                                                     \
