@@ -344,6 +344,8 @@ static runtime_work count_model(const runtime_cost *c) {
         count_quantizing(&sum, c, g->edges.items[i]);
     for (size_t i = 0; i < g->outputs.count; i++)
         count_dequantizing(&sum, c, g->outputs.items[i]);
+    sum.of[UNIT_COLD_NODE] = c->machine.streamed * (sum.of[UNIT_NODE] + sum.of[UNIT_SHAPE_NODE] +
+                                                    sum.of[UNIT_INTEGER_NODE]);
     return sum;
 }
 

@@ -13,7 +13,8 @@ typedef enum runtime_unit {
     UNIT_NODE,
     UNIT_SHAPE_NODE,
     UNIT_INTEGER_NODE,
-    UNIT_MATRIX, /* One of a stack, or a group. */
+    UNIT_COLD_NODE, /* Streamed weights have pushed its own data out of the caches. */
+    UNIT_MATRIX,    /* One of a stack, or a group. */
     UNIT_STREAMED_BYTE,
 
     UNIT_BLOCKED_PRODUCT,
