@@ -36,10 +36,11 @@ static bool can_be_empty(const edge *e) {
     return e->shape.rank > 0 && open <= 1;
 }
 
-/* A mask with another name, such as "padding_mask", may hold 1 for either side. */
+/* A mask with another name, such as "padding_mask", may hold 1 for either side. The keys and values
+ * of cross-attention are an encoder's results, which only the data can give. */
 static text_role role_by_name(const edge *e) {
     if (is_named_as_cache(e))
-        return can_be_empty(e) ? TEXT_CACHE : TEXT_OTHER;
+        return can_be_empty(e) && !NAME_HAS(e, "encoder", "cross") ? TEXT_CACHE : TEXT_OTHER;
     if (e->shape.rank >= 0 && e->shape.rank != 2)
         return TEXT_OTHER;
     if (NAME_HAS(e, "attention_mask", "input_mask") || strcasecmp(e->name, "mask") == 0)
