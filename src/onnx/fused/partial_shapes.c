@@ -183,6 +183,15 @@ static partial_shape infer_list(const inference *f) {
     return (partial_shape){1, -1};
 }
 
+static partial_shape infer_choice(const inference *f) {
+    int first = node_subgraph(f->node, "then_branch"),
+        second = node_subgraph(f->node, "else_branch");
+    if (first < 0 || second < 0)
+        return UNKNOWN;
+    partial_shape a = operand(f, first + 1 + f->position), b = operand(f, second + 1 + f->position);
+    return (partial_shape){a.rank == b.rank ? a.rank : -1, a.width == b.width ? a.width : -1};
+}
+
 /* Its `rows` lie outside, where the nodes of the subgraph may not read them. */
 static partial_shape infer_capture(const inference *f) {
     if (!f->node->subgraph || f->position < entry_first_capture(f->node))
@@ -216,6 +225,7 @@ static const struct {
     {"Expand", infer_expand},
     {"Flatten Gemm", infer_matrix},
     {"Gather", infer_gather},
+    {"If", infer_choice},
     {"MatMul MatMulInteger", infer_product},
     {"Range", infer_list},
     {"Shape", infer_shape},

@@ -243,8 +243,10 @@ static void set_spelled_attribute(speller *s, node *n, const char *name, const c
 node *spell_node(speller *s, const char *spelling, int outputs, edge *const *inputs, int count) {
     const char *op_type = spell_text(s, "%.*s", (int)strcspn(spelling, " "), spelling);
     edge *results[MOST_RESULTS];
-    for (int i = 0; i < outputs; i++)
-        results[i] = described(s, edit_edge(&s->edit, op_type));
+    for (int i = 0; i < outputs; i++) {
+        size_t serial = s->edit.graph->edges.count - s->first_edge;
+        results[i] = described(s, edit_edge(&s->edit, spell_text(s, "%s%zu", op_type, serial)));
+    }
     while (count && !inputs[count - 1])
         count--;
     node *n;
@@ -323,7 +325,8 @@ static void begin(speller *s, node *n) {
     s->taken = spell_alloc(s, operands, sizeof *s->taken);
     memset(s->results, 0, sizeof s->results);
     DEMAND(s, node_first_output(n), "lacks its first output");
-    s->edit.stem = n->outputs[0]->name;
+    const edge *y = n->outputs[0];
+    s->edit.stem = strlen(y->name) < LONGEST_TEXT ? y->name : spell_text(s, "fused%zu", y->index);
     if (s->first_edge - s->edge_count > MOST_NEW_EDGES)
         check(s, FAIL(TN_ERROR_UNSUPPORTED, "its fused operators stand for more than %d tensors",
                       MOST_NEW_EDGES));

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from channel_support import assert_removal_matches_masking
 from fused_graphs import MICROSOFT, Draw, Fed, assert_expands, model_of, one_node
-from onnx import helper
+from onnx import helper, numpy_helper
 from quantizers import quantizers
 
 SEEDS = range(24)
@@ -152,6 +152,23 @@ def test_rotary_embedding(seed, tmp_path):
         **({"rotary_embedding_dim": rotated, "num_heads": count} if is_stated else {}),
     )
     model, _ = assert_expands(case, tmp_path)
+    assert not model.parameters()
+
+
+def test_tables_of_angles_may_come_from_a_branch(tmp_path):
+    """As in models that have other angles for long texts."""
+    draw, branches = Draw(0), {}
+    for name in "then_branch", "else_branch":
+        tables = [numpy_helper.from_array(x, f"{name}{i}") for i, x in enumerate(angles(draw, 4))]
+        nodes = [helper.make_node("Constant", [], [t.name], value=t) for t in tables]
+        results = [helper.make_tensor_value_info(t.name, t.FLOAT, [32, 4]) for t in tables]
+        branches[name] = helper.make_graph(nodes, name, [], results)
+    operands = {"x": Fed(draw(2, 3, 16)), "long": Fed(np.array(True)), "first": np.int64([5])}
+    nodes = [
+        helper.make_node("If", ["long"], ["cos", "sin"], **branches),
+        helper.make_node("RotaryEmbedding", ["x", "first", "cos", "sin"], ["y"], domain=MICROSOFT),
+    ]
+    model, _ = assert_expands(model_of(nodes, operands, ["y"]), tmp_path)
     assert not model.parameters()
 
 
