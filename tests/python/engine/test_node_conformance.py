@@ -34,7 +34,6 @@ DIFFERENT = {
     r"test_training_dropout(_default)?(_mask)?": "drops in inference, by NumPy's random numbers",
     r"test_averagepool_3d_dilations_large_\w+_1_ceil_mode_is_True": "ONNX Runtime differs too",
     r"test_causal_conv\w+_l0_k3": "convolves an empty signal, which Conv refuses",
-    r"test_qlinearmatmul_\dD_int8_\w+": "wraps a result that the operator saturates",
     r"test_bernoulli\w*": "expects NumPy's random numbers",
 }
 
