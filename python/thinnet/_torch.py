@@ -2,20 +2,24 @@
 
 import warnings
 from collections.abc import Mapping
+from importlib.util import find_spec
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 import torch
 from onnx.helper import make_node
+from torch.utils._pytree import tree_leaves
 
 from ._layouts import transposes_of
 from ._places import Export, Padding
 from ._tensors import Array
 from ._torch_dropout import dropping
-from ._torch_weights import as_floats, plain_weights
+from ._torch_weights import as_floats, in_mode, plain_weights
+from .errors import UnsupportedError
 
 
 def constant(name: str, values: Any) -> Any:
@@ -80,31 +84,77 @@ def as_arguments(module: Any, inputs: dict[str, Array]) -> Any:
     return tensors if is_known else tuple(tensors.values())
 
 
-def export(module: Any, example: Any, path: Path) -> Export:
-    """Folding constants would merge batch norm into the convolutions and lose the names."""
+class Inputs(NamedTuple):
+    placed: tuple[Any, ...]
+    named: dict[str, Any]
+    names: list[str]  # Of the export's inputs.
+
+
+def inputs_of(module: Any, example: Any) -> Inputs:
     named = dict(example) if isinstance(example, Mapping) else {}
     placed = () if named else tuple(example) if isinstance(example, tuple | list) else (example,)
     accepted = arguments_of(module)
     declared = [name for name, p in accepted.items() if p.kind == p.POSITIONAL_OR_KEYWORD]
-    if named:  # The exporter orders inputs as forward() does.
-        names = [name for name in declared if name in named]
-        names += [name for name in named if name not in names]
-    else:
+    if not named:
         names = [declared[i] if i < len(declared) else f"input_{i}" for i in range(len(placed))]
+        return Inputs(placed, {}, names)
+    names = [name for name in declared if name in named]  # Tracing orders them as forward() does.
+    names += [name for name in named if name not in names]
+    return Inputs((), {name: named[name] for name in names}, names)
+
+
+def trace(module: Any, inputs: Inputs, path: Path) -> None:
+    """Folding constants would merge batch norm into the convolutions and lose the names."""
+    torch.onnx.export(
+        module,
+        inputs.placed,
+        path,
+        kwargs=inputs.named,
+        input_names=inputs.names,
+        dynamic_axes={name: {0: "batch"} for name in inputs.names},
+        dynamo=False,
+        do_constant_folding=False,
+        training=torch.onnx.TrainingMode.PRESERVE,
+    )
+
+
+def capture(module: Any, inputs: Inputs, path: Path) -> None:
+    """With the dynamo exporter, whose optimizer would also fold. It takes a batch of one to be
+    fixed, which thinnet can still run at any size."""
+    batches = torch.export.ShapesCollection()
+    for tensor in tree_leaves((inputs.placed, inputs.named)):
+        if isinstance(tensor, torch.Tensor) and tensor.ndim:
+            batches[tensor] = {0: torch.export.Dim.AUTO}
+    program = torch.export.export(module, inputs.placed, inputs.named, dynamic_shapes=batches)
+    torch.onnx.export(program, f=path, input_names=inputs.names, optimize=False, verbose=False)
+
+
+def write(module: Any, inputs: Inputs, path: Path) -> None:
+    """Tracing is many times quicker. But it lacks the newer operators, such as RMSNorm's, and it
+    breaks code that takes sizes for integers."""
+    # Its log would print the whole graph with the failure.
+    no_log = patch.object(torch._C, "_jit_set_onnx_log_enabled", create=True)
+    try:
+        with no_log, dropping(module, inputs.placed, inputs.named):
+            trace(module, inputs, path)
+        return
+    except Exception as error:
+        failure = error
+    with in_mode(module, training=False), torch.no_grad():
+        module(*inputs.placed, **inputs.named)  # A module or example that is at fault says so here.
+    if not find_spec("onnxscript"):
+        raise UnsupportedError(
+            f"PyTorch cannot trace this module: {failure}\n"
+            "  Its other exporter may manage, and needs `pip install onnxscript`."
+        ) from failure
+    with dropping(module, inputs.placed, inputs.named):
+        capture(module, inputs, path)
+
+
+def export(module: Any, example: Any, path: Path) -> Export:
     with plain_weights(module), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        with dropping(module, placed, named):
-            torch.onnx.export(
-                module,
-                placed,
-                path,
-                kwargs=named,
-                input_names=names,
-                dynamic_axes={name: {0: "batch"} for name in names},
-                dynamo=False,
-                do_constant_folding=False,
-                training=torch.onnx.TrainingMode.PRESERVE,
-            )
+        write(module, inputs_of(module, example), path)
         proto = onnx.load(path, load_external_data=False)
         padding = keep_padding_rows(module, proto.graph)
     proto.producer_name = "thinnet"  # Tensors that layers share are then taken as shared.

@@ -23,14 +23,15 @@ Call = tuple[Any, str, int]
 # Given a function's name, the rate that it was passed and whether it was told to drop, the rate.
 Choice = Callable[[str, float, bool], float]
 
-DROPOUT, ATTENTION = functional.dropout, functional.scaled_dot_product_attention
+ATTENTION = functional.scaled_dot_product_attention
 
 
 def drop_elements(
     choose: Choice, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Any:
     rate = choose("elements", p, training)
-    return DROPOUT(input, rate, True, inplace) if rate else input
+    drop = torch.dropout_ if inplace else torch.dropout
+    return drop(input, rate, True) if rate else input
 
 
 def drop_channels(
@@ -47,7 +48,7 @@ def drop_channels(
         return input
     axes = 1 if input.dim() == unbatched_rank else 2
     sizes = [input.size(axis) if axis < axes else 1 for axis in range(input.dim())]
-    factors = DROPOUT(input.new_ones(sizes), rate, True)
+    factors = torch.dropout(input.new_ones(sizes), rate, True)
     return input.mul_(factors) if inplace else input * factors
 
 

@@ -15,6 +15,7 @@ import thinnet as tn
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
 RATE = 0.1
+HAS_JIT = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has dropped it")
 
 
 @pytest.fixture(autouse=True)
@@ -153,8 +154,8 @@ def test_scalars_train_if_they_do_in_pytorch(tmp_path, saved):
     [
         (nn.DataParallel, 1),
         (lambda module: torch.compile(module, backend="eager"), 1),
-        (torch.jit.script, 1),
-        (lambda module: torch.jit.trace(module.eval(), torch.zeros(2, 8)), 0),
+        pytest.param(lambda module: torch.jit.script(module), 1, marks=HAS_JIT),
+        pytest.param(lambda m: torch.jit.trace(m.eval(), torch.zeros(2, 8)), 0, marks=HAS_JIT),
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:no signature")
@@ -165,6 +166,42 @@ def test_a_wrapped_module_is_as_the_module(wrap, dropouts):
     assert sum(layer.op_type == "Dropout" for layer in model.inspect().layers) == dropouts
     steps_in_thinnet(model, x, torch.arange(16) % 4)
     assert model.copy_weights_to(wrapper) == []
+    assert_same_outputs(model, module, x)
+
+
+class Modern(nn.Module):
+    """Tracing has no RMSNorm and no Fourier transform."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.norm = nn.Embedding(40, 16, padding_idx=3), nn.RMSNorm(16)
+        self.mix, self.batch_norm = nn.Conv1d(16, 32, 3, padding=1), nn.BatchNorm1d(32)
+        self.drop, self.head = nn.Dropout(0), nn.Linear(16, 4)
+
+    def forward(self, ids):
+        x = self.norm(torch.fft.fft(self.words(ids), dim=1).real)
+        gate, linear = self.batch_norm(self.mix(x.transpose(1, 2))).chunk(2, dim=1)
+        first, *_, last = (functional.silu(gate) * linear).unbind(2)
+        return self.head(self.drop(first + last))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_module_that_cannot_be_traced_trains_as_in_pytorch(batch):
+    module, (x, y) = Modern(), tagged()
+    judge, model = copy.deepcopy(module), tn.from_torch(module, {"ids": x[:batch]})
+    steps_in_thinnet(model, x, y)
+    steps_in_torch(judge, x, y)
+    assert model.copy_weights_to(module) == []
+    for name, expected in judge.state_dict().items():
+        if "batches" not in name:
+            torch.testing.assert_close(module.state_dict()[name], expected, atol=2e-3, rtol=0)
+
+
+def test_a_module_that_cannot_be_traced_keeps_its_dropout():
+    module, x = Modern(), tagged()[0]
+    module.drop.p = 0.5
+    model = tn.from_torch(module, x)
+    assert sum(layer.op_type == "Dropout" for layer in model.inspect().layers) == 1
     assert_same_outputs(model, module, x)
 
 
