@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "graph/dtype.h"
 #include "plan/shapes.h"
+#include "query/inputs.h"
 #include "query/usage.h"
 
 typedef struct padded_edge {
@@ -120,6 +121,8 @@ static tn_status infer_shorter(tn_tensor *shapes, const padding_map *map, const 
     tn_status status = TN_OK;
     for (size_t i = 0; status == TN_OK && i < tn_batch_tensor_count(batch); i++) {
         tn_tensor t = *tn_batch_tensor(batch, i);
+        const edge *input = graph_find_edge(map->graph, tn_batch_name(batch, i));
+        t.shape.dims[0] -= input && input_is_cache_position(input);
         t.shape.dims[1] -= runs_along(&t, map->tokens);
         status = tn_batch_set(shorter, tn_batch_name(batch, i), &t);
     }

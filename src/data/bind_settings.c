@@ -1,5 +1,6 @@
 /* Binds an input that has no batch axis, such as a sampling rate. Its array holds it once, or again
  * for each sample. */
+#include "base/checked.h"
 #include "data/binding.h"
 #include "graph/dtype.h"
 #include "graph/shape.h"
@@ -30,7 +31,9 @@ tn_status bind_setting(const binder *b, const source *s, size_t input, feed *f) 
     if (array->problem)
         return source_check_array(s, array);
     const tn_shape *stored = &array->tensor.shape;
-    size_t count = tn_shape_count(&port->shape), all = tn_shape_count(stored);
+    /* Only a decoder's places have an open length. */
+    tn_shape shape = shape_is_valid(&port->shape) ? port->shape : SHAPE(MAX(shape_last(stored), 1));
+    size_t count = tn_shape_count(&shape), all = tn_shape_count(stored);
     if (all != count && !(stored->rank && (size_t)stored->dims[0] == s->count &&
                           (size_t)shape_product(stored, 1, stored->rank) == count))
         return FAIL(TN_ERROR_MISMATCH,
@@ -39,7 +42,7 @@ tn_status bind_setting(const binder *b, const source *s, size_t input, feed *f) 
                     array->origin, shape_text(stored).text, f->name, shape_text(&port->shape).text);
     size_t size = tn_dtype_size(f->stored_dtype = array->tensor.dtype);
     char *elements = region_alloc(b->memory, 2 * count, size);
-    f->setting = (tn_tensor){f->dtype, .shape = port->shape,
+    f->setting = (tn_tensor){f->dtype, .shape = shape,
                              .data = region_alloc(b->memory, count, tn_dtype_size(f->dtype))};
     if (!elements || !f->setting.data)
         return TN_ERROR_MEMORY;

@@ -63,7 +63,9 @@ static tn_status run_cut(trial *t, const tn_batch *batch, int64_t length, tn_bat
     for (size_t i = 0; i < g->inputs.count; i++) {
         const edge *e = g->inputs.items[i];
         tn_tensor x = *tn_batch_get(batch, e->name);
-        if (text_role_of(g, e) != TEXT_CACHE)
+        if (text_role_of(g, e) == TEXT_CACHE_POSITION)
+            x.shape.dims[0] = length;
+        else if (text_role_of(g, e) < TEXT_CACHE)
             x.shape.dims[1] = length;
         TRY(tn_batch_set(t->inputs, e->name, &x));
     }

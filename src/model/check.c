@@ -65,6 +65,10 @@ static tn_status sketch_input(tn_batch *batch, const graph *g, const edge *input
         shape->dims[axis] = shape->dims[axis] < 0 ? open_size : shape->dims[axis];
         open |= shape->dims[axis] < 0;
     }
+    if (input_is_cache_position(input) && shape->dims[0] < 0) {
+        shape->dims[0] = sample && sample->rank == 1 ? sample->dims[0] : open_size;
+        open = shape->dims[0] < 0;
+    }
     if (open)
         return FAIL(TN_END, "the input \"%s\" leaves sizes open: %s", input->name,
                     shape_text(&input->shape).text);

@@ -19,7 +19,9 @@ static const int64_t TRIAL_BATCH = 2;
 
 static tn_status sketch_input(graph_map *map, const edge *e, const tn_tensor *seen, int64_t size) {
     tn_tensor zeros = {.dtype = e->dtype, .shape = seen ? seen->shape : e->shape};
-    if (zeros.shape.rank > 0)
+    if (input_is_cache_position(e))
+        zeros.shape.dims[0] = zeros.shape.dims[0] < 0 ? size : zeros.shape.dims[0];
+    else if (zeros.shape.rank > 0)
         zeros.shape.dims[0] =
             e->shape.rank > 0 && e->shape.dims[0] > 0 ? e->shape.dims[0] : TRIAL_BATCH;
     if (input_is_state(map->model->graph, e) && e->shape.dims[1] < 0)
@@ -198,6 +200,8 @@ static tn_status survey_typical(graph_map *map, const tn_batch *seen, size_t tok
         if (first && first->shape.rank == 2 && typical.shape.rank == 2 && e->shape.dims[1] < 0 &&
             typical.shape.dims[1] == first->shape.dims[1])
             typical.shape.dims[1] = (int64_t)tokens;
+        if (first && input_is_cache_position(e) && e->shape.dims[0] < 0 && ids->shape.dims[1] < 0)
+            typical.shape.dims[0] = (int64_t)tokens;
         TRY(sketch_input(map, e, given ? &typical : NULL, trial_sizes[0]));
     }
     return survey(map);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "model/text_inputs.h"
+#include "query/inputs.h"
 
 static bool has_open_length(const edge *input) {
     bool open = input->shape.rank < 0;
@@ -46,6 +47,8 @@ static tn_status sketch(runtime_call *call, const graph *g, const edge *input,
             shape.dims[axis] = length_of(call, text_role_of(g, input), tokens);
     if (shape.rank > 0 && (input->shape.rank < 0 || input->shape.dims[0] < 0))
         shape.dims[0] = 1;
+    if (input_is_cache_position(input) && input->shape.dims[0] < 0)
+        shape.dims[0] = tokens ? call->tokens : given ? given->shape.dims[0] : 1;
     if (shape.rank > 0 && !call->batch)
         call->batch = shape.dims[0];
     static const char nothing = 0;

@@ -5,8 +5,10 @@
 #include "base/memory.h"
 #include "graph/batch.h"
 #include "graph/dtype.h"
+#include "graph/subgraph.h"
 #include "model/model.h"
 #include "query/facts.h"
+#include "query/inputs.h"
 #include "query/output_roles.h"
 
 enum {
@@ -39,6 +41,8 @@ static bool can_be_empty(const edge *e) {
 /* A mask with another name, such as "padding_mask", may hold 1 for either side. The keys and values
  * of cross-attention are an encoder's results, which only the data can give. */
 static text_role role_by_name(const edge *e) {
+    if (input_is_cache_position(e) || input_is_cache_switch(e))
+        return input_is_cache_switch(e) ? TEXT_CACHE_SWITCH : TEXT_CACHE_POSITION;
     if (is_named_as_cache(e))
         return can_be_empty(e) && !NAME_HAS(e, "encoder", "cross") ? TEXT_CACHE : TEXT_OTHER;
     if (e->shape.rank >= 0 && e->shape.rank != 2)
@@ -101,11 +105,24 @@ bool output_is_cache(const tn_model *model, size_t index) {
            token_input(g);
 }
 
+/* The outer tensor that a subgraph's `e` stands for, or NULL. */
+static const edge *captured_by(const edge *e) {
+    const node *entry = e->producer && e->producer->subgraph ? e->producer : NULL;
+    for (int i = entry ? entry_first_capture(entry) : 0; entry && i < entry->output_count; i++)
+        if (entry->outputs[i] == e)
+            return entry->inputs[entry_captured_input(entry, i)];
+    return NULL;
+}
+
 const edge *edge_behind_views(const edge *e) {
-    while (node_is_any(e->producer, "Cast Identity Reshape Squeeze Unsqueeze") &&
-           node_input(e->producer, 0))
-        e = e->producer->inputs[0];
-    return e;
+    for (;;) {
+        const edge *before = node_is_any(e->producer, "Cast Identity Reshape Squeeze Unsqueeze")
+                                 ? node_input(e->producer, 0)
+                                 : captured_by(e);
+        if (!before)
+            return e;
+        e = before;
+    }
 }
 
 const edge *table_behind(const edge *e) {
@@ -148,12 +165,17 @@ static void write_positions(const tn_tensor *positions, const tn_tensor *mask) {
 static tn_status supply(tn_batch *batch, const edge *e, text_role role, const tn_shape *tokens,
                         const tn_tensor *mask) {
     tn_tensor t = {e->dtype, TN_DEVICE_CPU,
-                   role == TEXT_CACHE ? empty_cache_shape(e, tokens->dims[0]) : *tokens};
+                   role == TEXT_CACHE            ? empty_cache_shape(e, tokens->dims[0])
+                   : role == TEXT_CACHE_POSITION ? SHAPE(tokens->dims[1])
+                   : role == TEXT_CACHE_SWITCH   ? e->shape
+                                                 : *tokens};
     size_t count = tn_shape_count(&t.shape), size = tn_dtype_size(t.dtype);
     if (!(t.data = mem_alloc(count, size)))
         return TN_ERROR_MEMORY;
     for (size_t i = 0; role == TEXT_MASK && i < count; i++)
         element_set_integer(t.dtype, t.data, i, 1);
+    for (size_t i = 0; role == TEXT_CACHE_POSITION && i < count; i++)
+        element_set_integer(t.dtype, t.data, i, (int64_t)i);
     if (role == TEXT_POSITIONS)
         write_positions(&t, mask && shape_equal(&mask->shape, tokens) ? mask : NULL);
     tn_status status = batch_set_copy(batch, e->name, &t);

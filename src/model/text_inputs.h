@@ -13,7 +13,10 @@ typedef enum text_role {
     TEXT_MASK, /* 1 for a token, and 0 for padding. */
     TEXT_TOKEN_TYPES,
     TEXT_POSITIONS,
-    TEXT_CACHE /* A decoder's keys, values or state from earlier tokens. */
+    TEXT_CACHE, /* A decoder's keys, values or state from earlier tokens. */
+    /* These have no batch axis; see query/inputs.h. */
+    TEXT_CACHE_POSITION,
+    TEXT_CACHE_SWITCH
 } text_role;
 
 /* NULL if the model takes no tokens. All its inputs are then TEXT_OTHER. */

@@ -1,5 +1,17 @@
 #include "query/inputs.h"
 
+#include <string.h>
+
+bool input_is_cache_position(const edge *e) {
+    return e->shape.rank == 1 && strcmp(e->name, "cache_position") == 0;
+}
+
+bool input_is_cache_switch(const edge *e) {
+    return e->dtype == TN_BOOL &&
+           (!e->shape.rank || (e->shape.rank == 1 && e->shape.dims[0] == 1)) &&
+           strcmp(e->name, "use_cache_branch") == 0;
+}
+
 bool input_is_setting(const graph *g, const edge *e) {
     bool is_input = false, has_batch = false, has_open_batch = false;
     for (size_t i = 0; i < g->inputs.count; i++) {
@@ -8,7 +20,7 @@ bool input_is_setting(const graph *g, const edge *e) {
         has_batch |= shape->rank > 0;
         has_open_batch |= shape->rank > 0 && shape->dims[0] < 0;
     }
-    if (e->shape.rank == 0)
+    if (e->shape.rank == 0 || input_is_cache_position(e) || input_is_cache_switch(e))
         return is_input && has_batch;
     return is_input && has_open_batch && e->shape.rank == 1 && e->shape.dims[0] > 1;
 }

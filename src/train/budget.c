@@ -1,6 +1,7 @@
 #include "train/budget.h"
 
 #include "base/checked.h"
+#include "query/inputs.h"
 #include "train/available_memory.h"
 
 static const double MEGABYTE = 1e6;
@@ -15,7 +16,8 @@ static tn_status resize_inputs(tn_batch *resized, const budget_request *request,
         if (!given)
             continue;
         tn_tensor input = *given;
-        if (input.shape.rank > 0 && input.shape.dims[0] == before)
+        if (input.shape.rank > 0 && input.shape.dims[0] == before &&
+            !input_is_setting(request->model->graph, inputs->items[i]))
             input.shape.dims[0] = (int64_t)samples;
         TRY(tn_batch_set(resized, inputs->items[i]->name, &input));
     }
