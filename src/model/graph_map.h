@@ -42,6 +42,11 @@ static inline bool map_is_float(const graph_map *map, const edge *e) {
     return e && map->tensors[e->index].dtype == TN_FLOAT32;
 }
 
+/* False in a branch, from where it does not fit the map's inputs. Such nodes are not edited. */
+static inline bool map_has_shape(const graph_map *map, const edge *e) {
+    return e && map->tensors[e->index].shape.rank >= 0;
+}
+
 static inline const tn_shape *map_shape(const graph_map *map, const edge *e) {
     return &map->tensors[e->index].shape;
 }

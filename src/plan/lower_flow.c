@@ -146,6 +146,28 @@ static visit *begin_visit(const lowerer *l, const part *p) {
     return twin;
 }
 
+typedef struct trial {
+    lowerer lowerer;
+    const void *subject;
+} trial;
+
+/* Whether it went well. */
+static bool try_lowering(const lowerer *l, void (*lower)(builder *b, void *trial),
+                         const void *subject) {
+    builder own = *l->b;
+    trial attempt = {*l, subject};
+    attempt.lowerer.b = &own;
+    tn_status status = builder_run(&own, lower, &attempt);
+    build_try(l->b, status == TN_ERROR_MEMORY ? status : TN_OK);
+    return status == TN_OK;
+}
+
+static void lower_node_on_trial(builder *b, void *payload) {
+    (void)b;
+    const trial *attempt = payload;
+    lower_node(&attempt->lowerer, attempt->subject);
+}
+
 /* Follows the definitions of the arguments. */
 static void finish_visit(const lowerer *l, const part *p, visit *twin) {
     /* So that a tap of the handle counts the visits. */
@@ -155,7 +177,10 @@ static void finish_visit(const lowerer *l, const part *p, visit *twin) {
             lower_define(l, p->entry->outputs[i],
                          lower_value_of(l, p->entry->inputs[entry_captured_input(p->entry, i)]));
     for (const scoped_node *at = p->scope->first; at; at = at->next)
-        lower_node(l, at->node);
+        if (l->is_lenient)
+            try_lowering(l, lower_node_on_trial, at->node);
+        else
+            lower_node(l, at->node);
     l->b->origin = p->owner;
     if (l->as_declared) {
         twin->values = build_alloc(l->b, copy_values(p, NULL, NULL, false), sizeof *twin->values);
@@ -205,11 +230,6 @@ static bool is_wanted(const lowerer *l, const node *n, int position) {
 
 /* If */
 
-typedef struct branch {
-    lowerer lowerer;
-    part part;
-} branch;
-
 static void visit_branch(const lowerer *l, const part *p) {
     finish_visit(l, p, begin_visit(l, p));
     for (int i = 0; i < p->result_count; i++)
@@ -218,23 +238,22 @@ static void visit_branch(const lowerer *l, const part *p) {
 }
 
 static void visit_on_trial(builder *b, void *payload) {
-    branch *tried = payload;
-    tried->lowerer.b = b;
-    visit_branch(&tried->lowerer, &tried->part);
+    (void)b;
+    const trial *attempt = payload;
+    visit_branch(&attempt->lowerer, attempt->subject);
 }
 
 /* A branch need not fit inputs that are meant for the other one. */
 static bool try_branch(const lowerer *l, const part *p, bool is_taken) {
-    builder trial = *l->b;
+    lowerer own = *l;
+    own.is_lenient |= !is_taken;
     const instruction *last = l->b->program->last;
-    tn_status status = builder_run(&trial, visit_on_trial, &(branch){*l, *p});
-    if (status == TN_ERROR_MEMORY)
-        build_try(l->b, status);
+    bool fits = try_lowering(&own, visit_on_trial, p);
     /* A survey without taps counts the work of all instructions. */
-    bool counts = l->c->spec->tap_count || (is_taken && status == TN_OK);
+    bool counts = l->c->spec->tap_count || (is_taken && fits);
     while (!counts && l->b->program->last != last)
         program_remove(l->b->program, l->b->program->last);
-    return status == TN_OK;
+    return fits;
 }
 
 static void lower_if(const lowerer *l, const node *n) {
@@ -251,7 +270,6 @@ static void lower_if(const lowerer *l, const node *n) {
         visit_branch(l, &branches[taken]);
     } else if (!try_branch(l, &branches[taken], true)) {
         taken = !taken;
-        may_try = false;
         visit_branch(l, &branches[taken]);
     }
     if (may_try && l->c->whole_graph)

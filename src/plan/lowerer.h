@@ -32,6 +32,8 @@ typedef struct lowerer {
     struct lowered_quantizer *quantizers; /* By edge index. */
     const struct runtime_graph *runtime;  /* NULL unless the plan computes as that does. */
     flow_state *flow;
+    bool is_lenient; /* In a branch that is only surveyed: what fails there is left without a value.
+                      */
 } lowerer;
 
 /* Of lower.c. */

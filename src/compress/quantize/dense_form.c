@@ -112,8 +112,8 @@ tn_status respell_dense_layers(graph_map *map) {
     weight_layer l, **chosen = edit_alloc(&e, map->edge_count, sizeof *chosen);
     size_t count = 0;
     FOR_EACH_NODE (n, e.graph)
-        if (chosen && map_layer(&l, map, n) && needs_respelling(map, &l) &&
-            (chosen[count] = edit_alloc(&e, 1, sizeof l)))
+        if (chosen && map_layer(&l, map, n) && map_has_shape(map, l.product) &&
+            needs_respelling(map, &l) && (chosen[count] = edit_alloc(&e, 1, sizeof l)))
             *chosen[count++] = l;
     for (size_t i = 0; i < count; i++)
         respell(&e, map, chosen[i]);

@@ -28,7 +28,8 @@ static bool is_dropout_of_ones(const graph_map *map, const edge *e) {
 tn_status remove_shaped_dropout(graph_map *map) {
     bool any = false;
     FOR_EACH_NODE (n, map->model->graph) {
-        if (!node_is(n, "Mul") || !node_is_arithmetic(n) || !node_first_output(n))
+        if (!node_is(n, "Mul") || !node_is_arithmetic(n) ||
+            !map_has_shape(map, node_first_output(n)))
             continue;
         int side = is_dropout_of_ones(map, n->inputs[0]);
         edge *x = n->inputs[side];

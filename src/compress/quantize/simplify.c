@@ -246,7 +246,8 @@ static tn_status simplify_nodes(const simplifier *s) {
     FOR_EACH_NODE (n, s->graph) {
         bool idle = is_idle(s, n);
         node_replace_inputs(n, s->replacements);
-        TRY(simplify_node(s, &n, idle));
+        if (map_has_shape(s->map, node_first_output(n)))
+            TRY(simplify_node(s, &n, idle));
     }
     TRY(graph_remove_dead_nodes(s->graph));
     return remove_last_copies(s);

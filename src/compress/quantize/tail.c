@@ -104,7 +104,7 @@ bool map_runtime_layer(weight_layer *out, const graph_map *map, const node *n) {
 
 bool tail_find(layer_tail *out, const graph_map *map, const node *n) {
     const weight_layer *l = &out->layer;
-    if (!map_runtime_layer(&out->layer, map, n))
+    if (!map_runtime_layer(&out->layer, map, n) || !map_has_shape(map, l->product))
         return false;
     out->end = l->product;
     out->scales = false;
