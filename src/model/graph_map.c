@@ -141,6 +141,11 @@ static void lower(builder *b, void *payload) {
         const edge *e = g->edges.items[i];
         map->tensors[i] = (tn_tensor){v ? v->dtype : e->dtype, .shape = v ? v->shape : e->shape};
     }
+    for (size_t i = 0; i < g->edges.count; i++) {
+        const node *reader = sole_reader(map->usage, g->edges.items[i]);
+        if (reader && !map->values[reader->outputs[0]->index]) /* No edit may follow it there. */
+            map->usage[i].reader = NULL;
+    }
     use_counts uses = count_uses(b, &c);
     map->readers = build_alloc(b, uses.size, sizeof *map->readers);
     map->layers = build_alloc(b, c.parameter_count + 1, sizeof *map->layers);

@@ -166,6 +166,21 @@ static tn_status place_layers(const placer *p) {
     return TN_OK;
 }
 
+/* A layer in a branch that does not fit the map's inputs gets what needs no shapes. */
+static void place_lone_weights(const placer *p) {
+    for (size_t i = 0; i < p->map->edge_count; i++) {
+        const edge *weight = p->map->model->graph->edges.items[i];
+        node *n = (node *)p->map->usage[i].consumer;
+        if (!weight->parameter || !parameter_is_prunable(weight->parameter) ||
+            p->sites[i].is_weight || !n || map_has_shape(p->map, node_first_output(n)) ||
+            is_excluded(p, n))
+            continue;
+        int bits = weight_bits_of(p, n);
+        p->sites[i].is_weight =
+            weight_form(&p->sites[i].settings, p->map, weight, bits, bits <= MOST_BITS_IN_BLOCKS);
+    }
+}
+
 static bool reads_only_integers(const placer *p, const node *n) {
     for (int i = 0; i < n->input_count; i++)
         if (!site_source(p->sites, n->inputs[i]))
@@ -212,6 +227,7 @@ static void narrow_weights(const placer *p) {
 tn_status place_for_runtime(site *sites, const graph_map *map, const tn_quantize_options *options) {
     placer p = {sites, map, options, map_has_token_layers(map)};
     TRY(place_layers(&p));
+    place_lone_weights(&p);
     place_between_layers(&p);
     apply_overrides(sites, map, options);
     place_dynamic(&p);

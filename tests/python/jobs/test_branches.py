@@ -72,3 +72,40 @@ def test_a_branch_that_no_sample_takes_keeps_its_channels(tmp_path):
     assert shapes["fast1"] == [WIDTH, WIDTH // 2]
     assert error_at(8000, tmp_path / "saved.onnx") == 0
     assert not any(p.frozen for p in model.parameters.values())
+
+
+def two_sizes():
+    """Each branch fits only images of its own size, so the other's layers have no shapes."""
+    branch = """() => (float[N, 10] r) {{
+        a = Conv<pads=[1, 1, 1, 1]>(x, {0}1) p = Relu(a) f = Flatten(p) h = Gemm<transB=1>(f, {0}2)
+        cube = Reshape(h, sides) turned = Transpose<perm=[0, 2, 3, 1]>(cube)
+        again = Transpose<perm=[0, 2, 3, 1]>(turned) g = Flatten(again)
+        t = Transpose({0}3) u = MatMul(g, t) r = Mul(u, gain) }}"""
+    shapes = {"big1": (8, 3, 3, 3), "big2": (64, 512), "big3": (10, 64)}
+    shapes |= {"small1": (4, 3, 3, 3), "small2": (64, 64), "small3": (10, 64)}
+    return parse(
+        f"""(float[N, 3, H, W] x) => (float[N, 10] y) {{
+        s = Shape<start=3>(x) c = Equal(s, eight)
+        y = If(c) <then_branch = t {branch.format("big")},
+                   else_branch = e {branch.format("small")}> }}""",
+        eight=np.int64([8]),
+        sides=np.int64([-1, 4, 4, 4]),
+        gain=(10,),
+        **{name: normal(*shape) / 8 for name, shape in shapes.items()},
+    )
+
+
+@pytest.mark.parametrize(("side", "unreached"), [(8, "small"), (4, "big")])
+def test_a_branch_that_does_not_fit_the_samples_has_its_weights_quantized(
+    side, unreached, tmp_path
+):
+    model = loaded(two_sizes())
+    with pytest.warns(tn.ThinnetWarning, match=unreached):
+        tn.quantize(model, normal(200, 3, side, side))
+    assert f"{unreached}2" in tn.quantizers(model)
+    model.save(tmp_path / "saved.onnx")
+    for inputs in ({"x": normal(20, 3, n, n)} for n in (4, 8)):
+        got, expected = (
+            session(m).run(None, inputs)[0] for m in (tmp_path / "saved.onnx", two_sizes())
+        )
+        assert 0 < relative_error(got, expected) < 0.06
