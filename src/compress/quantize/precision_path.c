@@ -1,6 +1,6 @@
-/* A step takes the quantizer off one activation, or gives one weight 8 bits or floats. More follows
- * from it. The nodes whose integer kernels needed that quantizer now compute in floats, so the
- * activations that only they needed lose theirs, and their weights need not be narrow. */
+/* A step takes the quantizer off one activation, or gives one weight 8 bits, 16 or floats. More
+ * follows from it. The nodes whose integer kernels needed that quantizer now compute in floats, so
+ * the activations that only they needed lose theirs, and their weights need not be narrow. */
 #include "compress/quantize/precision_path.h"
 
 #include <float.h>
@@ -17,7 +17,10 @@ static const double LEAST_COST = 1e-4;
 
 enum {
     /* A step's price depends only on tensors that are fewer operations away than this. */
-    REACH = 6
+    REACH = 6,
+    WIDE_BITS = 16,
+    /* In fewer weights that width saves too little, and they stay exact. */
+    FEWEST_WIDE_WEIGHTS = 1 << 15
 };
 
 /* One that has a quantizer at the start. */
@@ -211,14 +214,26 @@ static void keep_weight_float(const precision_path *p, state *s, const operation
         make_float(p, s, side);
 }
 
+/* A convolution's become floats as ONNX Runtime loads the file, so they cost no time. */
+static bool can_be_wide(const precision_path *p, const state *s, const tensor *t) {
+    bool can = t->is_weight && width_in(p, s, t)->bits < WIDE_BITS && t->uses &&
+               !p->options->config && tn_shape_count(&t->edge->shape) >= FEWEST_WIDE_WEIGHTS;
+    for (const use *u = t->uses; can && u; u = u->next_use)
+        can = node_is_convolution(u->operation->node);
+    return can;
+}
+
 static void take_step(const precision_path *p, state *s, const tensor *t) {
     if (t->is_weight && width_in(p, s, t)->bits < BYTE) {
         set_byte_width(p, s, t);
         return;
     }
+    bool widens = can_be_wide(p, s, t);
     make_float(p, s, t);
     for (const use *u = t->uses; t->is_weight && u; u = u->next_use)
         keep_weight_float(p, s, u->operation);
+    if (widens)
+        set_width(p, s, t, (width){WIDE_BITS});
 }
 
 static void copy_state(const precision_path *p, state *to, const state *from) {
@@ -397,8 +412,8 @@ static tn_status survey(precision_path *p, const runtime_cost *cost, const doubl
     p->tensors = region_alloc(p->memory, edges, sizeof *p->tensors);
     p->by_edge = region_alloc(p->memory, edges, sizeof *p->by_edge);
     p->operations = region_alloc(p->memory, edges, sizeof *p->operations);
-    p->steps = region_alloc(p->memory, 2 * edges, sizeof *p->steps); /* Two for a weight. */
-    p->after = region_alloc(p->memory, 2 * edges + 1, sizeof *p->after);
+    p->steps = region_alloc(p->memory, 3 * edges, sizeof *p->steps); /* Three for a weight. */
+    p->after = region_alloc(p->memory, 3 * edges + 1, sizeof *p->after);
     if (!p->tensors || !p->by_edge || !p->operations || !p->steps || !p->after)
         return TN_ERROR_MEMORY;
     p->whole_time = runtime_model_time(cost);
@@ -492,6 +507,8 @@ static const char *gain_of(const precision_path *p, const operation *o) {
         int now = width_in(p, &p->now, u->tensor)->bits;
         if (now != before && u->tensor->is_weight && now == TN_STAY_FLOAT)
             return "float weights";
+        if (now != before && now == WIDE_BITS)
+            return "16-bit weights";
         has_float_data |= now != before && !u->tensor->is_weight;
         has_byte_weights |= now != before && u->tensor->is_weight;
     }

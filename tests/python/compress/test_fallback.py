@@ -97,6 +97,19 @@ def test_only_the_layers_around_an_outlier_are_raised(case, outlier):
     assert optimized_operators(case.out)["QLinearConv"] == LAYERS - len(raised)
 
 
+def test_a_large_convolution_that_8_bits_spoil_gets_16(case):
+    """Its output is the small difference of two like halves of its input."""
+    half, fine = normal(192, 96, 1, 1), normal(192, 192, 1, 1)[:, :96] / 100
+    weights = np.concatenate([half + fine, -half], 1)
+    model = parse(
+        "(float[n, 192, 2, 2] x) => (float[n, 192, 2, 2] y) { [conv] y = Conv(x, w) }", w=weights
+    )
+    case.use(model, np.tile(normal(800, 96, 2, 2), (1, 2, 1, 1)))
+    assert case.quantize("--round-to-nearest") == {"conv": "16-bit weights"}
+    assert case.widths() == {"w": 16} and case.noise() < 0.01
+    assert case.out.stat().st_size < 0.55 * weights.nbytes
+
+
 @pytest.mark.parametrize("head", [name for name in HEADS if name != "numbers"])
 def test_the_outlier_is_found_from_any_kind_of_output(case, head):
     case.use(network(1, head), flags=HEADS[head][2])
