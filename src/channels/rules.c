@@ -422,6 +422,19 @@ static void trace_gather_nd(tracer *t) {
     pin_from(t, indices, 0, PICKS);
 }
 
+/* With three axes, an attribute counts the heads. */
+static void trace_rotary_embedding(tracer *t) {
+    if (rank_of(t, output(t)) != 4) {
+        pin_operands(t, "has a fixed number of heads");
+        return;
+    }
+    tie_through(t, 1);
+    pin_all_but(t, AXIS(input(t, 0), 1), "turns them in pairs");
+    pin_all_but(t, AXIS(output(t), 1), "turns them in pairs");
+    for (int i = 1; i < t->node->input_count; i++)
+        pin_from(t, optional(t, i), 0, "turns them in pairs");
+}
+
 static void trace_shape(tracer *t) {
     pin_from(t, output(t), 0, "gives sizes");
 }
@@ -459,6 +472,7 @@ static const struct {
     {"Tile", trace_tile},
     {"Gather", trace_gather},
     {"GatherND", trace_gather_nd},
+    {"RotaryEmbedding", trace_rotary_embedding},
     {"Shape Size", trace_shape},
     {"Constant", trace_nothing},
 };

@@ -143,6 +143,18 @@ class AttentionGraph(GraphBuilder):
         turned = self.op("Concat", self.op("Neg", second), first, axis=-1)
         return self.op("Add", self.op("Mul", x, 0.8), self.op("Mul", turned, 0.6))
 
+    def rotary(self, x):
+        """With ONNX's own operator."""
+        angles = self.random.normal(size=(16, SIZE // 2))
+        length = self.op("Squeeze", self.size(x, 1))
+        sizes = self.sizes(self.size(x, 0), self.size(x, 1))
+        places = self.op("Expand", self.op("Range", 0, length, 1), sizes)
+        q, k, v = (self.into_heads(self.linear(x)) for _ in "qkv")
+        q, k = (
+            self.op("RotaryEmbedding", y, np.cos(angles), np.sin(angles), places) for y in (q, k)
+        )
+        return self.merged(self.attend(q, k, v))
+
     def repeated(self, x):
         batch, heads, length, size = (self.size(x, axis) for axis in range(4))
         repeats = HEADS // KEY_HEADS
@@ -203,6 +215,7 @@ SPELLINGS = dict.fromkeys(
         "cross",
         "biased",
         "one_key",
+        "rotary",
     ],
     HEADS,
 ) | {"grouped": KEY_HEADS, "grouped_with_cache": HEADS // KEY_HEADS}
@@ -217,7 +230,8 @@ def transformer(*spellings, seed=0):
         for ports in (graph.inputs.items(), ({x: graph.inputs["x"]} | graph.outputs).items())
     )
     whole = helper.make_graph(graph.nodes, "graph", inputs, outputs, graph.initializers)
-    model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+    opset = helper.make_opsetid("", 23 if "rotary" in spellings else 18)
+    model = helper.make_model(whole, opset_imports=[opset], ir_version=8)
     onnx.checker.check_model(model, full_check=True)
     return model
 
