@@ -12,6 +12,10 @@ typedef struct span {
     size_t length;
 } span;
 
+enum {
+    MOST_LAYER_OPERANDS = 8 /* An LSTM's. A Concat may have any number, of unrelated layers. */
+};
+
 static const char DIGITS[] = "0123456789";
 
 static bool starts_with(const char *text, const char *start) {
@@ -83,10 +87,11 @@ static bool is_torch_path(const char *name) {
 /* From the node's name, or from those of its other operands, such as a bias. */
 static span module_around(const node *n, const edge_usage *usage) {
     span found = module_of_tensorflow_path(n->name);
-    for (int i = 0; !found.length && i <= n->input_count; i++) {
-        const edge *e = i == n->input_count ? layer_likely_bias(n, usage)
-                        : n->inputs[i]      ? usage[n->inputs[i]->index].origin
-                                            : NULL;
+    int operands = n->input_count <= MOST_LAYER_OPERANDS ? n->input_count : 0;
+    for (int i = 0; !found.length && i <= operands; i++) {
+        const edge *e = i == operands  ? layer_likely_bias(n, usage)
+                        : n->inputs[i] ? usage[n->inputs[i]->index].origin
+                                       : NULL;
         if (e && e->parameter && !(found = module_of_torch_parameter(e->name)).length)
             found = module_of_tensorflow_path(e->name);
     }
