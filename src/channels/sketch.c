@@ -7,6 +7,7 @@
 #include "graph/attribute.h"
 #include "graph/dtype.h"
 #include "plan/shapes.h"
+#include "query/inputs.h"
 
 /* Not 1, so that a Reshape shows where the batch goes. */
 enum {
@@ -49,6 +50,8 @@ static tn_status sketch_input(tn_batch *batch, const edge *input, const sizes *z
         if (spans_past && axis && axis == shape->rank - 1)
             shape->dims[axis] += z->rest;
     }
+    if (input_is_cache_position(input) && input->shape.dims[0] < 0)
+        shape->dims[0] = z->sample.rank == 1 ? z->sample.dims[0] : z->rest;
     return tn_batch_set(batch, input->name, &empty);
 }
 

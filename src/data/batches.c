@@ -219,9 +219,21 @@ static tn_status drop_failed_rows(tn_loader *loader, slot *s) {
     return TN_OK;
 }
 
+/* Those of the source with the longest sequences serve for all. */
+static tn_tensor cache_positions(const tn_loader *loader, size_t index, size_t length) {
+    tn_tensor t = loader->sources->feeds[index].setting;
+    for (size_t i = 1; i < loader->source_count; i++)
+        if (loader->sources[i].feeds[index].setting.shape.dims[0] > t.shape.dims[0])
+            t = loader->sources[i].feeds[index].setting;
+    t.shape.dims[0] = (int64_t)length;
+    return t;
+}
+
 static tn_status publish(tn_batch *batch, const tn_loader *loader, const slot *s, size_t rows) {
     for (size_t i = 0; i < loader->sources->feed_count; i++) {
         feed f = feed_at_size(loader->sources, i, s->size);
+        if (f.role == TEXT_CACHE_POSITION)
+            f.setting = cache_positions(loader, i, s->length);
         tn_shape each = f.along_tokens ? SHAPE((int64_t)s->length) : f.fit.shape;
         tn_tensor tensor = {f.dtype, TN_DEVICE_CPU, batch_shape_of(&each, (int64_t)rows),
                             s->tensors[i]};
@@ -309,6 +321,10 @@ size_t loader_even_rows(const tn_loader *loader, size_t first) {
 tn_status loader_trim_rows(const tn_loader *loader, size_t first, tn_batch *part) {
     const batch_row *r = &loader->shown->rows[first];
     for (const feed *f = r->bound->feeds; f < r->bound->feeds + r->bound->feed_count; f++) {
+        if (f->role == TEXT_CACHE_POSITION) {
+            tn_tensor places = cache_positions(loader, (size_t)(f - r->bound->feeds), length_of(r));
+            TRY(tn_batch_set(part, f->name, &places));
+        }
         if (!f->along_tokens)
             continue;
         tn_tensor t = *tn_batch_get(part, f->name);

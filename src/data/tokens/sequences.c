@@ -20,7 +20,7 @@ static const char *const USUAL_NAMES[] = {[TEXT_TOKENS] = TOKEN_NAMES,
 static const stored_array *array_for(const graph *g, const source *s, const edge *input) {
     const stored_array *named = input ? find_named_array(s, input->name) : NULL;
     text_role role = input ? text_role_of(g, input) : TEXT_OTHER;
-    if (named || role == TEXT_OTHER || role == TEXT_CACHE)
+    if (named || role == TEXT_OTHER || role >= TEXT_CACHE)
         return named;
     for (const stored_array *array = s->arrays; array; array = array->next)
         if (is_one_of(array->name, USUAL_NAMES[role]))
@@ -38,7 +38,7 @@ bool holds_sequences(const tn_model *model, const source *s, bool wanted) {
         const edge *e = g->inputs.items[i];
         text_role role = text_role_of(g, e);
         /* The mask and the positions of a cache that is given reach back into it. */
-        if (role == TEXT_CACHE && array_for(g, s, e))
+        if ((role == TEXT_CACHE || role == TEXT_CACHE_POSITION) && array_for(g, s, e))
             return false;
         wanted |= role > TEXT_TOKENS && !array_for(g, s, e);
     }
@@ -192,11 +192,30 @@ tn_status bind_lengths(const binder *b, bound_source *bound) {
     return status;
 }
 
+/* Ahead of the first token there is no cache to read, and the places count from 0. Each batch takes
+ * as many of those as it has tokens. */
+static tn_status supply_setting(const binder *b, const bound_source *bound, const edge *e,
+                                feed *f) {
+    size_t count = 1;
+    for (size_t i = 0; f->role == TEXT_CACHE_POSITION && i < bound->count; i++)
+        count = MAX(count, bound->lengths[i]);
+    f->stored_dtype = f->dtype;
+    f->setting = (tn_tensor){f->dtype, .shape = e->shape.rank ? SHAPE((int64_t)count) : e->shape,
+                             .data = region_alloc(b->memory, count, tn_dtype_size(f->dtype))};
+    for (size_t i = 0; f->setting.data && i < count; i++)
+        element_set_integer(f->dtype, f->setting.data, i, (int64_t)i);
+    return f->setting.data ? TN_OK : TN_ERROR_MEMORY;
+}
+
 tn_status bind_sequence_input(const binder *b, const bound_source *bound, size_t input, feed *f) {
     const graph *g = b->model->graph;
     const edge *e = g->inputs.items[input];
     const stored_array *array = array_for(g, bound->source, e);
     text_role role = text_role_of(g, e);
+    if (role == TEXT_CACHE_POSITION || role == TEXT_CACHE_SWITCH) {
+        f->role = role;
+        return supply_setting(b, bound, e, f);
+    }
     if (role == TEXT_CACHE) {
         tn_shape shape = empty_cache_shape(e, 1);
         f->role = role;

@@ -133,6 +133,8 @@ static tn_status sketch_rest(tn_batch **out, const tn_model *model, const tn_sha
                     counts_samples(g, input, axis) || (axis == 1 && shape.dims[0] > 1) ? 1
                     : shape.rank == sample->rank + 1 ? sample->dims[axis - 1]
                                                      : USUAL_STEPS;
+        if (input_is_cache_position(input) && input->shape.dims[0] < 0 && sample->rank == 1)
+            shape.dims[0] = sample->dims[0];
         /* The data is never read, but a batch takes no NULL. */
         TRY(tn_batch_set(*out, input->name, &(tn_tensor){input->dtype, .shape = shape, *out}));
     }
@@ -193,7 +195,7 @@ static bool is_settled(tn_status status) {
 static tn_status find_times(inspection *in) {
     tn_status status = price_sample(in, in->options.input_shape);
     const tn_port *shaped = tn_model_shaped_input(in->model);
-    in->has_open_sizes = status == TN_END && tn_port_is_open(shaped);
+    in->has_open_sizes = status == TN_END && tn_port_is_open(shaped) && shaped->shape.rank > 0;
     if (in->has_open_sizes)
         status = price_text(in);
     for (size_t i = 0; in->has_open_sizes && !is_settled(status) && i < COUNT_OF(USUAL_SIDES);
