@@ -70,7 +70,8 @@ static const edge *next_operand(const tracer *t, const edge **e, const char *op_
         return NULL;
     const edge *other = n->inputs[n->inputs[0] == *e];
     int axis = 1 - (rank_of(t, *e) - rank_of(t, other));
-    if (axis < 0 || axis > 1 || length_of(t, AXIS(other, axis)) != length_of(t, AXIS(*e, 1)))
+    if (!other || axis < 0 || axis > 1 ||
+        length_of(t, AXIS(other, axis)) != length_of(t, AXIS(*e, 1)))
         return NULL;
     *e = n->outputs[0];
     return other;

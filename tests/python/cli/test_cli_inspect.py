@@ -1,11 +1,14 @@
 """The overview of a model, and the names in it."""
 
+from itertools import pairwise
+
 import numpy as np
 import onnx
 import pytest
-import thinnet as tn
 from onnx import TensorProto, helper
 from random_graphs import GraphBuilder
+
+import thinnet as tn
 
 WIDTH, BLOCKS = 32, 12
 PARTS = "attention.output.dense", "output.dense"
@@ -84,7 +87,7 @@ def test_flags_take_the_names_that_are_shown(exporter, thinnet, tmp_path):
 
 def test_a_long_model_without_names_shows_its_heaviest_layers(thinnet, tmp_path):
     net, x, widths = GraphBuilder(), "x", [8] * 30 + [256] + [8] * 30
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         x = net.op("MatMul", x, net.weight(inputs, outputs))
     onnx.save(net.model(["batch", 8], x), tmp_path / "m.onnx")
     shown = thinnet("inspect", tmp_path / "m.onnx").stdout

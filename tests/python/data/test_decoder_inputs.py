@@ -5,10 +5,11 @@ import json
 import numpy as np
 import onnx
 import pytest
-import thinnet as tn
 from onnx import TensorProto, helper
 from onnx_files import session
 from text_models import VOCABULARY, save_decoder
+
+import thinnet as tn
 
 
 def take_cache_position(model):

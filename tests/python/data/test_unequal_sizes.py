@@ -5,13 +5,15 @@ import json
 import numpy as np
 import onnx
 import pytest
-import thinnet as tn
 from onnx_files import parse, session
 from PIL import Image
 
+import thinnet as tn
+
 SAME = "pads = [1, 1, 1, 1]"
 ANY_SIZE = f"""(float[N, 3, H, W] x) => (float[N, 4] y) {{
-    h = Conv<{SAME}>(x, a) r = Relu(h) g = Conv<{SAME}>(r, b) p = GlobalAveragePool(g) y = Flatten(p)
+    h = Conv<{SAME}>(x, a) r = Relu(h) g = Conv<{SAME}>(r, b)
+    p = GlobalAveragePool(g) y = Flatten(p)
 }}"""
 # Its sides must be multiples of 4.
 U_NET = f"""(float[N, 3, H, W] x) => (float[N, 4, H, W] y) {{
