@@ -47,7 +47,8 @@ void expand_rotary_embedding(speller *s) {
     take_only(s, "is_packed_batching", 0);
     COVER(s, take_float(s, "scale", 1) == 1, "has a scale");
     int64_t features = rotated_features(s, &r), width = known_shape(s, x).width;
-    int64_t asked = take_int(s, "rotary_embedding_dim", 0), heads = take_int(s, "num_heads", 0);
+    int64_t asked = take_int(s, "rotary_embedding_dim", 0), heads = -1;
+    take_int(s, "num_heads", 0); /* It counts only beside that. */
     COVER(s, !asked || asked == features, "has more or fewer angles than it rotates by");
     if (has_heads) {
         give_output(s, 0, rotate(s, x, &r));
@@ -58,7 +59,6 @@ void expand_rotary_embedding(speller *s) {
         heads = asked ? take_count(s, "num_heads", 0) : width / features;
         split = split_heads(s, x, heads);
     } else {
-        heads = -1;
         split = OP(s, "Transpose perm=0,2,1,3", OP(s, "Reshape", x, LIST(s, 0, 0, -1, features)));
     }
     edge *rotated = rotate(s, split, &r);
