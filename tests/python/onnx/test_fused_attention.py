@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from channel_support import assert_removal_matches_masking
-from fused_graphs import MICROSOFT, Draw, Fed, assert_expands, model_of, one_node
+from fused_graphs import MICROSOFT, Draw, Fed, assert_expands, model_of, one_node, port
 from onnx import helper, numpy_helper
 from quantizers import quantizers
 
@@ -246,5 +246,21 @@ def block_with(op_type, draw):
 @pytest.mark.parametrize("op_type", ["Attention", "MultiHeadAttention", "GroupQueryAttention"])
 def test_heads_can_be_removed(op_type, tmp_path):
     original, inputs = block_with(op_type, Draw(0))
+    thin, _ = assert_removal_matches_masking(original, inputs, tmp_path, sparsity=0.5)
+    assert thin.values("out").shape == (32, 12)
+
+
+def test_query_heads_can_be_removed_beside_a_cache(tmp_path):
+    draw = Draw(0)
+    original, inputs = block_with("GroupQueryAttention", draw)
+    fused = original.graph.node[3]
+    fused.input[3:5] = ["past_keys", "past_values"]
+    fused.input.extend(["cos", "sin"])
+    fused.attribute.append(helper.make_attribute("do_rotary", 1))
+    for name, table in zip(fused.input[7:], angles(draw, 8), strict=True):
+        original.graph.initializer.append(numpy_helper.from_array(table, name))
+    for name in fused.input[3:5]:
+        inputs[name] = draw(2, 2, 7, 16)
+        original.graph.input.append(port(name, Fed(inputs[name])))
     thin, _ = assert_removal_matches_masking(original, inputs, tmp_path, sparsity=0.5)
     assert thin.values("out").shape == (32, 12)
