@@ -194,6 +194,7 @@ tn_status measure_result(tn_job *job, tn_model *model) {
     if (job->scored.baseline.loader) {
         comparison_release(&job->outcome);
         TRY(reference_compare(&job->outcome, job, &job->scored, front, INFINITY));
+        TRY(passing_count_choices(job, front));
         job->result.fidelity = &job->outcome.whole.shown;
         job->history.before.figures.metrics = job->result.before = job->outcome.before;
         job->result.after = job->outcome.after;

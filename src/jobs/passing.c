@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "collect/pass.h"
 #include "jobs/findings.h"
 #include "jobs/measure.h"
 #include "jobs/saving.h"
@@ -11,7 +12,8 @@
 #include "query/output_roles.h"
 
 enum {
-    MOST_NAMED = 4
+    MOST_NAMED = 4,
+    COUNTED_SAMPLES = 256
 };
 
 /* The caller's own metric, loss, teacher and trainer all speak of the model as it is. */
@@ -82,6 +84,36 @@ tn_status job_front_of(tn_model **out, tn_job *job, tn_model *model) {
     p->other_front->backend->decider = p->decider;
     *out = p->other_front;
     return TN_OK;
+}
+
+typedef struct choice_count {
+    passing *passing;
+    decider *own;
+} choice_count;
+
+static tn_status count_batch(sample_pass *pass, void *payload) {
+    const choice_count *c = payload;
+    passing *p = c->passing;
+    pass->stop = pass->seen >= COUNTED_SAMPLES;
+    return deciders_compare(&p->changed_choices, &p->choices, p->decider, c->own, pass->batch);
+}
+
+tn_status passing_count_choices(tn_job *job, tn_model *front) {
+    choice_count c = {job->passing};
+    if (!c.passing || !c.passing->decider)
+        return TN_OK;
+    front->backend->decider = NULL;
+    tn_status status = decider_new(&c.own, front->backend, front->graph);
+    if (status == TN_OK)
+        status = pass_run(&(sample_pass){front, job->scored.baseline.loader, .first_epoch = true},
+                          count_batch, &c);
+    decider_free(c.own);
+    front->backend->decider = c.passing->decider;
+    return status;
+}
+
+static double changed_share(const passing *p) {
+    return p->choices ? (double)p->changed_choices / (double)p->choices : NAN;
 }
 
 tn_status passing_end(tn_job *job) {
@@ -166,6 +198,10 @@ void summary_add_passing(tn_job *job) {
     buffer_add_findings(&job->summary, "Passed through, and not run from here on:", p->parts.starts,
                         p->parts.start_count);
     add_outputs(job, "Held to the original's choices, so that the outputs line up:", is_decision);
+    if (p->choices)
+        SUMMARY_LINE(
+            job, "In use the model makes its own, of which %s differ. The drop leaves that out.",
+            as_percent(changed_share(p)).text);
     add_outputs(job, "The layers before those are judged by the tensors that lead into them:",
                 is_added_and_judged);
     buffer_add_layers(&job->summary, p->parts.back,
@@ -185,6 +221,7 @@ void put_passing(json_t *object, const tn_job *job) {
     put_findings(entry, "nodes", p->parts.starts, p->parts.start_count);
     json_object_set_new(entry, "judged_tensors", list_outputs(job, is_added_and_judged));
     json_object_set_new(entry, "held_tensors", list_outputs(job, is_decision));
+    put_number(entry, "changed_choices", changed_share(p));
     put_bool(entry, "has_unmeasured_layers", p->parts.has_back_layers);
     put_findings(entry, "unmeasured_weights", p->changed, p->changed_count);
 }

@@ -15,7 +15,9 @@ typedef struct passing {
     /* The back part's weights that were changed, and how. */
     const tn_finding **changed;
     size_t changed_count;
-    bool is_front_idle; /* The job has nothing to do there. */
+    size_t choices,
+        changed_choices; /* Elements of the decisions, where the result makes its own. */
+    bool is_front_idle;  /* The job has nothing to do there. */
 } passing;
 
 /* If the job's model needs a cut, puts its front part in its place. */
@@ -28,6 +30,9 @@ void passing_free(passing *p);
  * call. */
 tn_status job_whole_of(tn_model **out, tn_job *job, tn_model *model);
 tn_status job_front_of(tn_model **out, tn_job *job, tn_model *model);
+
+/* Lets a front part make its own decisions on some scored samples, and counts those that change. */
+tn_status passing_count_choices(tn_job *job, tn_model *front);
 
 static inline bool job_front_is_idle(const tn_job *job) {
     return job->passing && job->passing->is_front_idle;

@@ -98,7 +98,7 @@ static tn_status spectrogram_of(spectrogram *out, const float *wave, size_t leng
 
 /* 0 for a bin that mirrors another. */
 static double magnitude(const spectrogram *s, size_t at) {
-    return at % SOUND_FRAME < BINS ? hypot(s->bins[at].real, s->bins[at].imaginary) : 0;
+    return at % SOUND_FRAME < BINS ? hypotf(s->bins[at].real, s->bins[at].imaginary) : 0;
 }
 
 /* A magnitude moves with the part of a change that has the bin's own phase. */

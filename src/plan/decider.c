@@ -132,3 +132,21 @@ tn_status decider_extend(const tn_batch **inputs, decider *d, const graph *g) {
     *inputs = d->extended;
     return TN_OK;
 }
+
+tn_status deciders_compare(size_t *changed, size_t *all, decider *a, decider *b,
+                           const tn_batch *inputs) {
+    const tn_batch *own, *other;
+    TRY(decide(&own, a, inputs));
+    TRY(decide(&other, b, inputs));
+    for (size_t i = 0; i < MIN(a->tap_count, b->tap_count); i++) {
+        const tn_tensor *x = tn_batch_get(own, a->taps[i].edge->name);
+        const tn_tensor *y = tn_batch_get(other, b->taps[i].edge->name);
+        bool are_alike = shape_equal(&x->shape, &y->shape);
+        size_t count = MAX(tn_shape_count(&x->shape), tn_shape_count(&y->shape));
+        *all += count;
+        for (size_t at = 0; at < count; at++)
+            *changed += !are_alike || element_get_real(x->dtype, x->data, at) !=
+                                          element_get_real(y->dtype, y->data, at);
+    }
+    return TN_OK;
+}

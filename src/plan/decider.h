@@ -22,4 +22,9 @@ size_t graph_list_decisions(const graph *g, const edge **edges);
  * `g`. It lasts until the next call. */
 tn_status decider_extend(const tn_batch **inputs, decider *d, const graph *g);
 
+/* Adds the elements of the decisions for `inputs` to `all`, and those in which the two differ to
+ * `changed`. Decisions of unlike shapes differ in all. */
+tn_status deciders_compare(size_t *changed, size_t *all, decider *a, decider *b,
+                           const tn_batch *inputs);
+
 #endif

@@ -57,7 +57,7 @@ static bool spread_behind_once(const cutter *c) {
         if (is_behind)
             put_behind(c, place);
         for (int i = 0; is_behind && i < n->input_count; i++)
-            if (handle_entry(n->inputs[i]) && !c->is_behind[n->inputs[i]->index]) {
+            if (n->inputs[i] && handle_entry(n->inputs[i]) && !c->is_behind[n->inputs[i]->index]) {
                 put_behind(c, c->places[n->inputs[i]->index]);
                 went_back = true;
             }
@@ -202,7 +202,7 @@ static void move_followers_behind(const cutter *c) {
 }
 
 static void add_decision(const cutter *c, const edge *decision) {
-    const node *n = decision->producer;
+    const node *n = c->nodes[c->places[decision->index]];
     c->cut->roles[decision->index] = OUTPUT_DECISION;
     for (int i = 0; i < n->input_count; i++) {
         const edge *e = n->inputs[i];

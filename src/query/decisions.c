@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "graph/dtype.h"
+#include "graph/subgraph.h"
 #include "query/inputs.h"
 #include "query/layers.h"
 #include "query/output_roles.h"
@@ -9,7 +10,13 @@
 typedef struct tensor_note {
     bool is_smooth;                    /* It moves with the weights by degrees. */
     bool shape_matters, values_matter; /* To the shape of an output. */
+    bool order_matters;                /* Its rows reach an output one by one. */
 } tensor_note;
+
+static bool multiplies_data(const node *n, const edge_usage *usage) {
+    const edge *a = node_input(n, 0), *b = node_input(n, 1);
+    return a && b && node_is_product(n) && usage[a->index].varies && usage[b->index].varies;
+}
 
 bool node_is_layer(const node *n, const edge_usage *usage) {
     bool reads_data = false;
@@ -17,8 +24,15 @@ bool node_is_layer(const node *n, const edge_usage *usage) {
         reads_data |= n->inputs[i] && usage[n->inputs[i]->index].from_data;
     if (!reads_data || !operator_find(n) || node_has_flag(n, OPERATOR_READS_SHAPE))
         return false;
-    return node_weight(n, usage) || (node_is_product(n) && !(usage[n->inputs[0]->index].varies &&
-                                                             usage[n->inputs[1]->index].varies));
+    return node_weight(n, usage) || (node_is_product(n) && !multiplies_data(n, usage));
+}
+
+/* Whether its result may be the same whatever the order of the rows that it reads, as a mixture of
+ * experts is. Then a choice among those moves no row of an output. */
+static bool forgets_order(const node *n, const edge_usage *usage) {
+    return (!*n->domain && strncmp(n->op_type, "Reduce", strlen("Reduce")) == 0) ||
+           node_is_any(n, "Equal OneHot") || multiplies_data(n, usage) ||
+           node_has_flag(n, OPERATOR_READS_SHAPE);
 }
 
 /* Whether the values of that input decide the shape of a result. */
@@ -56,14 +70,12 @@ static void trace_smooth(tensor_note *notes, const graph *g, const edge_usage *u
     }
 }
 
-static bool is_decision_of(const node *n, const edge *result, const tensor_note *notes,
-                           const edge_usage *usage) {
+static bool is_decision_of(const node *n, const edge *result, const tensor_note *notes) {
     const tensor_note *own = &notes[result->index];
     if (own->is_smooth || !reads_smooth(n, notes) || n->subgraph)
         return false;
-    if (node_is_any(n, "NonMaxSuppression TopK"))
-        return usage[result->index].readers > 0;
-    return own->values_matter || (own->shape_matters && node_is(n, "NonZero"));
+    return own->values_matter || (own->order_matters && node_is_any(n, "NonMaxSuppression TopK")) ||
+           (own->shape_matters && node_is_any(n, "NonMaxSuppression NonZero"));
 }
 
 static tensor_note all_results(const node *n, const tensor_note *notes) {
@@ -71,6 +83,7 @@ static tensor_note all_results(const node *n, const tensor_note *notes) {
     for (int i = 0; i < n->output_count; i++)
         if (n->outputs[i]) {
             any.shape_matters |= notes[n->outputs[i]->index].shape_matters;
+            any.order_matters |= notes[n->outputs[i]->index].order_matters;
             any.values_matter |= notes[n->outputs[i]->index].values_matter;
         }
     return any;
@@ -78,7 +91,7 @@ static tensor_note all_results(const node *n, const tensor_note *notes) {
 
 /* A scatter has the shape of its first input, so masked assignment, which exporters spell with
  * NonZero, decides nothing. */
-static void trace_back(const node *n, tensor_note *notes) {
+static void trace_back(const node *n, tensor_note *notes, const edge_usage *usage) {
     tensor_note results = all_results(n, notes);
     bool scatters = node_is_any(n, "ScatterElements ScatterND");
     for (int i = 0; i < n->input_count; i++) {
@@ -87,6 +100,8 @@ static void trace_back(const node *n, tensor_note *notes) {
             continue;
         operand->shape_matters |=
             results.values_matter || (results.shape_matters && !(scatters && i));
+        operand->order_matters |=
+            results.order_matters && (scatters ? i == 0 : !forgets_order(n, usage));
         operand->values_matter |=
             !operand->is_smooth && ((results.values_matter && node_reads_values(n, i)) ||
                                     (results.shape_matters && decides_shape(n, i)));
@@ -100,21 +115,26 @@ static bool is_left_out_node(const node *n, const bool *is_left_out) {
     return false;
 }
 
+static void note_as_result(tensor_note *note) {
+    note->shape_matters = note->order_matters = true;
+}
+
 static tensor_note *take_notes(const graph *g, const edge_usage *usage, const bool *is_left_out) {
     tensor_note *notes = mem_alloc(g->edges.count, sizeof *notes);
     if (!notes)
         return NULL;
     trace_smooth(notes, g, usage);
     for (size_t i = 0; i < g->outputs.count; i++)
-        notes[g->outputs.items[i]->index].shape_matters = role_is_judged(graph_output_role(g, i));
+        if (role_is_judged(graph_output_role(g, i)))
+            note_as_result(&notes[g->outputs.items[i]->index]);
     FOR_EACH_NODE_REVERSED (n, g) {
         if (!is_left_out_node(n, is_left_out)) {
-            trace_back(n, notes);
+            trace_back(n, notes, usage);
             continue;
         }
         for (int i = 0; i < n->input_count; i++)
             if (n->inputs[i])
-                notes[n->inputs[i]->index].shape_matters = true;
+                note_as_result(&notes[n->inputs[i]->index]);
     }
     return notes;
 }
@@ -127,15 +147,23 @@ tn_status graph_find_decisions(bool *is_decision, const graph *g, const edge_usa
     FOR_EACH_NODE (n, g)
         for (int i = 0; i < n->output_count; i++)
             if (n->outputs[i] && !is_left_out[n->outputs[i]->index])
-                is_decision[n->outputs[i]->index] = is_decision_of(n, n->outputs[i], notes, usage);
+                is_decision[n->outputs[i]->index] = is_decision_of(n, n->outputs[i], notes);
     mem_free(notes);
     return TN_OK;
+}
+
+/* The body's condition is its first result, which follows its handle. */
+static bool may_loop_by_data(const node *n, const edge_usage *usage) {
+    const edge *condition = node_is(n, "Loop") ? node_input(n, node_own_inputs(n) + 1) : NULL;
+    return condition && usage[condition->index].from_data;
 }
 
 static size_t sole_batch(const graph *g, const edge_usage *usage, const tensor_note *notes) {
     bool is_decided = false, is_ragged = false;
     for (size_t i = 0; i < g->outputs.count; i++)
         is_decided |= graph_output_role(g, i) == OUTPUT_DECISION;
+    FOR_EACH_NODE (n, g)
+        is_decided |= may_loop_by_data(n, usage);
     FOR_EACH_NODE (n, g)
         for (int i = 0; i < n->input_count; i++)
             if (n->inputs[i] && usage[n->inputs[i]->index].from_data && decides_shape(n, i)) {

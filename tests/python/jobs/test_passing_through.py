@@ -236,6 +236,51 @@ def test_layers_after_a_selection_see_the_originals_rows(batch, tmp_path):
     runtimes = session(proto), session(path)
     moved = [np.ptp([r.run(None, {"x": x[None]})[0] for r in runtimes], 0).max() > 0.2 for x in X]
     assert 0 < np.mean(moved) < 0.2
+    compared = tn.compare(load(proto), tn.load(path), X)
+    assert 1 / 3 <= compared.details["passed_through"]["changed_choices"] / np.mean(moved) <= 1
+    assert "makes its own" in compared.summary
+
+
+def test_a_routers_changed_choices_count_as_loss(tmp_path):
+    proto = parse(
+        f"""(float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{
+            h = MatMul(x, w1)
+            best, places = TopK<axis = 1>(h, k)
+            experts = Gather(w2, places)
+            mixed = ReduceSum<keepdims = 0>(experts, one)
+            y = MatMul(mixed, w3)
+        }}""",
+        **weights("w1 w2 w3"),
+        k=np.int64([2]),
+        one=np.int64([1]),
+    )
+    tn.quantize(load(proto), X, weight_bits=8, output=(path := tmp_path / "out.onnx"))
+    compared = tn.compare(load(proto), tn.load(path), X)
+    (got,), (wanted,) = in_runtime(path), in_runtime(proto)
+    assert "passed_through" not in compared.details
+    assert compared.fidelity.drop > 0.5
+    assert compared.fidelity.drop == pytest.approx(
+        100 * np.mean((got - wanted) ** 2) / wanted.var(0).mean(), rel=0.1
+    )
+
+
+def test_a_loop_that_the_data_ends_is_run_at_the_files_batch():
+    proto = parse(
+        f"""(float[1, {WIDTH}] x) => (float[1, {WIDTH}] y) {{
+            h = MatMul(x, w1)
+            y = Loop(most, yes, h) <body = b (int64 i, bool on, float[1, 48] s) => (bool more, float[1, 48] t) {{
+                t = Mul(s, half)
+                top = ReduceMax<keepdims = 0>(t)
+                more = Greater(top, half)
+            }}>
+        }}""",
+        **weights("w1"),
+        most=np.int64(9),
+        yes=np.array(True),
+        half=np.float32(0.5),
+    )
+    wanted = np.concatenate([session(proto).run(None, {"x": x[None]})[0] for x in X[:20]])
+    np.testing.assert_allclose(tn.predict(load(proto), X[:20]), wanted, atol=1e-5)
 
 
 def test_a_detector_that_ends_in_suppression(thinnet, tmp_path):
