@@ -115,9 +115,10 @@ static tn_status suggest(inspection *in, input_kind kind, int bits) {
     if (!bits)
         return TN_OK;
     const char *path = quoted_path(in), *verb = bits > 8 ? "quantize" : "compress";
+    const char *budget = bits > 8 ? "" : " --max-drop 1";
     if (path)
-        in->result.suggestion = region_format(&in->memory, "thinnet %s %s --data %s -o small.onnx",
-                                              verb, path, DATA[kind]);
+        in->result.suggestion = region_format(
+            &in->memory, "thinnet %s %s --data %s%s -o small.onnx", verb, path, DATA[kind], budget);
     return in->result.suggestion ? TN_OK : TN_ERROR_MEMORY;
 }
 

@@ -1,5 +1,6 @@
 """The overview of a model, and the names in it."""
 
+import shlex
 from itertools import pairwise
 
 import numpy as np
@@ -107,6 +108,18 @@ def test_open_sizes_are_assumed_and_said(thinnet, tmp_path):
     assert (
         f"{224 * 224 * 8 * 27:,} on 1x3x224x224" in thinnet("inspect", tmp_path / "m.onnx").stdout
     )
+
+
+def test_the_suggested_commands_run(thinnet, tmp_path):
+    path = save_blocks(tmp_path / "a model.onnx", "legacy")
+    rows = np.random.default_rng(0).normal(size=(200, WIDTH))
+    np.savetxt(tmp_path / "table.csv", rows, delimiter=",")
+    for verb in "quantize", "compress":
+        _, *words = shlex.split(thinnet.json("inspect", path)["suggestion"])
+        path = tmp_path / f"{verb}.onnx"
+        own = {"table.csv": tmp_path / "table.csv", "small.onnx": path}
+        assert words[0] == verb
+        thinnet(*(own.get(word, word) for word in words), "--threads", 1)
 
 
 def test_a_graph_without_weights(thinnet, tmp_path):
