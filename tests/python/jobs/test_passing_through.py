@@ -268,7 +268,8 @@ def test_a_loop_that_the_data_ends_is_run_at_the_files_batch():
     proto = parse(
         f"""(float[1, {WIDTH}] x) => (float[1, {WIDTH}] y) {{
             h = MatMul(x, w1)
-            y = Loop(most, yes, h) <body = b (int64 i, bool on, float[1, 48] s) => (bool more, float[1, 48] t) {{
+            y = Loop(most, yes, h) <body = b (int64 i, bool on, float[1, 48] s)
+                => (bool more, float[1, 48] t) {{
                 t = Mul(s, half)
                 top = ReduceMax<keepdims = 0>(t)
                 more = Greater(top, half)
