@@ -66,7 +66,8 @@ static tn_status read_results(reader *r, scope *s, node *owner, subgraph *into, 
     for (size_t i = 0; i < source->n_output; i++) {
         edge *port = &into->ports[into->argument_count + into->result_count++];
         TRY(read_port(r, owner, port, source->output[i]));
-        TRY(scope_find(&results[i], r, s, port->name));
+        if (*port->name) /* The handle has the empty name. */
+            TRY(scope_find(&results[i], r, s, port->name));
         if (!results[i])
             return FAIL(TN_ERROR_FORMAT, "its subgraph gives \"%s\", which was left out",
                         port->name);
@@ -144,6 +145,10 @@ static tn_status read_in_own_scope(reader *r, scope *parent, node *owner, const 
 
 tn_status read_subgraphs(reader *r, scope *s, node *owner, const char *name,
                          const Onnx__AttributeProto *source) {
+    /* No rewrite of another operator expects more inputs than its file has. */
+    if (!*owner->domain && !node_is_any(owner, FLOW_OP_TYPES " SequenceMap"))
+        return FAIL(TN_ERROR_FORMAT, "has a graph for its attribute \"%s\", and takes none", name);
+    TRY(node_is_any(owner, FLOW_OP_TYPES) ? TN_OK : blame_node(r->graph, owner, "a subgraph"));
     attribute a = {.name = name, .kind = (attribute_kind)source->type};
     a.count = a.kind == ATTRIBUTE_GRAPH ? 1 : source->n_graphs;
     int64_t *handles = region_alloc(&r->scratch, a.count, sizeof *handles);

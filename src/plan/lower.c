@@ -269,12 +269,10 @@ void lower_node(const lowerer *l, const node *n) {
     l->b->origin = n;
     const op_def *def = operator_find(n);
     SUPPORT(l->b, def && !n->unsupported_reason, "is not supported");
-    if (node_is_any(n, FLOW_OP_TYPES)) {
+    if (node_is_any(n, FLOW_OP_TYPES))
         lower_flow(l, n);
-    } else {
-        REQUIRE(l->b, !has_subgraphs(n), "has a graph for an attribute");
+    else
         lower_operator(l, n, def);
-    }
     l->b->origin = NULL;
 }
 

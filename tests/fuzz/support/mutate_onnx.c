@@ -97,6 +97,14 @@ static void *any_item(mutator *m, site s) {
     return item(s, roll(m->dice, item_count(s)));
 }
 
+/* A node that was shared could end up inside its own subgraph. */
+static ProtobufCMessage *copy_message(mutator *m, const ProtobufCMessage *message) {
+    uint8_t *bytes = allocate(&m->memory, protobuf_c_message_get_packed_size(message));
+    size_t size = protobuf_c_message_pack(message, bytes);
+    return protobuf_c_message_unpack(
+        message->descriptor, &(ProtobufCAllocator){allocate, keep, &m->memory}, size, bytes);
+}
+
 /* Removes an item, or adds one from a list like it. */
 static void resize_list(mutator *m, site s) {
     size_t *count = member(s, s.field->quantifier_offset), size = item_size(s);
@@ -109,6 +117,10 @@ static void resize_list(mutator *m, site s) {
     char *longer = allocate(&m->memory, (*count + 1) * size);
     memcpy(longer, item(s, 0), *count * size);
     memcpy(longer + *count * size, any_item(m, donor), size);
+    if (s.field->type == PROTOBUF_C_TYPE_MESSAGE) {
+        ProtobufCMessage **added = (ProtobufCMessage **)(void *)longer + *count;
+        *added = copy_message(m, *added);
+    }
     *(void **)member(s, s.field->offset) = longer;
     ++*count;
 }

@@ -177,6 +177,13 @@ def test_subgraphs_nest_sixteen_deep_and_no_further(tmp_path):
         Model(branches(17))
 
 
+def test_a_result_needs_a_name():
+    proto = branches(1)
+    proto.graph.node[1].attribute[0].g.output[0].name = ""
+    with pytest.raises(ThinnetError, match="left out"):
+        Model(proto)
+
+
 @pytest.mark.parametrize(
     ("outside", "inside", "words"),
     [
