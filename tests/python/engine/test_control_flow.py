@@ -53,7 +53,8 @@ def two_rates(width=40):
     return model_of(
         f"""(float[N, {width}] x) => (float[N, 8] y) {{
         m = ReduceMean<keepdims=0>(x) c = Greater(m, zero) h = Tanh(x)
-        y = If(c) <then_branch = t {branch.format("u")}, else_branch = e {branch.format("v")}> }}""",
+        y = If(c) <then_branch = t {branch.format("u")},
+                   else_branch = e {branch.format("v")}> }}""",
         u=normal(width, 64) / 6,
         v=normal(64, width).T / 6,
         u2=normal(8, 64) / 8,
@@ -80,13 +81,12 @@ def test_the_data_decides_how_many_trips_a_loop_makes():
 
 
 def counting(trips, nodes=1):
+    most = '""' if trips is None else "trips"
     chain = " ".join(f"h{i + 1} = Neg(h{i})" for i in range(nodes))
     return model_of(
         f"""(float[2] x) => (float[2] y) {{
-        y = Loop({"" if trips is None else "trips"}, yes, x) <body = b (int64 i, bool c, float[2] h0)
-            => (bool go, float[2] h{nodes}) {{ go = Identity(c) {chain} }}> }}""".replace(
-            "(,", '("",'
-        ),
+        y = Loop({most}, yes, x) <body = b (int64 i, bool c, float[2] h0) =>
+            (bool go, float[2] h{nodes}) {{ go = Identity(c) {chain} }}> }}""",
         trips=np.int64(trips or 0),
     )
 
@@ -166,7 +166,8 @@ RECURRENT = {
     ),
     "Loop": f"""h0 = ReduceMean<axes=[1], keepdims=0>(x)
         h3 = Loop(three, yes, h0) <body = b (int64 i, bool c, float[N, 32] h) =>
-            (bool go, float[N, 32] next) {{ go = Identity(c) step = Gather<axis=1>(x, i) {CELL} }}>""",
+            (bool go, float[N, 32] next) {{
+                go = Identity(c) step = Gather<axis=1>(x, i) {CELL} }}>""",
     "Scan": f"""h0 = ReduceMean<axes=[1], keepdims=0>(x)
         h3 = Scan(h0, x) <num_scan_inputs = 1, scan_input_axes = [1],
             body = b (float[N, 32] h, float[N, 32] step) => (float[N, 32] next) {{ {CELL} }}>""",
@@ -255,7 +256,8 @@ def test_a_branch_that_no_sample_takes_gets_only_its_weights_quantized(shift, re
 def test_the_job_rounds_the_weights_of_both_branches(bits, tmp_path):
     onnx.save(two_rates(), tmp_path / "model.onnx")
     model = thinnet.load(tmp_path / "model.onnx")
-    thinnet.quantize(model, normal(128, 40) + 1, weight_bits=bits)
+    with pytest.warns(thinnet.ThinnetWarning, match="no sample takes"):
+        thinnet.quantize(model, normal(128, 40) + 1, weight_bits=bits)
     model.save(tmp_path / "saved.onnx")
     assert_both_branches_are_near(tmp_path / "saved.onnx", 0.04 if bits == 8 else 0.25)
 

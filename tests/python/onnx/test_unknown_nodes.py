@@ -102,7 +102,7 @@ def test_an_unknown_standard_node_keeps_its_opset(opset, body, tmp_path):
 
 def test_a_node_whose_meaning_no_written_opset_has_is_not_saved(tmp_path):
     model = Model(parse("(float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) { y = ImageScaler(x) }", 7))
-    with pytest.raises(ThinnetError, match="ImageScaler.*dropped"):
+    with pytest.raises(ThinnetError, match=r"ImageScaler.*dropped"):
         model.save(tmp_path / "saved.onnx")
     assert not list(tmp_path.iterdir())
 
