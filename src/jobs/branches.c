@@ -1,18 +1,23 @@
 #include "jobs/branches.h"
 
+#include "base/memory.h"
 #include "collect/collector.h"
 #include "graph/subgraph.h"
 #include "model/classify.h"
+#include "query/usage.h"
 
 enum {
     SEARCHED_SAMPLES = 1024
 };
 
-/* The subgraphs that hold weights. A tap of a handle is empty unless its subgraph has run. */
+/* The subgraphs that hold weights. A tap of a handle is empty unless its subgraph has run. So is
+ * the input of a layer that gets only the rows which the data picks, as an expert does. */
 typedef struct branch_survey {
     scope_map scopes;
     bool *is_unreached; /* By scope index. */
-    tap *handles;
+    bool *has_no_rows;  /* By the edge index of such a layer's weight. */
+    tap *taps;
+    bool **flags; /* For each tap: which of those it tells of. */
     size_t count;
 } branch_survey;
 
@@ -25,18 +30,57 @@ static bool is_weight(const edge *e) {
     return e->parameter && parameter_is_prunable(e->parameter);
 }
 
+static void watch(branch_survey *s, const edge *e, bool *flag) {
+    s->taps[s->count] = (tap){.edge = e, .any_order = true};
+    s->flags[s->count++] = flag;
+}
+
 static tn_status list_branches(branch_survey *s, region *memory, const graph *g) {
     TRY(graph_find_scopes(&s->scopes, memory, g));
     s->is_unreached = region_alloc(memory, s->scopes.count, sizeof *s->is_unreached);
-    s->handles = region_alloc(memory, s->scopes.count, sizeof *s->handles);
-    if (!s->is_unreached || !s->handles)
+    s->taps = region_alloc(memory, g->edges.count, sizeof *s->taps);
+    s->flags = region_alloc(memory, g->edges.count, sizeof *s->flags);
+    if (!s->is_unreached || !s->taps || !s->flags)
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < g->edges.count; i++)
         *unreached_flag(s, g->edges.items[i]) |= is_weight(g->edges.items[i]);
     s->is_unreached[s->scopes.main->index] = false;
     FOR_EACH_NODE (n, g)
         if (n->subgraph && *unreached_flag(s, n->outputs[0]))
-            s->handles[s->count++] = (tap){.edge = n->outputs[0], .any_order = true};
+            watch(s, n->outputs[0], unreached_flag(s, n->outputs[0]));
+    return TN_OK;
+}
+
+static void watch_expert(branch_survey *s, const graph *g, const node *n, const edge *rows,
+                         const edge_usage *usage) {
+    const parameter *p = node_first_output(n) ? node_weight(n, usage) : NULL;
+    const edge *weight = p ? graph_find_edge(g, p->info.name) : NULL;
+    if (weight && usage[weight->index].readers == 1 &&
+        s->scopes.of_edge[rows->index] == s->scopes.main) {
+        s->has_no_rows[weight->index] = true;
+        watch(s, rows, &s->has_no_rows[weight->index]);
+    }
+}
+
+static tn_status list_experts(branch_survey *s, region *memory, const graph *g) {
+    bool *is_picked = region_alloc(memory, g->edges.count, sizeof *is_picked);
+    s->has_no_rows = region_alloc(memory, g->edges.count, sizeof *s->has_no_rows);
+    edge_usage *usage = is_picked && s->has_no_rows ? graph_usage(g) : NULL;
+    if (!usage)
+        return TN_ERROR_MEMORY;
+    FOR_EACH_NODE (n, g) {
+        const edge *rows = NULL;
+        int reads = node_is_any(n, "ScatterElements ScatterND") ? 1 : n->input_count;
+        for (int i = 0; i < MIN(reads, n->input_count) && !rows; i++)
+            rows = n->inputs[i] && is_picked[n->inputs[i]->index] ? n->inputs[i] : NULL;
+        if (rows)
+            watch_expert(s, g, n, rows, usage);
+        for (int i = 0; i < n->output_count; i++)
+            if (n->outputs[i])
+                is_picked[n->outputs[i]->index] =
+                    rows || node_is_any(n, "Compress NonMaxSuppression NonZero");
+    }
+    mem_free(usage);
     return TN_OK;
 }
 
@@ -44,7 +88,7 @@ static tn_status note_visits(sample_pass *pass, const tn_tensor *visits, void *p
     const branch_survey *s = payload;
     bool is_complete = true;
     for (size_t i = 0; i < s->count; i++) {
-        bool *is_unreached = unreached_flag(s, s->handles[i].edge);
+        bool *is_unreached = s->flags[i];
         *is_unreached &= !tn_shape_count(&visits[i].shape);
         is_complete &= !*is_unreached;
     }
@@ -59,7 +103,7 @@ static tn_status list_weights(tn_job *job, const branch_survey *s) {
         return TN_ERROR_MEMORY;
     for (size_t i = 0; i < edges->count; i++) {
         const edge *e = edges->items[i];
-        if (is_weight(e) && *unreached_flag(s, e) &&
+        if (is_weight(e) && (*unreached_flag(s, e) || s->has_no_rows[i]) &&
             !(job->unreached[job->unreached_count++] = region_copy_text(&job->memory, e->name)))
             return TN_ERROR_MEMORY;
     }
@@ -70,10 +114,11 @@ static tn_status survey_branches(const data_survey *survey, region *memory) {
     tn_job *job = survey->job;
     branch_survey s = {0};
     TRY(list_branches(&s, memory, job->model->graph));
+    TRY(list_experts(&s, memory, job->model->graph));
     if (!s.count)
         return TN_OK;
     sample_pass pass = {job->model, survey->loader, SEARCHED_SAMPLES, .first_epoch = true};
-    TRY(collect_tensors(&pass, s.handles, s.count, note_visits, &s));
+    TRY(collect_tensors(&pass, s.taps, s.count, note_visits, &s));
     TRY(list_weights(job, &s));
     if (job->unreached_count)
         JOB_WARN(job,

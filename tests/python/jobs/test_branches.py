@@ -109,3 +109,23 @@ def test_a_branch_that_does_not_fit_the_samples_has_its_weights_quantized(
             session(m).run(None, inputs)[0] for m in (tmp_path / "saved.onnx", two_sizes())
         )
         assert 0 < relative_error(got, expected) < 0.06
+
+
+def test_an_expert_that_gets_no_rows_counts_as_such_a_branch():
+    proto = parse(
+        """(float[N, 32] x) => (float[N, 32] y) {
+            first = Gather<axis = 1>(x, zero)  routed = Greater(first, far)
+            found = NonZero(routed)  rows = Transpose(found)  picked = GatherND(x, rows)
+            a = MatMul(picked, up)  r = Relu(a)  b = MatMul(r, down)
+            mixed = ScatterND(x, rows, b)
+            c = MatMul(mixed, wide)  s = Relu(c)  y = MatMul(s, narrow)
+        }""",
+        zero=np.int64(0),
+        far=np.float32(9),
+        **dict.fromkeys(["up", "wide"], (32, 64)),
+        **dict.fromkeys(["down", "narrow"], (64, 32)),
+    )
+    model = tn.load(proto.SerializeToString())
+    with pytest.warns(tn.ThinnetWarning, match=r'branch of "up" \(2 weight tensors'):
+        tn.prune(model, tn.Pruning(0.25, pattern="channels"), normal(64, 32), epochs=0)
+    assert [model.parameters[name].shape for name in ("up", "wide")] == [(32, 64), (32, 48)]
