@@ -203,3 +203,18 @@ def test_jobs_take_unequal_sizes(job, graph, thinnet, tmp_path):
     assert np.linalg.norm(after - before) < 0.35 * np.linalg.norm(before)
     assert thinnet.json("compare", model, out, *flags)["fidelity"]["samples"] == 60
     assert tn.load(out).preprocess.resize == ("crop" if graph == "sound" else "none")
+
+
+def test_threads_change_no_batch(tmp_path):
+    write_photos(tmp_path, np.random.default_rng(3).integers(9, 12, (30, 2)))
+    model, epochs = load("u-net", resize="none", mean=[1, 2, 3]), []
+    for threads in 1, 3:
+        loader = tn.Dataset(tmp_path, context=tn.Context(threads=threads)).loader(model, flip=True)
+        epochs.append([batch["x"] for _ in range(2) for batch in loader])
+    assert all(np.array_equal(*pair) for pair in zip(*epochs, strict=True))
+
+
+def test_python_quantizes_on_a_list_of_clips():
+    model = load("sound")
+    assert tn.quantize(model, clips(40), weight_bits=8).fidelity.samples
+    assert all(block.most_bits == 8 for block in model.inspect().blocks)
