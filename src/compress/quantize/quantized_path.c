@@ -22,8 +22,9 @@ static const double AFFORDABLE_PASS = 1.5e12;
 static const double PASS_SHARE = 0.2;
 /* A distortion of 0.01 loses about a point, and a budget is worth a tenth of the time or bytes. */
 static const double PRICE_OF_DISTORTION = 10;
-/* In seconds. A model that is quicker in floats is one for a microcontroller, whose kernels want
- * integers throughout, and on a desktop the call itself costs about as much. */
+/* In seconds without VNNI, whatever the host has. A model that is quicker in floats is one for a
+ * microcontroller, whose kernels want integers throughout, and on a desktop the call itself costs
+ * about as much. */
 static const double SMALL_MODEL_TIME = 5e-4;
 
 /* `effort` counts the forward passes that each sample takes. */
@@ -231,10 +232,15 @@ static tn_status decide_to_choose(quantized_path *p) {
     if (p->options.activations != TN_ACTIVATIONS_AUTO || !isfinite(p->request.max_drop))
         return TN_OK;
     enable_quantizers(p, false);
-    double float_time;
-    tn_status status = runtime_time_of(&float_time, p->map.model, p->map.inputs);
+    runtime_cost cost;
+    tn_status status = runtime_cost_open(&cost, p->map.model, p->map.inputs);
+    if (status == TN_OK) {
+        runtime_work work = runtime_model_work(&cost);
+        p->chooses =
+            runtime_seconds(&(runtime_machine){.has_vnni = false}, &work) > SMALL_MODEL_TIME;
+    }
+    runtime_cost_release(&cost);
     enable_quantizers(p, true);
-    p->chooses = float_time > SMALL_MODEL_TIME;
     return status;
 }
 
