@@ -9,6 +9,7 @@
 #include <thinnet/quantize.h>
 
 #include "base/memory.h"
+#include "model/classify.h"
 #include "onnx/sizes.h"
 #include "solve/cholesky.h"
 #include "solve/round.h"
@@ -161,10 +162,12 @@ static void add_levels(const listing *l, weight_levels *w, size_t survivors) {
     w->levels[w->count++] =
         (weight_level){survivors, TN_STAY_FLOAT, false,
                        stored_bytes(w->parameter, survivors, NULL, packs), gain * pruned};
+    /* Where no sample goes, any width would seem to lose nothing. */
+    int fewest = info->clusters || info->dense_reason == UNREACHED ? MOST_BITS : FEWEST_BITS;
     bool has_blocks = l->forms[true].block_size && 2 * survivors >= info->count;
     for (int in_blocks = 0; in_blocks <= has_blocks; in_blocks++) {
         tn_quantizer form = l->forms[in_blocks];
-        for (; form.bits >= (info->clusters ? MOST_BITS : FEWEST_BITS); form.bits--) {
+        for (; form.bits >= fewest; form.bits--) {
             double noise = l->noises[in_blocks] * left / pow((1 << form.bits) - 1, 2) *
                            (in_blocks ? 1 : pow(CLIPPING_GAIN, MOST_BITS - form.bits));
             w->levels[w->count++] =

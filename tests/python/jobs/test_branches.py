@@ -111,8 +111,8 @@ def test_a_branch_that_does_not_fit_the_samples_has_its_weights_quantized(
         assert 0 < relative_error(got, expected) < 0.06
 
 
-def test_an_expert_that_gets_no_rows_counts_as_such_a_branch():
-    proto = parse(
+def with_expert():
+    return parse(
         """(float[N, 32] x) => (float[N, 32] y) {
             first = Gather<axis = 1>(x, zero)  routed = Greater(first, far)
             found = NonZero(routed)  rows = Transpose(found)  picked = GatherND(x, rows)
@@ -125,7 +125,17 @@ def test_an_expert_that_gets_no_rows_counts_as_such_a_branch():
         **dict.fromkeys(["up", "wide"], (32, 64)),
         **dict.fromkeys(["down", "narrow"], (64, 32)),
     )
-    model = tn.load(proto.SerializeToString())
+
+
+def test_the_search_leaves_8_bits_to_an_expert_that_gets_no_rows():
+    model = tn.load(with_expert().SerializeToString())
+    with pytest.warns(tn.ThinnetWarning, match='branch of "up"'):
+        found = tn.compress(model, normal(256, 32), max_drop=5, effort=0.01)
+    assert [tn.quantizers(found.model)[name].bits for name in ("up", "down")] == [8, 8]
+
+
+def test_an_expert_that_gets_no_rows_counts_as_such_a_branch():
+    model = tn.load(with_expert().SerializeToString())
     with pytest.warns(tn.ThinnetWarning, match=r'branch of "up" \(2 weight tensors'):
         tn.prune(model, tn.Pruning(0.25, pattern="channels"), normal(64, 32), epochs=0)
     assert [model.parameters[name].shape for name in ("up", "wide")] == [(32, 64), (32, 48)]
