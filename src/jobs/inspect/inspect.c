@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "cpu/isa.h"
 #include "data/sample_shape.h"
 #include "graph/dtype.h"
 #include "jobs/inspect/inspection.h"
@@ -17,6 +18,8 @@
 
 /* What a process holds whatever the model: its libraries, stacks and generated code. */
 static const uint64_t PROGRAM_BYTES = 14500000;
+/* For AVX-512, oneDNN generates and touches so much more code. */
+static const uint64_t WIDE_ONEDNN_BYTES = 5500000;
 
 static const tn_inspect_options defaults = {.batch = 1, .optimizer_slots = 2};
 
@@ -167,6 +170,14 @@ static uint64_t loading_bytes(const tn_model *model) {
     return dense;
 }
 
+static uint64_t program_bytes(const plan *p) {
+    bool is_wide = cpu_isa_detect() == ISA_AVX512 || cpu_isa_detect() == ISA_AVX512_VNNI;
+    for (size_t i = 0; is_wide && plan_kernel_name(p, i); i++)
+        if (strstr(plan_kernel_name(p, i), "onednn"))
+            return PROGRAM_BYTES + WIDE_ONEDNN_BYTES;
+    return PROGRAM_BYTES;
+}
+
 /* `copies` is how many arrays beside its values a parameter that trains has. */
 static uint64_t resident_bytes(const tn_model *model, const tn_batch *inputs, const plan *p,
                                int copies) {
@@ -178,7 +189,7 @@ static uint64_t resident_bytes(const tn_model *model, const tn_batch *inputs, co
     }
     for (size_t i = 0; i < tn_batch_tensor_count(inputs); i++)
         bytes += tensor_bytes(tn_batch_tensor(inputs, i));
-    return PROGRAM_BYTES + MAX(bytes, loading_bytes(model));
+    return program_bytes(p) + MAX(bytes, loading_bytes(model));
 }
 
 static tn_status read_plan(inspection *in, const tn_model *model, const tn_batch *inputs,
