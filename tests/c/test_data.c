@@ -96,7 +96,8 @@ static tn_status read_exact_copy(fixture *f) {
 static tn_status read_photo(fixture *f) {
     tn_preprocess preprocess;
     tn_preprocess_init(&preprocess, sizeof preprocess);
-    return photo_load(&f->photo, f->path, &(image_form){7, 5, 3}, &preprocess, 0, NULL, f->pixels);
+    return photo_load(&f->photo, f->path, &(image_form){7, 5, 3}, (photo_sides){0}, &preprocess, 0,
+                      NULL, f->pixels);
 }
 
 static void read_or_refuse(fixture *f, reader *read_back) {

@@ -80,7 +80,7 @@ def test_json_may_start_with_a_byte_order_mark(tmp_path):
 
 def test_operators_and_kernels_are_listed():
     known, found = tn.operators(), fresh().inspect()
-    assert known["Relu"] is None and "LSTM" not in known and any(known.values())
+    assert known["Relu"] is None and "Det" not in known and any(known.values())
     assert {layer.op_type for layer in found.layers} <= known.keys()
     counts = [
         sum(use.nodes for use in k) for k in (found.inference_kernels, found.training_kernels)
@@ -352,8 +352,9 @@ def test_an_update_can_be_assigned_to_and_kept():
             seen.append((update.gradient, update.gradient.copy()))
 
     ours, theirs = fresh(), fresh()
-    tn.Trainer(ours, Plain(0.1)).fit(batches())
-    tn.Trainer(theirs, tn.SGD(0.1)).fit(batches())
+    # A power of two gives the same steps with a fused multiply-add and without.
+    tn.Trainer(ours, Plain(0.125)).fit(batches())
+    tn.Trainer(theirs, tn.SGD(0.125)).fit(batches())
     np.testing.assert_allclose(weights(ours), weights(theirs), atol=1e-5)
     assert all(np.array_equal(kept, then) for kept, then in seen)
 
@@ -444,7 +445,9 @@ def test_a_clone_made_during_an_update_is_not_updated():
 
     model, clones = fresh(), []
     tn.Trainer(model, Keeping(0.5)).step(samples(8))
-    np.testing.assert_array_equal(weights(clones[0]), weights(fresh()))
+    trained = np.isclose(weights(model) - weights(fresh()), 1)  # All but the running statistics.
+    assert trained.mean() > 0.9
+    np.testing.assert_array_equal(weights(clones[0])[trained], weights(fresh())[trained])
 
 
 def test_a_custom_metric_may_run_the_models():

@@ -73,5 +73,5 @@ def round_trip(original, folder, tolerance=1e-5):
 
 
 def opset_of(model):
-    (only,) = model.opset_import
+    (only,) = (entry for entry in model.opset_import if not entry.domain)
     return only.version
