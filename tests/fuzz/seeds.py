@@ -135,8 +135,39 @@ def unusual_models():
         yield f"old-{number}", parse(f"(float[1,2,4,4] x) => (float[] y) {{ {body} }}", opset)
 
 
+def subgraphs():
+    """fuzz_onnx compresses those that are called networks."""
+    weights = "<float[4,4] w = {1, 2, 3, 4, 5, 6, 7, 8, 8, 7, 6, 5, 4, 3, 2, 1}, int64 most = {3}>"
+    layer = "() => (float[] r) { p = MatMul(x, w) r = Relu(p) }"
+    choice = f"If(c) <then_branch = t {layer}, else_branch = e () => (float[] r) {{ r = Neg(x) }}>"
+    bodies = {
+        "network-if": f"s = Size(x) c = Less(most, s) y = {choice}",
+        "network-scan": """h = ReduceMean<axes = [2], keepdims = 0>(x)
+            last, y = Scan(h, x) <num_scan_inputs = 1, scan_input_axes = [2],
+                scan_output_axes = [-2], scan_input_directions = [1],
+                body = b (float[] a, float[] row) => (float[] n, n) {
+                p = MatMul(row, w) n = Add(p, a) }>""",
+        "while": f"""m = ReduceMax<keepdims = 0>(x) c = Cast<to = 9>(m)
+            y, all = Loop(most, "", x) <body = b (int64 i, bool on, float[] h) =>
+                (bool go, float[] n, float[2] k) {{
+                q = {choice} n = Add(q, h) k = Neg(m) most2 = ReduceMax<keepdims = 0>(n)
+                go = Equal(most2, m) }}>""",
+        "foreign": """s = Constant<value = string[2] {"a", "b"}>()
+            y = local.Search(x, s) <names = ["a", "b"], part = p (float[] x) => (float[] y) {
+                y = MatMul(x, w) }>""",
+    }
+    header = '<ir_version: 10, opset_import: ["" : 17, "local" : 1]> g'
+    for name, body in bodies.items():
+        for batch in ("n", 1):
+            ports = f"(float[{batch},2,4,4] x) => (float[] y)"
+            yield (
+                f"{name}-{batch}",
+                onnx.parser.parse_model(f"{header} {ports} {weights} {{ {body} }}"),
+            )
+
+
 def onnx_seeds():
-    for source in (operator_cases, networks, unusual_models):
+    for source in (operator_cases, networks, unusual_models, subgraphs):
         yield from ((name, model.SerializeToString()) for name, model in source())
     for seed in range(40):
         contents = random_network(seed).SerializeToString()
