@@ -16,8 +16,9 @@ enum {
     FIRST_TO_FUSE_NARROW_LAYERS = 25 /* Earlier ones take only 4-bit blocks, and no bias. */
 };
 
-static tn_status needs_of_file(runtime_needs *out, const graph *file) {
+static tn_status needs_of_file(runtime_needs *out, const graph *file, int least_opset) {
     TRY(opset_needed(&out->opset, file));
+    out->opset = MAX(out->opset, least_opset);
     out->loads_from = FIRST_WITH_OPSET[out->opset - OLDEST_WRITTEN_OPSET];
     FOR_EACH_NODE (n, file)
         if (node_is_any(n, "Cast Transpose") && node_input(n, 0) &&
@@ -30,7 +31,7 @@ tn_status onnx_runtime_needs(runtime_needs *out, const graph *g, const tn_save_o
     graph *file;
     tn_status status = onnx_export_unpacked(&file, g, options);
     if (status == TN_OK)
-        status = needs_of_file(out, file ? file : g);
+        status = needs_of_file(out, file ? file : g, opset_of_unknown_nodes(g));
     graph_free(file);
     TRY(status);
     out->fast_from = out->loads_from;
