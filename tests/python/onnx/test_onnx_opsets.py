@@ -167,10 +167,8 @@ def checkers_complaint(model):
     return None
 
 
-# The cases that no older opset can say. ONNX Runtime does not load them, before or after.
-ONLY_NEWEST = re.compile(
-    r"test_(pack|unpack|dequantize_?packed|logcumsumexp|linear_att|scatter\w+_int)"
-)
+# What thinnet runs and no older opset can say. ONNX Runtime loads it neither before nor after.
+ONLY_NEWEST = re.compile(r"test_(linear_attention|scatter\w+_mean_integer)")
 NEWEST_LOADED = 28
 
 
@@ -180,13 +178,15 @@ def test_every_operator_in_onnxs_own_tests_is_written_validly(tmp_path):
         if "_expanded" in case.name:
             continue
         try:
-            Model(case.model, 1).save(tmp_path / "saved.onnx")
+            model = Model(case.model, 1)
+            model.save(tmp_path / "saved.onnx")
         except ThinnetError as error:
             assert error.status == lib.TN_ERROR_UNSUPPORTED, f"{case.name}: {error}"
             continue
         saved = onnx.load(tmp_path / "saved.onnx")
         assert not checkers_complaint(saved) or checkers_complaint(case.model), case.name
-        assert opset_of(saved) <= NEWEST_LOADED or ONLY_NEWEST.match(case.name), case.name
+        if opset_of(saved) > NEWEST_LOADED and not ONLY_NEWEST.match(case.name):
+            assert lib.tn_model_check(model.handle) == lib.TN_ERROR_UNSUPPORTED, case.name
         written += 1
     assert written > 800
 
