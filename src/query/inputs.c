@@ -31,6 +31,9 @@ bool input_is_state(const graph *g, const edge *e) {
     if (e == g->inputs.items[0] || first->rank < 1 || e->shape.rank != 3 || dims[0] < 1 ||
         dims[2] < 1)
         return false;
+    const char *batch = g->inputs.items[0]->dim_names[0], *own = e->dim_names[1];
+    if (dims[0] == 1 && batch && own && strcmp(batch, own) != 0) /* One sequence of any length. */
+        return false;
     return first->dims[0] < 0 ? dims[1] < 0 : first->dims[0] == 1 && dims[0] > 1 && dims[1] == 1;
 }
 
