@@ -126,6 +126,15 @@ static void list_layers(builder *b, graph_map *map) {
             (self->primitive == &prim_recurrence ? add_recurrent_layers : add_layer)(map, self);
 }
 
+/* The program has one branch of an If and some trips of a loop, so no edit may follow a value into
+ * a subgraph or out of one. */
+static void fence_subgraphs(graph_map *map) {
+    FOR_EACH_NODE (n, map->model->graph)
+        for (int i = 0; (n->subgraph || node_is_any(n, FLOW_OP_TYPES)) && i < n->input_count; i++)
+            if (n->inputs[i] && map->values[n->inputs[i]->index])
+                map->readers[map->values[n->inputs[i]->index]->id] = NULL;
+}
+
 static void lower(builder *b, void *payload) {
     graph_map *map = payload;
     const graph *g = map->model->graph;
@@ -153,6 +162,7 @@ static void lower(builder *b, void *payload) {
         for (int i = 0; i < self->input_count; i++)
             if (self->inputs[i] && used_once(&uses, self->inputs[i]))
                 map->readers[self->inputs[i]->id] = self;
+    fence_subgraphs(map);
     list_layers(b, map);
 }
 

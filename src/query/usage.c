@@ -27,7 +27,7 @@ static void trace_forward(const graph *g, edge_usage *usage) {
     for (size_t i = 0; i < g->inputs.count; i++)
         usage[g->inputs.items[i]->index].from_data = usage[g->inputs.items[i]->index].varies = true;
     FOR_EACH_NODE (n, g) {
-        bool from_data = node_is_random(n), varies = from_data;
+        bool from_data = node_is_random(n), varies = from_data, rank_may_vary = node_is(n, "If");
         for (int i = 0; i < n->input_count; i++) {
             if (!n->inputs[i])
                 continue;
@@ -35,6 +35,8 @@ static void trace_forward(const graph *g, edge_usage *usage) {
             bool reads = node_reads_values(n, i);
             from_data |= operand->from_data && reads;
             varies |= operand->varies && (reads || i == 0);
+            rank_may_vary |= operand->rank_may_vary && reads &&
+                             !(i == 0 && node_is_any(n, "Conv Flatten Gemm Reshape"));
             operand->uses++;
             operand->readers += reads;
             operand->reader = reads ? n : operand->reader;
@@ -43,6 +45,7 @@ static void trace_forward(const graph *g, edge_usage *usage) {
             if (n->outputs[i]) {
                 usage[n->outputs[i]->index].from_data = from_data;
                 usage[n->outputs[i]->index].varies = varies;
+                usage[n->outputs[i]->index].rank_may_vary = rank_may_vary;
             }
         if (node_has_flag(n, OPERATOR_REARRANGES))
             usage[n->outputs[0]->index].origin = usage[n->inputs[0]->index].origin;

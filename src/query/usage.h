@@ -11,6 +11,7 @@ typedef struct edge_usage {
     const edge *origin; /* Where its elements come from; perhaps itself. */
     bool from_data;     /* Depends on the values of the graph's inputs. */
     bool varies;        /* Depends on their values or on their shapes. */
+    bool rank_may_vary; /* It comes through an If, as PyTorch's squeeze of an open size does. */
     bool used;          /* Its values, and not only its shape or type, bear on something. */
     /* Of the use that matters most, and the earliest of those. NULL if it is only an output. */
     const node *consumer;

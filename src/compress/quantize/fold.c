@@ -32,7 +32,8 @@ static bool is_step(const node *n) {
 
 /* A MatMul has no bias, and only that of two matrices can become a Gemm. */
 static bool takes_bias(const graph_map *map, const weight_layer *l) {
-    return node_takes_bias(l->node) || map_shape(map, l->input)->rank == 2;
+    return node_takes_bias(l->node) ||
+           (map_shape(map, l->input)->rank == 2 && !map->usage[l->input->index].rank_may_vary);
 }
 
 static bool has_odd_bias(const graph_map *map, const weight_layer *l) {

@@ -59,7 +59,9 @@ static void respell_softmax(const graph_map *map, node *n) {
         return;
     edge *x = flatten->inputs[0];
     int64_t axis = node_int(flatten, "axis", 1);
-    if (node_int(softmax, "axis", -1) % 2 && (axis == -1 || axis == map_shape(map, x)->rank - 1))
+    bool is_last =
+        axis == -1 || (axis == map_shape(map, x)->rank - 1 && !map->usage[x->index].rank_may_vary);
+    if (node_int(softmax, "axis", -1) % 2 && is_last)
         become(map, n, softmax->op_type, x);
 }
 
@@ -85,7 +87,8 @@ tn_status respell_operators(graph_map *map) {
         if (status == TN_OK)
             status = respell_activation(map, self);
     FOR_EACH_NODE (n, map->model->graph) {
-        if (!map_is_float(map, node_first_output(n)))
+        if (!map_is_float(map, node_first_output(n)) ||
+            map->usage[n->outputs[0]->index].rank_may_vary)
             continue;
         if (averages_images(map, n))
             become(map, n, "GlobalAveragePool", n->inputs[0]);

@@ -139,3 +139,43 @@ def test_an_expert_that_gets_no_rows_counts_as_such_a_branch():
     with pytest.warns(tn.ThinnetWarning, match=r'branch of "up" \(2 weight tensors'):
         tn.prune(model, tn.Pruning(0.25, pattern="channels"), normal(64, 32), epochs=0)
     assert [model.parameters[name].shape for name in ("up", "wide")] == [(32, 64), (32, 48)]
+
+
+def test_a_layer_behind_a_squeeze_keeps_taking_either_rank(tmp_path):
+    proto = parse(
+        """(float[N, T, 32] x) => (float[] y) {
+            s = Shape<start = 1, end = 2>(x)  c = Equal(s, one)
+            h = If(c) <then_branch = t () => (float[] r) { r = Squeeze(x, one) },
+                       else_branch = e () => (float[] r) { r = Identity(x) }>
+            p = MatMul(h, w)  y = Add(p, b)
+        }""",
+        one=np.int64([1]),
+        w=(32, 48),
+        b=(48,),
+    )
+    model = loaded(proto)
+    tn.quantize(model, normal(200, 1, 32))
+    model.save(tmp_path / "saved.onnx")
+    for inputs in ({"x": normal(4, steps, 32)} for steps in (1, 5)):
+        got, expected = (session(m).run(None, inputs)[0] for m in (tmp_path / "saved.onnx", proto))
+        assert 0 < relative_error(got, expected) < 0.06
+
+
+def test_equalizing_pairs_no_layers_across_a_loop(tmp_path):
+    proto = parse(
+        """(float[N, 32] x) => (float[N, 32] y) {
+            a = MatMul(x, first)  r = Relu(a)
+            h = Loop(three, "", r) <body = b (int64 i, bool on, float[] s) => (bool go, float[] n) {
+                go = Identity(on)  p = MatMul(s, inner)  n = Relu(p) }>
+            y = MatMul(h, last)
+        }""",
+        three=np.int64(3),
+        first=normal(32, 48) * np.float32(np.geomspace(0.1, 10, 48)),
+        inner=normal(48, 48) / 5,
+        last=(48, 32),
+    )
+    model, inputs = loaded(proto), {"x": normal(200, 32)}
+    tn.quantize(model, inputs["x"], weight_bits=16, activations="float", equalize=True)
+    model.save(tmp_path / "saved.onnx")
+    got, expected = (session(m).run(None, inputs)[0] for m in (tmp_path / "saved.onnx", proto))
+    assert relative_error(got, expected) < 1e-3
