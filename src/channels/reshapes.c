@@ -64,7 +64,8 @@ static void tie_factor(tracer *t, const run *factors, int chosen, axis_of merged
 }
 
 static void trace_merge(tracer *t, const run *factors, axis_of merged) {
-    bool of_data = is_data(t, merged.edge), merges = merged.edge == t->node->outputs[0];
+    bool of_data = t->usage[merged.edge->index].from_data;
+    bool merges = merged.edge == t->node->outputs[0];
     bool may_merge = !of_data || (merges && factors->axes[0] > 0);
     bool shown = may_merge && !of_data && has_channels(t, merged);
     int chosen = -1;
