@@ -64,8 +64,7 @@ static void tie_factor(tracer *t, const run *factors, int chosen, axis_of merged
 }
 
 static void trace_merge(tracer *t, const run *factors, axis_of merged) {
-    bool of_data = t->usage[merged.edge->index].from_data;
-    bool merges = merged.edge == t->node->outputs[0];
+    bool of_data = is_data(t, merged.edge), merges = merged.edge == t->node->outputs[0];
     bool may_merge = !of_data || (merges && factors->axes[0] > 0);
     bool shown = may_merge && !of_data && has_channels(t, merged);
     int chosen = -1;
@@ -235,7 +234,8 @@ void settle_heads(tracer *t) {
 /* Not if all its axes are pinned, or if it only flattens a layer's channels. */
 static bool may_have_heads(const tracer *t, const regrouping *r) {
     bool any_free = false, any_stacked = false, flattens = false;
-    for (int i = 0; t->resized && is_data(t, r->from.edge) && i < r->from.count; i++) {
+    for (int i = 0; t->resized && t->usage[r->from.edge->index].from_data && i < r->from.count;
+         i++) {
         const traced_axis *axis = traced(t, axis_in(&r->from, i));
         any_free |= !axis->pin.why;
         any_stacked |= axis->slots && slot_root(axis->slots)->stacked;
