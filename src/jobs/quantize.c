@@ -19,6 +19,8 @@ enum {
 
 static const double USUAL_MAX_DROP = 1;
 
+/* So many times the budget is more than the noise of a hundred samples. */
+static const double PLAIN_EXCESS = 5;
 static const tn_quantize_method DEFAULTS = {.size = sizeof DEFAULTS, .max_drop = -1};
 
 void tn_quantize_method_init(tn_quantize_method *method, size_t size) {
@@ -240,6 +242,19 @@ static void warn_of_result(const tn_job *job, const quantization *q) {
                       "without VNNI unless session.x64quantprecision is 1");
 }
 
+/* Rare samples, such as those that a router sends another way, may all lie among the held-out ones.
+ * Their margin is then too wide to go by. */
+static void warn_of_budget(const tn_job *job, const quantization *q) {
+    const tn_fidelity *found = job->result.fidelity;
+    double budget = q->method.max_drop;
+    if (found && q->outcome.drop <= budget &&
+        found->drop > PLAIN_EXCESS * fmax(budget, USUAL_MAX_DROP))
+        JOB_WARN(job,
+                 "the budget held on the samples that it was checked on, but the held-out ones "
+                 "lose %.3g points; give more samples",
+                 found->drop);
+}
+
 static tn_status take_steps(tn_job *job, quantization *q) {
     job->trains = !job->options.without_training && (job->fit.epochs || job->fit.steps);
     TRY(quantize_back_part(job, &q->options));
@@ -257,6 +272,8 @@ static tn_status take_steps(tn_job *job, quantization *q) {
     warn_of_result(job, q);
     TRY(tuning_new_trainer(job));
     TRY(tuning_complete(job, q->method.encodings));
+    if (!q->keeps && has_budget(job, q))
+        warn_of_budget(job, q);
     summarize_quantization(job, q);
     return TN_OK;
 }
