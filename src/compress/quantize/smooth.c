@@ -338,7 +338,7 @@ static tn_status smooth_fan(smoother *s, survey *v, region *scratch) {
         return TN_OK;
     float *factors = v->factors + strength * f->channels;
     TRY(group_broadcast(context, factors, f->channels * sizeof *factors));
-    if (is_of_images(f))
+    if (folds && is_of_images(f))
         mark_rescaled(s, f->input, makers.layer);
     if (folds)
         fold_division(s, &makers, factors);
