@@ -242,8 +242,8 @@ def test_inspect(thinnet, fresh):
     assert result["bytes"] == fresh.stat().st_size
     assert result["unsupported"] == result["no_gradient"] == []
     assert sum(layer["parameters"] for layer in result["layers"]) == result["parameters"]
-    larger = thinnet.json("inspect", fresh, "--batch", 4096)
-    assert larger["training_bytes"] > result["training_bytes"] + 4095 * 64 * 4
+    large, larger = (thinnet.json("inspect", fresh, "--batch", size) for size in (4096, 8192))
+    assert larger["training_bytes"] > large["training_bytes"] + 4096 * 64 * 4
     assert f"{result['parameters']:,}" in thinnet("inspect", fresh).stdout
 
 

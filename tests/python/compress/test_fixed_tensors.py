@@ -214,9 +214,10 @@ def test_learned_values_are_never_fixed(seed):
         assert not fixed(between_layers(node, t)), (node, t)
 
 
-def test_real_models_have_nothing_fixed(shared):
+def test_of_real_models_only_a_fourier_basis_is_fixed(shared):
     paths = [path for path in (shared / "models").rglob("*.onnx") if "zoo1" not in path.name]
-    assert paths and not [path for path in paths if fixed(path)]
+    bases = {f"{rate}/stft.forward_basis_buffer" for rate in ("8k", "16k")}
+    assert {path.name: fixed(path) for path in paths if fixed(path)} == {"silero_vad.onnx": bases}
 
 
 def listener():
